@@ -1,0 +1,1 @@
+"""Two-level designs: constructions, criteria, search and the catalogue."""

@@ -1,0 +1,1 @@
+"""Compiled loops. The only layer that uses numba."""

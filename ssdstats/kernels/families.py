@@ -1,0 +1,71 @@
+"""Mean, variance and half-deviance of the three families, in a form that vectorizes.
+
+Calls into the C maths library would keep these loops scalar, so `exp` and `log1p` are series
+that are accurate to rounding error on the ranges used here.
+"""
+
+import math
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array, float_from_bits, helper
+
+BINOMIAL, GAUSSIAN, POISSON = 0, 1, 2
+
+_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
+_ATANH_SERIES = np.array([2 / (2 * k + 1) for k in range(14, -1, -1)])
+_LOG_TWO = math.log(2)
+
+
+@helper
+def _exp(x: float) -> float:
+    x = -300.0 if x < -300.0 else x
+    x = 300.0 if x > 300.0 else x
+    power = np.floor(x * (1 / _LOG_TWO) + 0.5)
+    rest = x - power * _LOG_TWO
+    value = 0.0
+    for k in range(13):
+        value = value * rest + _EXP_SERIES[k]
+    return value * float_from_bits((np.int64(np.int32(power)) + 1023) << 52)
+
+
+@helper
+def _log1p_unit(x: float) -> float:
+    """log(1 + x) for x in [0, 1]."""
+    ratio = x / (2.0 + x)
+    square = ratio * ratio
+    value = 0.0
+    for k in range(15):
+        value = value * square + _ATANH_SERIES[k]
+    return value * ratio
+
+
+@helper
+def respond(
+    family: int, y: Array, log_y: Array, weights: Array, residual: Array, variance: Array
+) -> float:
+    """Turn the linear predictor held in `residual` into y - mean; return half the deviance."""
+    loss = 0.0
+    if family == BINOMIAL:
+        for i in range(y.size):
+            eta = residual[i]
+            odds = _exp(-abs(eta))
+            larger = 1.0 / (1.0 + odds)
+            smaller = odds * larger
+            miss = y[i] - 1.0 if eta > 0 else y[i]
+            loss += weights[i] * (_log1p_unit(odds) - miss * eta)
+            residual[i] = miss + (smaller if eta > 0 else -smaller)
+            variance[i] = smaller * larger
+    elif family == POISSON:
+        for i in range(y.size):
+            eta = residual[i]
+            mean = _exp(eta)
+            loss += weights[i] * (mean - y[i] + y[i] * (log_y[i] - eta))
+            residual[i] = y[i] - mean
+            variance[i] = mean
+    else:
+        for i in range(y.size):
+            residual[i] = y[i] - residual[i]
+            loss += 0.5 * weights[i] * residual[i] * residual[i]
+            variance[i] = 1.0
+    return loss

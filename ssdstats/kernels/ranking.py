@@ -1,0 +1,158 @@
+"""Scoring subsets of terms by an information criterion, and keeping the best."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array, helper, kernel, leaf
+from ssdstats.kernels.families import GAUSSIAN
+from ssdstats.kernels.linalg import assign, fill, invert, multiply
+from ssdstats.kernels.newton import CONVERGED, UNFINISHED, Curvature, Goal, newton
+from ssdstats.kernels.passes import Problem
+
+OUT, IN, FREE = 0, 1, 2
+TIE = 1e-7  # Criteria closer than this are equal.
+TOLERANCE = 1e-10
+PERFECT_FIT = 1e-13  # A Gaussian loss under this share of the null loss is rounding error.
+
+
+class Space(NamedTuple):
+    """The models to search, and what their size costs."""
+
+    starts: Array  # term t has the columns starts[t]:starts[t + 1]
+    owner: Array  # each column's term; -1 for the intercept
+    needs: Array  # needs[t, u]: term t may enter only with term u
+    priority: Array  # branching order where there is no stand-in
+    per_column: float
+    size_cost: Array  # by number of terms; infinite where not allowed
+    least_size_cost: Array  # the least that this many terms or more cost, at a column each
+    most_columns: int
+
+
+class Best(NamedTuple):
+    """The best models so far, in order."""
+
+    value: Array
+    loss: Array
+    state: Array  # (models, terms)
+
+
+class Guide(NamedTuple):
+    """A quadratic model of the loss on some columns. It starts fits and lends them a Hessian."""
+
+    columns: Array  # empty if there is no such model
+    hessian: Array
+    pull: Array  # its score at zero
+    variance: Array
+
+
+@leaf
+def fit_cost(problem: Problem, loss: float) -> float:
+    """-2 log-likelihood, up to a constant."""
+    if problem.family == GAUSSIAN:
+        return problem.total * math.log(max(loss / problem.null_loss, PERFECT_FIT))
+    return 2 * loss
+
+
+@leaf
+def loss_allowed(problem: Problem, cost: float) -> float:
+    """The largest loss whose `fit_cost` is at most `cost`; negative if there is none."""
+    if problem.family == GAUSSIAN:
+        share = math.exp(cost / problem.total)
+        return problem.null_loss * share if share >= PERFECT_FIT else -1.0
+    return cost / 2
+
+
+@helper
+def _precedes(value: float, state: Array, other_value: float, other: Array) -> bool:
+    if abs(value - other_value) > TIE:
+        return value < other_value
+    for t in range(state.size):
+        if (state[t] == IN) != (other[t] == IN):
+            return state[t] == IN
+    return False
+
+
+@leaf
+def record(best: Best, value: float, loss: float, state: Array) -> None:
+    """Put the model of the terms that are IN in its place. Ties go to the earlier terms."""
+    for place in range(best.value.size):
+        differences = 0
+        for t in range(state.size):
+            differences += (state[t] == IN) != (best.state[place, t] == IN)
+        if differences == 0 and best.value[place] < math.inf:
+            return
+    for place in range(best.value.size - 1, -1, -1):
+        if not _precedes(value, state, best.value[place], best.state[place]):
+            return
+        if place + 1 < best.value.size:
+            best.value[place + 1], best.loss[place + 1] = best.value[place], best.loss[place]
+            assign(best.state[place + 1], best.state[place])
+        best.value[place], best.loss[place] = value, loss
+        for t in range(state.size):
+            best.state[place, t] = state[t] == IN
+
+
+@helper
+def list_columns(space: Space, state: Array, highest: int, out: Array) -> int:
+    """List the columns of the terms that are IN, or with `highest` FREE, not OUT."""
+    count = 0
+    for j in range(space.owner.size):
+        status = IN if j == 0 else state[space.owner[j]]
+        if IN <= status <= highest:
+            out[count] = j
+            count += 1
+    return count
+
+
+@helper
+def work_done(rows: int, columns: int, steps: int, renewed: bool) -> float:
+    """Roughly the operations that a fit took."""
+    return (rows + columns) * (2 * (steps + 0.5) * (columns + 20) + renewed * columns * columns / 2)
+
+
+@kernel
+def offer(
+    problem: Problem, space: Space, guide: Guide, states: Array, best: Best, rows: Array
+) -> tuple[float, bool]:
+    """Fit each model until it is proven too poor for `best`, or else record it there.
+
+    Returns the work done, and whether any fit failed.
+    """
+    all_columns, positions = (
+        np.empty(space.owner.size, np.int64),
+        np.empty(space.owner.size, np.int64),
+    )
+    work, failed = 0.0, False
+    for m in range(len(states)):
+        state = states[m]
+        count, size = list_columns(space, state, np.int64(IN), all_columns), 0
+        for t in range(state.size):
+            size += state[t] == IN
+        cost = space.per_column * (count - 1) + space.size_cost[size]
+        if count - 1 > space.most_columns or cost == math.inf:
+            continue
+        columns, beta, pull = all_columns[:count], np.empty(count), np.empty(count)
+        known = Curvature(np.empty((count, count)), np.empty((count, count)), guide.variance)
+        if guide.columns.size:
+            found = 0
+            for k in range(guide.columns.size):
+                if found < count and guide.columns[k] == columns[found]:
+                    positions[found], pull[found] = k, guide.pull[k]
+                    found += 1
+            for a in range(count):
+                for b in range(count):
+                    known.hessian[a, b] = guide.hessian[positions[a], positions[b]]
+            invert(known.hessian, known.inverse)
+            multiply(known.inverse, pull, beta)
+        else:
+            fill(beta, 0.0)
+            beta[0] = problem.null_intercept
+        goal = Goal(TOLERANCE, loss_allowed(problem, best.value[-1] + TIE - cost), -math.inf)
+        outcome = newton(problem, columns, beta, known, rows[3], goal, rows)
+        if outcome.status == CONVERGED:
+            record(best, fit_cost(problem, outcome.loss) + cost, outcome.loss, state)
+        work += work_done(problem.y.size, count, outcome.steps, outcome.renewed)
+        failed |= outcome.status == UNFINISHED
+    return work, failed

@@ -1,0 +1,1 @@
+"""One file per method: its formula function, its selector and its result."""

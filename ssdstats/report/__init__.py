@@ -1,0 +1,1 @@
+"""What every result shares: its protocol, summary tables and plots."""

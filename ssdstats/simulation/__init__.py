@@ -1,0 +1,1 @@
+"""Scenarios with a known truth, and the error rates of selectors on them."""

@@ -1,0 +1,1 @@
+"""Procedures that repeat or combine methods."""
