@@ -1,0 +1,175 @@
+"""Runs the branch-and-bound kernel in short spells, on a queue of nodes shared by the workers."""
+
+import heapq
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.ranking import FREE, IN, OUT, TIE, Best, fit_cost, record
+from ssdstats.kernels.subset import Stack, explore
+from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.regression import row_scratch
+from ssdstats.numerics.stepwise import Subsets, no_models
+
+MOST_TERMS = 2000
+_WIDEST = 200  # Nodes with more columns are split without a bound.
+_SPELL = 6e8  # operations, about 50 ms
+_QUEUE_BYTES = 4e7  # Beyond this, nodes are finished depth first and the queue stops growing.
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    best: Best  # unused places have an infinite value
+    gap: float  # how far the best could be above the optimum
+    finished: bool
+    nodes: int
+
+
+class _Tree:
+    """The open nodes and the best models so far."""
+
+    def __init__(self, subsets: Subsets, top: int, time_limit: float) -> None:
+        self.subsets, self.terms = subsets, subsets.forced.size
+        self.best = no_models(top, self.terms)
+        self.deadline = time.monotonic() + time_limit
+        self.changed = threading.Condition()
+        self.open: list[tuple[float, int, float, bytes]] = []  # a heap, least bound first
+        self.overflow: list[tuple[float, int, float, bytes]] = []
+        self.order = itertools.count()
+        self.nodes, self.busy, self.doubt = 0, 0, math.inf
+        self.push(np.where(subsets.forced, IN, FREE).astype(np.int8), 0.0)
+
+    def in_time(self) -> bool:
+        return time.monotonic() < self.deadline
+
+    def push(self, state: Array, lower: float) -> None:
+        space, fixed = self.subsets.space, state == IN
+        extra_columns = self.subsets.basis.widths[fixed].sum() - fixed.sum()
+        cost = space.per_column * extra_columns + space.least_size_cost[fixed.sum()]
+        node = (
+            fit_cost(self.subsets.problem, lower) + cost,
+            next(self.order),
+            lower,
+            state.tobytes(),
+        )
+        if len(self.open) * (self.terms + 200) < _QUEUE_BYTES:
+            heapq.heappush(self.open, node)
+        else:
+            self.overflow.append(node)
+
+    def pop(self) -> tuple[float, bytes] | None:
+        """The next node that may hold a better model; None when none will come."""
+        while self.in_time() or not self.nodes + self.busy:
+            if self.overflow or self.open:
+                bound, _, lower, state = (
+                    self.overflow.pop() if self.overflow else heapq.heappop(self.open)
+                )
+                if bound <= self.best.value[-1] + TIE:
+                    return lower, state
+            elif self.busy:
+                self.changed.wait(0.05)
+            else:
+                break
+        return None
+
+    def merge(self, found: Best) -> None:
+        differs = (found.value != self.best.value) | (found.state != self.best.state).any(axis=1)
+        for place in np.flatnonzero(differs & np.isfinite(found.value)):
+            record(self.best, found.value[place], found.loss[place], found.state[place])
+
+    def seed_thoroughly(self) -> None:
+        """Try each local search, since the tighter the cutoff the smaller the tree."""
+        if self.terms <= _WIDEST and not self.subsets.basis.regression.wide:
+            for direction in ("both", "backward"):
+                self.walk(np.ones(self.terms, bool), direction)
+        self.walk(self.subsets.forced, "forward")
+        self.walk(self.best.state[0].astype(bool), "swap")
+
+    def walk(self, start: Array, direction: str) -> None:
+        steps = list(self.subsets.walk(start, direction, self.best.value.size, self.in_time))
+        if steps:
+            self.merge(steps[-1])
+
+    def work(self, spells: float, advance: Callable[[], object]) -> None:
+        subsets, stack = self.subsets, _new_stack(self.subsets)
+        # A spell starts with a cold fit, and should last long enough to repay it.
+        budget = float(
+            np.clip(20 * subsets.problem.y.size * len(stack.beta) ** 2, _SPELL, 8 * _SPELL)
+        )
+        while spells > 0:
+            with self.changed:
+                if (node := self.pop()) is None:
+                    return
+                self.busy += 1
+                best = Best(*(values.copy() for values in self.best))
+            stack.lower[0], stack.state[0] = node[0], np.frombuffer(node[1], np.int8)
+            stack.width[0] = 1 + subsets.basis.widths[stack.state[0] != OUT].sum()
+            stack.source[0] = -1
+            depth, nodes, doubt = explore(subsets.problem, subsets.space, stack, best, budget)
+            with self.changed:
+                self.merge(best)
+                for level in range(depth + 1):
+                    self.push(stack.state[level], stack.lower[level])
+                self.nodes += max(nodes, 1)
+                self.busy, self.doubt = self.busy - 1, min(self.doubt, doubt)
+                self.changed.notify_all()
+                advance()
+            spells -= 1
+
+    def least_open(self) -> float:
+        return min([self.doubt, *(node[0] for node in self.open[:1] + self.overflow)])
+
+    def finished(self) -> bool:
+        least = self.least_open()
+        return least == math.inf or least > self.best.value[-1] + TIE
+
+
+def _new_stack(subsets: Subsets) -> Stack:
+    rows, depths = subsets.problem.y.size, subsets.forced.size + 2
+    # With as many columns as distinct rows the loss is nil, and bounds nothing.
+    widths = min(subsets.basis.columns.size, _WIDEST, max(rows - 1, 1)) + 1
+    return Stack(
+        state=np.zeros((depths, depths - 2), np.int8),
+        lower=np.zeros(depths),
+        guess=np.zeros(depths),
+        width=np.zeros(depths, np.int64),
+        guesses=np.zeros(depths, np.int64),
+        source=np.zeros(depths, np.int64),
+        columns=np.zeros((widths, widths), np.int64),
+        beta=np.zeros((widths, widths)),
+        hessian=np.empty((widths, widths**2)),
+        inverse=np.empty((widths, widths**2)),
+        variance=np.empty((widths, rows)),
+        rows=row_scratch(subsets.problem),
+    )
+
+
+def search(subsets: Subsets, top: int, time_limit: float, run: Run) -> Search:
+    """The `top` best models, proven so unless time runs out."""
+    tree, started = _Tree(subsets, top, time_limit), [time.monotonic()]
+    total = time_limit if time_limit < math.inf else None
+    with run.bar("Best subset", total, bar_format="{l_bar}{bar}| {elapsed}") as tick:
+
+        def advance() -> None:
+            now = time.monotonic()
+            tick(now - started[0])
+            started[0] = now
+
+        tree.walk(subsets.forced, "both")
+        tree.work(2, advance)
+        if not tree.finished():
+            tree.seed_thoroughly()
+            try:
+                Run(0, run.n_jobs, progress=False).map(
+                    lambda *_: tree.work(math.inf, advance), range(run.workers), "", True
+                )
+            finally:
+                tree.deadline = 0.0  # After Ctrl-C the workers stop at the end of their spell.
+    gap = max(float(tree.best.value[0]) - tree.least_open(), 0.0)
+    return Search(tree.best, gap, tree.finished(), tree.nodes)

@@ -1,0 +1,152 @@
+"""Contingency tables of factors against a response, and measures of their association."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdstats.errors import SsdError
+from ssdstats.kernels.columns import Columns
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.tables import count
+from ssdstats.numerics.columns import column_values, pick_columns
+
+_MOST_CELLS = 10**8
+
+
+class Association(NamedTuple):
+    """One value per table. Entropies are in bits; empty rows and columns do not count."""
+
+    n: Array
+    entropy: Array
+    response_entropy: Array
+    gain: Array
+    su: Array
+    pearson: Array
+    g: Array
+    df: Array
+    least_expected: Array
+
+
+def _ordered_sum(values: Array) -> Array:
+    """Sum each row in sorted order, so that tables equal up to relabelling tie exactly."""
+    return np.sort(values.reshape(len(values), math.prod(values.shape[1:])), axis=1).cumsum(axis=1)[
+        :, -1
+    ]
+
+
+def associate(tables: Array) -> Association:
+    """Measure tables of counts, (tables, levels, classes)."""
+    rows, columns = tables.sum(axis=2), tables.sum(axis=1)
+    n = rows.sum(axis=1)
+    total = np.maximum(n, 1.0)
+    bits = total * math.log(2)
+    entropy, response_entropy = (
+        _ordered_sum(margin * np.log(total[:, None] / np.maximum(margin, 1.0))) / bits
+        for margin in (rows, columns)
+    )
+    margins = rows[:, :, None] * columns[:, None, :]
+    scaled, divisor = tables * total[:, None, None], np.maximum(margins, 1.0)
+    half_g = np.maximum(_ordered_sum(tables * np.log(np.maximum(scaled, 1.0) / divisor)), 0.0)
+    gain = half_g / bits
+    su = np.minimum(2 * gain / np.maximum(entropy + response_entropy, 1e-300), 1.0)
+    pearson = _ordered_sum((scaled - margins) ** 2 / divisor) / total
+    df = np.maximum((rows > 0).sum(axis=1) - 1, 0) * np.maximum((columns > 0).sum(axis=1) - 1, 0)
+    least = np.where(margins > 0, margins, np.inf).min(axis=(1, 2)) / total
+    return Association(n, entropy, response_entropy, gain, su, pearson, 2 * half_g, df, least)
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """A table for each data set and factor. Each distinct table is held, and measured, once."""
+
+    stacks: Sequence[Array]  # each (tables, levels, classes)
+    index: Array  # (data sets, factors), into the stacks laid end to end
+    p_values: dict[str, Array] = field(default_factory=dict)  # of the tests run so far
+
+    @cached_property
+    def distinct(self) -> Association:
+        parts = [associate(stack) for stack in self.stacks] or [associate(np.zeros((0, 1, 1)))]
+        return (
+            parts[0]
+            if len(parts) == 1
+            else Association(*map(np.concatenate, zip(*parts, strict=True)))
+        )
+
+    @cached_property
+    def first(self) -> Association:
+        """The measures of the first data set."""
+        return Association(*(values[self.index[0]] for values in self.distinct))
+
+    def table(self, position: int) -> Array:
+        for stack in self.stacks:
+            if position < len(stack):
+                return stack[position]
+            position -= len(stack)
+        raise IndexError(position)
+
+
+def side_by_side(parts: Sequence[Tables]) -> Tables:
+    """The factors of several sets of tables, in one."""
+    offsets = np.cumsum([0, *(sum(map(len, part.stacks)) for part in parts)])
+    indices = [part.index + offset for part, offset in zip(parts, offsets, strict=False)]
+    index = np.hstack([np.empty((1, 0), np.int64), *indices])
+    return Tables([stack for part in parts for stack in part.stacks], index)
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """Discrete columns: a value's level is its excess over `low`, and is under `levels`."""
+
+    store: Columns
+    low: Array
+    levels: Array
+    weights: Array
+
+    def codes(self, j: int) -> Array:
+        """Levels from 0, and -1 where missing."""
+        return np.nan_to_num(column_values(self.store, j) - self.low[j], nan=-1).astype(np.int64)
+
+    def pick(self, columns: Array) -> "Factors":
+        return Factors(
+            pick_columns(self.store, columns), self.low[columns], self.levels[columns], self.weights
+        )
+
+    def cross(self, classes: Array) -> Tables:
+        """Tables against each row of `classes`. Rows of the data with a class of -1 are left out."""
+        weights = self.weights.astype(np.int64)
+        if classes.min() < 0:
+            weights, classes = weights * (classes >= 0).all(axis=0), np.maximum(classes, 0)
+        classes, width = np.ascontiguousarray(classes, np.int64), int(classes.max()) + 1
+        if int(self.levels.sum()) * width * len(classes) > _MOST_CELLS:
+            raise SsdError(
+                f"Crossing factors of up to {self.levels.max():,} levels with {width:,} classes "
+                f"needs over {_MOST_CELLS:,} cells. Leave out identifier-like columns."
+            )
+        stacks, index, held = [], np.empty((len(classes), self.levels.size), np.int64), 0
+        # Factors of like size are counted together, in tables padded to a power of two.
+        padded = np.maximum(2 ** np.ceil(np.log2(self.levels)).astype(np.int64), 4)
+        for size in set(padded.tolist()):
+            group = np.flatnonzero(padded == size)
+            tables = np.empty((len(classes), group.size, self.levels[group].max(), width))
+            count(pick_columns(self.store, group), self.low[group], classes, weights, tables)
+            stack, place = _distinct(tables.reshape(-1, *tables.shape[2:]), self.weights.sum())
+            index[:, group] = held + place.reshape(len(classes), -1)
+            stacks.append(stack)
+            held += len(stack)
+        return Tables(stacks, index)
+
+
+def _distinct(tables: Array, total: float) -> tuple[Array, Array]:
+    cells = tables[0].size
+    if len(tables) < 200 or cells * math.log2(total + 1) > 52:
+        return tables, np.arange(len(tables))
+    keys = tables.reshape(-1, cells) @ (total + 1) ** np.arange(cells)
+    values = np.unique(keys)
+    place = np.searchsorted(values, keys)
+    example = np.empty(values.size, np.int64)
+    example[place] = np.arange(keys.size)
+    return tables[example], place

@@ -1,0 +1,121 @@
+"""Firth's penalized likelihood, and the descent that it and profile likelihoods use."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.families import BINOMIAL
+from ssdstats.kernels.passes import Problem, add_products
+from ssdstats.numerics.regression import (
+    cross_products,
+    dense,
+    evaluate,
+    inverse_of,
+    lower_factor,
+)
+
+_BLOCK = 1024
+_MEMORY = 8
+
+
+class Point(NamedTuple):
+    value: float
+    score: Array  # the negative gradient
+    inverse: Array  # of a positive definite stand-in for the Hessian
+
+
+Objective = Callable[[Array], Point]
+
+
+class Minimum(NamedTuple):
+    beta: Array
+    point: Point
+    converged: bool
+    steps: int
+
+
+def _leverage(problem: Problem, columns: Array, half_inverse: Array, variance: Array) -> Array:
+    """The hat value of one observation in each row."""
+    spread = np.empty(variance.size)
+    for start in range(0, variance.size, _BLOCK):
+        whitened = half_inverse @ dense(problem, columns, start, _BLOCK)
+        spread[start : start + _BLOCK] = np.einsum("ji,ji->i", whitened, whitened)
+    return spread * variance
+
+
+def firth_objective(problem: Problem, columns: Array) -> Objective:
+    """Half the deviance, less half the log determinant of the information (Firth 1993)."""
+
+    def objective(beta: Array) -> Point:
+        loss, score, rows = evaluate(problem, columns, beta)
+        hessian = cross_products(problem, columns, rows[1])
+        factor = lower_factor(hessian)
+        if not factor.diagonal().all():
+            return Point(math.inf, score, hessian)
+        inverse = inverse_of(hessian)
+        hat = _leverage(problem, columns, factor.T @ inverse, rows[1])
+        skew = 0.5 - (problem.y - rows[0]) if problem.family == BINOMIAL else 0.5
+        add_products(problem, columns, 0, problem.weights * hat * skew, score)
+        return Point(loss - np.log(factor.diagonal()).sum(), score, inverse)
+
+    return objective
+
+
+def firth_covariance(problem: Problem, columns: Array, beta: Array) -> tuple[float, Array]:
+    """The loss, and the inverse information of the data augmented by their hat values."""
+    loss, _, rows = evaluate(problem, columns, beta)
+    hessian = cross_products(problem, columns, rows[1])
+    if problem.family == BINOMIAL:
+        hat = _leverage(problem, columns, lower_factor(hessian).T @ inverse_of(hessian), rows[1])
+        hessian = cross_products(problem, columns, rows[1] * (1 + hat))
+    return loss, inverse_of(hessian)
+
+
+def constrain(inverse: Array, held: Array) -> Array:
+    """An inverse Hessian whose steps leave the combinations `held` (rows) unchanged."""
+    across = held @ inverse
+    return inverse - across.T @ inverse_of(across @ held.T) @ across
+
+
+def minimize(
+    objective: Objective,
+    beta: Array,
+    noise: float,
+    held: Array | None = None,
+    tolerance: float = 1e-13,
+) -> Minimum:
+    """Limited-memory BFGS on top of the objective's own stand-in for the Hessian."""
+    point = objective(beta)
+    history: list[tuple[Array, Array]] = []
+    for steps in range(500):
+        inverse = point.inverse if held is None else constrain(point.inverse, held)
+        step = _direction(point.score, inverse, history)
+        decrement = step @ point.score
+        if not decrement > tolerance or point.value == math.inf:
+            return Minimum(beta, point, point.value < math.inf, steps)
+        length = 1.0
+        while (trial := objective(beta + length * step)).value > (
+            point.value - 0.05 * length * decrement + 10 * noise
+        ):
+            length *= 0.5
+            if length < 1e-12:
+                return Minimum(beta, point, bool(decrement < 1e-7), steps)
+        step, change = length * step, point.score - trial.score
+        if decrement > 4 or step @ change <= 0:
+            history.clear()  # Curvature from far away would mislead.
+        else:
+            history = [*history[1 - _MEMORY :], (step, change)]
+        beta, point = beta + step, trial
+    return Minimum(beta, point, False, steps)
+
+
+def _direction(score: Array, inverse: Array, history: list[tuple[Array, Array]]) -> Array:
+    if not history:
+        return inverse @ score
+    step, change = history[-1]
+    share = step @ score / (step @ change)
+    direction = _direction(score - share * change, inverse, history[:-1])
+    return direction + (share - change @ direction / (step @ change)) * step

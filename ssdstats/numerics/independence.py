@@ -1,0 +1,171 @@
+"""Tests of independence in contingency tables, given their margins."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, wraps
+
+import numpy as np
+from scipy.special import chdtrc, gammaln
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.tables import exact_tails, hypergeometric
+from ssdstats.numerics.contingency import Association, Tables, associate
+from ssdstats.numerics.ties import at_least, at_most
+
+ADJUSTMENTS = {
+    "fdr": "fdr_bh", "fwer": "holm", "bh": "fdr_bh", "by": "fdr_by", "fdr_bh": "fdr_bh",
+    "holm": "holm", "bonferroni": "bonferroni",
+}  # fmt: skip
+SMALL_EXPECTED = 5
+Margins = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+def chi_square_p(statistic: Array, df: Array) -> Array:
+    return np.where(df > 0, chdtrc(np.maximum(df, 1), statistic), 1.0)
+
+
+def evidence(p: Array, statistic: Array, df: Array) -> Array:
+    """-log10 p, continued by the chi-square tail's leading term where p underflows."""
+    half, shape = np.maximum(statistic, 1.0) / 2, np.maximum(df, 1) / 2
+    tail = (half - (shape - 1) * np.log(half) + gammaln(shape)) / math.log(10)
+    return np.where(p > 1e-290, 0.0 - np.log10(np.maximum(p, 1e-290)), np.maximum(tail, 290))
+
+
+def adjusted(p: Array, tested: Array, method: str | None) -> Array:
+    """Adjust each row of p-values over the factors that could be tested."""
+    if method is None:
+        return p
+    from statsmodels.stats.multitest import multipletests
+
+    p = p.copy()
+    for row, family in zip(p, tested, strict=True):
+        if family.any():
+            row[family] = multipletests(row[family], method=ADJUSTMENTS[method])[1]
+    return p
+
+
+def _remembered(test: Callable[[Tables], Array]) -> Callable[[Tables], Array]:
+    @wraps(test)
+    def remembering(tables: Tables) -> Array:
+        if test.__name__ not in tables.p_values:
+            tables.p_values[test.__name__] = test(tables)
+        return tables.p_values[test.__name__]
+
+    return remembering
+
+
+def _corners(stack: Array) -> Array:
+    """(corner, row total, column total, total) of tables with two non-empty rows and columns."""
+    rows, columns, each = stack.sum(axis=2), stack.sum(axis=1), np.arange(len(stack))
+    i, j = rows.argmax(axis=1), columns.argmax(axis=1)
+    return np.column_stack([stack[each, i, j], rows[each, i], columns[each, j], rows.sum(axis=1)])
+
+
+def _two_by_two_tails(tables: Tables) -> Array:
+    corners = np.concatenate([np.empty((0, 4)), *map(_corners, tables.stacks)])[
+        tables.distinct.df == 1
+    ]
+    tails = np.empty((len(corners), 2))
+    exact_tails(corners, tails)
+    return tails
+
+
+def _margins(table: Array) -> Margins:
+    """Sorted, so that the tables drawn do not depend on the order of the levels."""
+    rows, columns = (tuple(sorted(int(m) for m in table.sum(axis=a) if m)) for a in (1, 0))
+    return rows, columns
+
+
+def _improbability(tables: Array) -> Array:
+    return gammaln(tables + 1).sum(axis=(-2, -1))
+
+
+@lru_cache(maxsize=256)
+def _permuted(margins: Margins) -> tuple[Array, Array]:
+    """G and improbability of random tables with these margins. A fixed seed keeps it repeatable."""
+    from scipy.stats import random_table
+
+    draws = int(np.clip(2e5 // (len(margins[0]) * len(margins[1])), 499, 9999))
+    batch = max(1, min(draws, 10**6 // (len(margins[0]) * len(margins[1]))))
+    distribution = random_table(*margins, seed=np.random.default_rng(0))
+    g, improbability = [], []
+    for first in range(0, draws, batch):
+        tables = distribution.rvs(min(batch, draws - first)).astype(float)
+        improbability.append(_improbability(tables))
+        # With margins fixed, G differs from 2 sum(x log x) by a constant.
+        spread = 2 * (tables * np.log(np.maximum(tables, 1))).sum(axis=(1, 2))
+        g.append(spread + (associate(tables[:1]).g - spread[0]))
+    return np.concatenate(g), np.concatenate(improbability)
+
+
+def _asymptotic_p(measures: Association) -> Array:
+    return chi_square_p(np.minimum(measures.g, measures.pearson), measures.df)
+
+
+def _sampled_p(null: Array, observed: float, tie_share: float, asymptotic: float) -> float:
+    margin = 1e-9 * abs(observed) + 1e-7
+    beyond, reached = np.sum(null > observed + margin), np.sum(null >= observed - margin)
+    p = (beyond + tie_share * (reached - beyond + 1)) / (null.size + 1)
+    # Past every table drawn, the more cautious chi-square tail tells how far past.
+    return float(p if reached else min(p, asymptotic))
+
+
+def _sparse(measures: Association) -> Array:
+    return (measures.df > 1) & (measures.least_expected < SMALL_EXPECTED) & (measures.n < 2**31)
+
+
+@_remembered
+def calibrated_p(tables: Tables) -> Array:
+    """Per distinct table: exact mid-p if 2x2, by permutation if sparse, else from G."""
+    measures = tables.distinct
+    p = chi_square_p(measures.g, measures.df)
+    p[measures.df == 1] = _two_by_two_tails(tables) @ np.array([1, 0.5])
+    if (sparse := np.flatnonzero(_sparse(measures))).size:
+        asymptotic = _asymptotic_p(measures)
+        for t in sparse:
+            p[t] = _sampled_p(
+                _permuted(_margins(tables.table(t)))[0], measures.g[t], 0.5, asymptotic[t]
+            )
+    return p
+
+
+@_remembered
+def fisher_p(tables: Tables) -> Array:
+    """Per distinct table: Fisher's test, exact if 2x2 and by random tables otherwise."""
+    measures = tables.distinct
+    p = _asymptotic_p(measures)
+    p[measures.df == 1] = np.minimum(_two_by_two_tails(tables).sum(axis=1), 1.0)
+    for t in np.flatnonzero((measures.df > 1) & (measures.n < 2**31)):
+        table = tables.table(t)
+        p[t] = _sampled_p(_permuted(_margins(table))[1], float(_improbability(table)), 1.0, p[t])
+    return p
+
+
+def null_pass_rates(tables: Tables, thresholds: Array, strict: Array) -> Array:
+    """The chance that an unrelated factor with the same margins passes each SU threshold."""
+    measures, sparse = tables.distinct, _sparse(tables.distinct)
+    positions = tables.index[0][tables.first.df > 0]
+    g_per_su = measures.n * math.log(2) * (measures.entropy + measures.response_entropy)
+    rates: dict[Margins, Array] = {}
+    total = np.zeros(thresholds.size)
+    for t in positions:
+        table = tables.table(t)
+        margins, bounds = _margins(table), thresholds * g_per_su[t]
+        if margins not in rates and (measures.df[t] == 1 or sparse[t]):
+            g, chance = _null_distribution(margins)
+            passes = np.where(strict, ~at_most(g[:, None], bounds), at_least(g[:, None], bounds))
+            rates[margins] = chance @ passes
+        total += rates[margins] if margins in rates else chdtrc(measures.df[t], bounds)
+    return total / max(positions.size, 1)
+
+
+def _null_distribution(margins: Margins) -> tuple[Array, Array]:
+    if len(margins[0]) * len(margins[1]) > 4:
+        g = _permuted(margins)[0]
+        return g, np.full(g.size, 1 / g.size)
+    row, column, total = float(margins[0][0]), float(margins[1][0]), float(sum(margins[0]))
+    first, chance = hypergeometric(row, column, total)
+    likely = np.flatnonzero(chance > 1e-12)
+    a = first + likely
+    cells = np.column_stack([a, row - a, column - a, total - row - column + a])
+    return associate(cells.reshape(-1, 2, 2)).g, chance[likely]

@@ -1,0 +1,185 @@
+"""Unpenalized fits: maximum likelihood where it exists, and Firth's fit where it does not."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc
+
+from ssdstats.errors import SsdError
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.families import BINOMIAL, GAUSSIAN
+from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, newton
+from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.numerics.firth import firth_covariance, firth_objective, minimize
+from ssdstats.numerics.regression import (
+    Regression,
+    cross_products,
+    evaluate,
+    independent,
+    inverse_of,
+    row_scratch,
+)
+
+MOST_COLUMNS = 5000
+_CERTAIN = 1e-5  # A row fitted this closely to the edge of its range may be separated.
+
+
+def _no_terms() -> Array:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Standardized coefficients for some columns of a regression; the others are 0."""
+
+    columns: Array  # the intercept first
+    beta: Array
+    covariance: Array
+    loss: float
+    converged: bool
+    steps: int
+    firth: bool = False
+    separating: Array = field(default_factory=_no_terms)  # terms
+    aliased: Array = field(default_factory=_no_terms)  # columns left out as dependent
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    """Where the likelihood is greatest, or under separation a point far along the way there."""
+
+    beta: Array
+    loss: float
+    converged: bool
+    steps: int
+    curvature: Curvature
+    residual: Array
+
+
+def null_start(problem: Problem, size: int) -> Array:
+    beta = np.zeros(size)
+    beta[0] = problem.null_intercept
+    return beta
+
+
+def maximize(
+    problem: Problem,
+    columns: Array,
+    start: Array | None = None,
+    hessian: Array | None = None,
+    variance: Array | None = None,
+    tolerance: float = 1e-10,
+) -> Maximum:
+    """Run the Newton solver, lending it a Hessian and its row variances if there is one."""
+    size, rows = columns.size, row_scratch(problem)
+    beta = null_start(problem, size) if start is None else start.copy()
+    if hessian is None or variance is None:
+        known = Curvature(np.empty((size, size)), np.empty((size, size)), np.empty(0))
+    else:
+        known = Curvature(np.array(hessian, order="C"), inverse_of(hessian), variance)
+    outcome = newton(problem, columns, beta, known, rows[3], Goal(tolerance), rows)
+    known = known._replace(variance=rows[3]) if outcome.renewed else known
+    return Maximum(beta, outcome.loss, outcome.status == CONVERGED, outcome.steps, known, rows[0])
+
+
+def diverging_columns(problem: Problem, columns: Array, maximum: Maximum | None = None) -> Array:
+    """The columns whose maximum-likelihood estimates are infinite.
+
+    These are the ones that the rows not fitted perfectly leave undetermined.
+    """
+    if problem.family == GAUSSIAN or columns.size == 1:
+        return columns[:0]
+    residual = (maximum or maximize(problem, columns)).residual
+    informative = np.abs(residual) > _CERTAIN
+    if problem.family != BINOMIAL:
+        informative |= problem.y > 0
+    if informative.all():
+        return columns[:0]
+    rest = cross_products(problem, columns, informative.astype(float))
+    pinned = independent(rest)
+    if pinned.all():
+        return columns[:0]
+    loose = ~pinned & independent(cross_products(problem, columns))
+    directions = inverse_of(rest) @ rest[:, loose]
+    involved = loose | (np.abs(directions) > 1e-6).any(axis=1)
+    return columns[1:][involved[1:]]
+
+
+def separating_terms(
+    regression: Regression, columns: Array, maximum: Maximum | None = None
+) -> Array:
+    """The terms to name for separation: those that do it alone, then those that do it together."""
+    problem, owner = regression.problem, regression.owner
+    suspects = np.unique(owner[diverging_columns(problem, columns, maximum)])
+    alone = [
+        term
+        for term in suspects
+        if diverging_columns(problem, columns[np.isin(owner[columns], (-1, term))]).size
+    ]
+    if not alone:
+        return suspects
+    others = columns[~np.isin(owner[columns], alone)]
+    return np.union1d(alone, owner[diverging_columns(problem, others)])
+
+
+def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Estimate:
+    """Fit the columns, leaving dependent ones out. By default Firth's fit is used if needed."""
+    problem = regression.problem
+    if columns.size > MOST_COLUMNS:
+        raise SsdError(
+            f"An unpenalized fit takes at most {MOST_COLUMNS:,} columns, not {columns.size:,}. "
+            "Use penalized(), or screen first."
+        )
+    products = cross_products(problem, columns)
+    usable = independent(products)
+    columns, aliased = columns[usable], columns[~usable]
+    null_variance = evaluate(problem, columns[:1], null_start(problem, 1))[2][1]
+    null_hessian = products[np.ix_(usable, usable)] * null_variance[0]
+    maximum = maximize(problem, columns, None, null_hessian, null_variance, tolerance=1e-16)
+    separating = separating_terms(regression, columns, maximum)
+    if firth or (firth is None and separating.size):
+        start = null_start(problem, columns.size) if separating.size else maximum.beta
+        found = minimize(firth_objective(problem, columns), start, problem.noise)
+        loss, covariance = firth_covariance(problem, columns, found.beta)
+        return Estimate(
+            columns, found.beta, covariance, loss, found.converged, found.steps, True, separating,
+            aliased,
+        )  # fmt: skip
+    if regression.gaussian:
+        covariance = maximum.curvature.inverse * dispersion(problem, maximum.loss, columns.size)
+    else:
+        variance = evaluate(problem, columns, maximum.beta)[2][1]
+        covariance = inverse_of(cross_products(problem, columns, variance))
+    converged = maximum.converged and not separating.size
+    return Estimate(
+        columns, maximum.beta, covariance, maximum.loss, converged, maximum.steps, False,
+        separating, aliased,
+    )  # fmt: skip
+
+
+def dispersion(problem: Problem, loss: float, df: float) -> float:
+    if problem.family != GAUSSIAN:
+        return 1.0
+    return 2 * max(loss, PERFECT_FIT * problem.null_loss) / max(problem.total - df, 1e-9)
+
+
+def chi_square_p(regression: Regression, estimate: Estimate, statistic: Array, df: Array) -> Array:
+    """The upper tail of a Wald or likelihood-ratio statistic; by F for a Gaussian response."""
+    statistic, df = np.maximum(statistic, 0.0), np.maximum(df, 1)
+    if regression.gaussian:
+        residual_df = max(regression.problem.total - estimate.columns.size, 1e-9)
+        return fdtrc(df, residual_df, statistic / df)
+    return chdtrc(df, statistic)
+
+
+def wald_tests(regression: Regression, estimate: Estimate) -> tuple[Array, Array]:
+    """Each term's Wald statistic and p-value; 0 and 1 for a term outside the model."""
+    owner, terms = regression.owner[estimate.columns][1:], regression.keep.size
+    beta, covariance = estimate.beta[1:], estimate.covariance[1:, 1:]
+    df, variance = np.bincount(owner, minlength=terms), covariance.diagonal()
+    statistic = np.zeros(terms)
+    statistic[owner] = np.divide(beta**2, variance, out=np.zeros_like(beta), where=variance > 0)
+    for term in np.flatnonzero(df > 1):
+        part = owner == term
+        statistic[term] = beta[part] @ inverse_of(covariance[np.ix_(part, part)]) @ beta[part]
+    return statistic, chi_square_p(regression, estimate, statistic, df)

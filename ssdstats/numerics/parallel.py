@@ -1,0 +1,118 @@
+"""The one parallel map, with seeds that do not depend on the workers, and progress bars."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ssdstats.errors import SsdError, check_choice, check_count
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
+
+class _OneBlasThread:
+    """Holds BLAS to one thread while any map runs; its threads would fight the workers."""
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit = _thread_controller().limit(limits=1, user_api="blas")
+            self.users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.restore_original_limits()
+
+
+@cache
+def _thread_controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+
+
+def _call(function: Callable[[Item, "Run"], Outcome], item: Item, seed: Seed) -> Outcome:
+    with _ONE_BLAS_THREAD:
+        return function(item, Run(seed, n_jobs=1, progress=False))
+
+
+@dataclass(frozen=True)
+class Run:
+    """How an analysis is carried out. Only the seed can change its result."""
+
+    seed: Seed = None
+    n_jobs: int | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seed, np.random.Generator | np.random.SeedSequence | None):
+            check_count("seed", self.seed, 0, 2**128)
+        if self.n_jobs is not None:
+            check_count("n_jobs", self.n_jobs, -1024, 1024)
+        if self.n_jobs == 0:
+            raise SsdError("n_jobs must not be 0; use -1 for every core.")
+        check_choice("progress", self.progress, (True, False))
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    @property
+    def workers(self) -> int:
+        """`n_jobs`, or else what `joblib.parallel_config` says, or else every core."""
+        if self.n_jobs is not None and self.n_jobs > 0:
+            return int(self.n_jobs)
+        import joblib
+
+        return joblib.effective_n_jobs(self.n_jobs or joblib.parallel.get_active_backend()[1] or -1)
+
+    @contextmanager
+    def bar(self, label: str, total: float | None, **style: Any) -> Iterator[Callable[..., object]]:
+        """Yield a function that advances a bar, shown after two seconds if someone is watching."""
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        if not (self.progress and watched):
+            yield lambda amount: None
+            return
+        from tqdm.auto import tqdm
+
+        with tqdm(total=total, desc=label, delay=2, leave=False, **style) as bar:
+            yield bar.update
+
+    def map(
+        self,
+        function: Callable[[Item, "Run"], Outcome],
+        items: Sequence[Item],
+        label: str,
+        shared_memory: bool = False,
+    ) -> list[Outcome]:
+        """Call `function(item, run)` for each item; every run has its own seed and one worker."""
+        seeds = np.random.SeedSequence(self.rng.integers(2**63, size=2)).spawn(len(items))
+        calls = [(function, item, seed) for item, seed in zip(items, seeds, strict=True)]
+        outcomes: Iterator[Outcome] = (_call(*call) for call in calls)
+        finished = []
+        with _ONE_BLAS_THREAD, self.bar(label, len(items)) as advance:
+            if len(items) > 1 and (workers := self.workers) > 1:
+                from joblib import Parallel, delayed
+
+                require = "sharedmem" if shared_memory else None
+                pool = Parallel(workers, prefer="threads", require=require, return_as="generator")
+                outcomes = pool(delayed(_call)(*call) for call in calls)
+            for outcome in outcomes:
+                finished.append(outcome)
+                advance(1)
+        return finished

@@ -1,0 +1,189 @@
+"""Penalized paths: minimize loss / n + sum of penalty(lam * sqrt(df), |term|) for each lam."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.families import BINOMIAL
+from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.path import Grouping, Trace, descend
+from ssdstats.kernels.penalty import Penalty
+from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.likelihood import maximize
+from ssdstats.numerics.regression import compress, evaluate
+
+PENALTIES = {
+    "lasso": Penalty(slope=1.0, bend=1e100, flat=2e100),
+    "scad": Penalty(slope=1.0, bend=1.0, flat=3.7),
+    "mcp": Penalty(slope=1.0, bend=0.0, flat=3.0),
+    "hard": Penalty(slope=2.0, bend=0.0, flat=1.0),
+}
+ACCEPTED_VIOLATION = 1e-5
+_SATURATED = 1e-3  # share of the null deviance left
+_WHOLE_SET = 128  # Up to this many columns, all are in the working set.
+
+
+def empty_trace(lams: int, columns: int) -> Trace:
+    return Trace(
+        np.zeros((lams, columns)), np.zeros(lams), np.zeros(lams), np.zeros(lams, np.int64)
+    )
+
+
+def cut_trace(trace: Trace, part: slice) -> Trace:
+    return Trace(*(values[part] for values in trace))
+
+
+@dataclass(frozen=True, eq=False)
+class PathSolver:
+    """A penalty on a basis. Here lam is in units of a standardized Gaussian response."""
+
+    basis: Basis
+    penalty: Penalty
+
+    @cached_property
+    def problem(self) -> Problem:
+        return compress(self.basis.orthonormal)
+
+    @cached_property
+    def strength(self) -> Array:
+        return np.sqrt(self.basis.widths) * ~self.basis.keep
+
+    @cached_property
+    def candidates(self) -> Array:
+        """Of fully aliased terms only the first may enter; the rest are then optimal at zero."""
+        return self.basis.twin == np.arange(self.basis.terms.size)
+
+    @property
+    def concave(self) -> bool:
+        return self.penalty != PENALTIES["lasso"]
+
+    @cached_property
+    def unit(self) -> float:
+        """The size of score that the accepted violation is relative to."""
+        regression = self.basis.regression
+        if regression.gaussian:
+            return max(min(1.0, 1 / regression.y_scale), 1e-6)
+        return max(1.0, 1e-6 * float(self.problem.y.max()))
+
+    @property
+    def tolerance(self) -> float:
+        # More rows need more digits to tell criteria apart. A quadratic loss gives them cheaply.
+        usual = 1e-7 if self.basis.regression.gaussian else min(5e-6, 1 / self.problem.total)
+        return max(usual, 1e-9) * self.unit
+
+    @cached_property
+    def empty_model(self) -> Array:
+        """Coefficients with the kept terms alone."""
+        beta, kept = np.zeros(self.basis.columns.size), self.basis.positions(self.basis.keep)
+        beta[0] = self.problem.null_intercept
+        if kept.size > 1:
+            beta[kept] = maximize(self.problem, kept).beta
+        return beta
+
+    def _pulls(self, beta: Array) -> tuple[Array, float]:
+        """Each term's score over its strength, and the mean variance."""
+        problem = self.problem
+        _, score, rows = evaluate(problem, np.arange(beta.size), beta)
+        pulls = self.basis.sizes(score) / problem.total / np.sqrt(self.basis.widths)
+        return pulls, float(problem.weights @ rows[1] / problem.total)
+
+    @cached_property
+    def _first_pulls(self) -> tuple[Array, float]:
+        return self._pulls(self.empty_model)
+
+    @cached_property
+    def largest_lam(self) -> float:
+        """A lam at which the solver returns the empty model, and not much larger."""
+        (pulls, curvature), (slope, bend, flat) = self._first_pulls, self.penalty
+        pull = pulls[~self.basis.keep].max(initial=0.0)
+        # A jump over the hump pays when its gain, pull^2 / 2 curvature, tops the plateau.
+        lam = max(pull / slope, pull / math.sqrt(max(curvature, 1e-6) * slope * (bend + flat)))
+        lam = lam * (1 + 1e-6) if pull > 1e-9 else 0.1
+        while self.concave and self.basis.keep.any():
+            beta = self.follow(np.array([lam]), self.empty_model).beta[0]
+            if not self.basis.sizes(beta)[~self.basis.keep].any():
+                break
+            lam *= 1.25
+        return lam
+
+    def grid(self, largest: float, count: int = 100) -> Array:
+        return largest * np.logspace(0, -2 if self.basis.regression.wide else -4, count)
+
+    def solve(
+        self, lams: Array, stop_early: bool, advance: Callable[[int], object] | None = None
+    ) -> Trace:
+        """Solutions at decreasing `lams`, reached by warm starts from the empty model."""
+        lead_in = self.grid(self.largest_lam, 100 if self.concave else 20)
+        lead_in = lead_in[lead_in > lams[0] * (1 + 1e-3)]
+        start = (
+            self.follow(lead_in, self.empty_model).beta[-1] if lead_in.size else self.empty_model
+        )
+        return self.follow(lams, start, stop_early, advance=advance)
+
+    def least_loss(self, stop_early: bool) -> float:
+        saturates = self.basis.regression.wide or self.problem.family == BINOMIAL
+        return _SATURATED * self.problem.null_loss if stop_early and saturates else -math.inf
+
+    def follow(
+        self,
+        lams: Array,
+        start: Array,
+        stop_early: bool = False,
+        polish: bool = False,
+        advance: Callable[[int], object] | None = None,
+    ) -> Trace:
+        """Run the kernel in short spells, choosing a working set for each."""
+        basis, beta, done = self.basis, start.copy(), 0
+        trace, least_loss = empty_trace(lams.size, beta.size), self.least_loss(stop_early)
+        tolerance = 1e-4 * self.tolerance if polish else self.tolerance
+        jump_below = np.full(basis.terms.size + 1, 0.0 if polish else math.inf)
+        held = np.zeros(basis.terms.size, bool)
+        while done < lams.size and not (done and trace.loss[done - 1] < least_loss):
+            held |= (basis.nonzero(beta)) | (basis.keep & self.candidates)
+            first = start is self.empty_model and not done and not trace.steps[0]
+            terms = self._working_terms(
+                held, (self._first_pulls if first else self._pulls(beta))[0]
+            )
+            outside = self.candidates.copy()
+            outside[terms] = False
+            working, rest = self._grouping(terms, 1), self._grouping(np.flatnonzero(outside), 0)
+            size = working.columns.size
+            cost = self.problem.y.size * (3 * size + rest.columns.size) + size**3
+            part = slice(done, done + max(1, int(2e9 / cost)))
+            groups = np.append(0, terms + 1)
+            moving, jumps = beta[working.columns], jump_below[groups]
+            finished = descend(
+                self.problem, working, rest, self.penalty, lams[part], tolerance, least_loss,
+                jumps, moving, cut_trace(trace, part),
+            )  # fmt: skip
+            beta[working.columns], jump_below[groups] = moving, jumps
+            done += finished
+            held[:] = False
+            held[terms] = not finished  # Without progress the set must grow.
+            if advance:
+                advance(finished)
+        return cut_trace(trace, slice(done))
+
+    def _working_terms(self, held: Array, pulls: Array) -> Array:
+        """The held terms and the likeliest to enter, strongest first.
+
+        The order comes from the data, so a concave penalty's local minimum does not depend on
+        the order of the columns.
+        """
+        widths, count = self.basis.widths, int(held.sum())
+        ranking = np.where(held, np.inf, np.where(self.candidates, pulls, -np.inf))
+        room = widths.size if widths.sum() <= _WHOLE_SET else count + max(64, count // 2)
+        room = min(room, int(self.candidates.sum()))
+        terms = np.sort(np.argpartition(-ranking, room - 1)[:room]) if room else np.arange(0)
+        return terms[np.argsort(-pulls[terms].astype(np.float32), kind="stable")]
+
+    def _grouping(self, terms: Array, intercept: int) -> Grouping:
+        firsts = np.append(np.zeros(intercept, np.int64), self.basis.starts[terms])
+        widths = np.append(np.ones(intercept, np.int64), self.basis.widths[terms])
+        starts = np.append(0, np.cumsum(widths))
+        columns = np.repeat(firsts - starts[:-1], widths) + np.arange(starts[-1])
+        return Grouping(columns, starts, np.append(np.zeros(intercept), self.strength[terms]))

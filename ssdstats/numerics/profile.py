@@ -1,0 +1,116 @@
+"""Likelihood-ratio tests and profile intervals, for ordinary and Firth fits."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize
+from ssdstats.numerics.likelihood import Estimate, chi_square_p, dispersion, maximize, null_start
+from ssdstats.numerics.regression import Regression, cross_products, evaluate, inverse_of
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The (penalized) likelihood around a fit, with some coefficients held away from it."""
+
+    regression: Regression
+    estimate: Estimate
+
+    @cached_property
+    def _curvature(self) -> tuple[Array, Array, Array]:
+        problem, columns = self.regression.problem, self.estimate.columns
+        variance = evaluate(problem, columns, self.estimate.beta)[2][1]
+        hessian = cross_products(problem, columns, variance)
+        return hessian, inverse_of(hessian), variance
+
+    @cached_property
+    def _objective(self) -> Objective:
+        problem, columns = self.regression.problem, self.estimate.columns
+        if self.estimate.firth:
+            return firth_objective(problem, columns)
+        return lambda beta: Point(*evaluate(problem, columns, beta)[:2], self._curvature[1])
+
+    @cached_property
+    def _least(self) -> float:
+        return self._objective(self.estimate.beta).value
+
+    def _moved(self, beta: Array, held: Array, values: Array) -> Array:
+        """The nearest point to `beta`, in the likelihood's metric, where held @ beta = values."""
+        across = held @ self._curvature[1]
+        return beta + across.T @ (inverse_of(across @ held.T) @ (values - held @ beta))
+
+    def _hold(self, beta: Array, held: Array, values: Array) -> Minimum:
+        problem = self.regression.problem
+        start = self._moved(beta, held, values)
+        found = minimize(self._objective, start, problem.noise, held, tolerance=1e-10)
+        if not found.converged:  # Too far for the quadratic's guess: start from the null model.
+            null = null_start(problem, beta.size)
+            start = null + np.linalg.lstsq(held, values - held @ null)[0]
+            found = minimize(self._objective, start, problem.noise, held, tolerance=1e-10)
+        return found
+
+    def _compare(self, value: float, converged: bool, df: int) -> tuple[float, float]:
+        if not converged:
+            return math.nan, math.nan
+        estimate = self.estimate
+        scale = dispersion(self.regression.problem, estimate.loss, estimate.columns.size)
+        statistic = np.maximum(2 * (value - self._least) / scale, 0.0)
+        return float(statistic), float(
+            chi_square_p(self.regression, estimate, statistic, np.array(df))
+        )
+
+    def _held_test(self, held: Array) -> tuple[float, float]:
+        found = self._hold(self.estimate.beta, held, np.zeros(len(held)))
+        return self._compare(found.point.value, found.converged, len(held))
+
+    def ratio_test(self, dropped: Array) -> tuple[float, float]:
+        """The statistic and p-value for setting the flagged coefficients to zero."""
+        estimate, held = self.estimate, np.eye(dropped.size)[dropped]
+        if estimate.firth:  # The penalty stays that of the whole model.
+            return self._held_test(held)
+        kept, (hessian, _, variance) = ~dropped, self._curvature
+        start = self._moved(estimate.beta, held, np.zeros(len(held)))[kept]
+        reduced = maximize(
+            self.regression.problem,
+            estimate.columns[kept],
+            start,
+            hessian[np.ix_(kept, kept)],
+            variance,
+        )
+        return self._compare(reduced.loss, reduced.converged, len(held))
+
+    def contrast_test(self, contrast: Array) -> float:
+        """The p-value for contrast @ beta = 0."""
+        return self._held_test(contrast[None])[1]
+
+    def limit(self, contrast: Array, probability: float) -> float:
+        """One end of the profile interval for contrast @ beta; NaN if it cannot be found.
+
+        Newton's method on the signed root of the likelihood ratio, kept inside a bracket.
+        """
+        root, beta = float(ndtri(probability)), self.estimate.beta
+        side, goal, center = math.copysign(1, root), abs(root), contrast @ beta
+        across = self._curvature[1] @ contrast
+        spread = math.sqrt(contrast @ across)
+        distance, inside, outside = goal * spread, 0.0, math.inf
+        for _ in range(60):
+            found = self._hold(beta, contrast[None], np.array([center + side * distance]))
+            proposal = math.inf
+            if found.converged:
+                beta = found.beta
+                reached = math.sqrt(max(2 * (found.point.value - self._least), 1e-300))
+                slope = -side * (across @ found.point.score) / spread**2 / reached
+                proposal = distance + (goal - reached) / slope if slope > 0 else math.inf
+                if abs(reached - goal) < 1e-4 and slope > 0:
+                    return float(center + side * proposal)
+            if found.converged and reached < goal:
+                inside = distance
+            else:
+                outside = distance
+            furthest = min(outside, 3 * distance)
+            distance = proposal if inside < proposal < furthest else (inside + furthest) / 2
+        return math.nan

@@ -1,0 +1,68 @@
+"""Resampling schemes. A row of weight w is w rows, and a sample is a new count for each row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssdstats.errors import SsdError
+from ssdstats.kernels.compiler import Array
+
+MOST_UNITS = 10**8
+
+
+def check_units(weights: Array) -> None:
+    if weights.sum() > MOST_UNITS:
+        raise SsdError(
+            f"Resampling treats weights as repeated rows, and takes at most {MOST_UNITS:,}; "
+            f"these weights sum to {weights.sum():,.0f}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The row of every observation, by stratum."""
+
+    strata: tuple[Array, ...]
+    rows: int
+
+    @classmethod
+    def of(cls, weights: Array, events: Array | None = None) -> "Units":
+        check_units(weights)
+        row = np.repeat(np.arange(weights.size), weights.astype(np.int64))
+        if events is None:
+            return cls((row,), weights.size)
+        return cls((row[events[row] > 0], row[events[row] == 0]), weights.size)
+
+    @property
+    def scarcest(self) -> int:
+        return min(stratum.size for stratum in self.strata)
+
+    def count(self, units: Array) -> Array:
+        return np.bincount(units, minlength=self.rows).astype(float)
+
+    def shuffled(self, rng: np.random.Generator) -> Array:
+        """All units in random order within strata; every k-th of them is a stratified share."""
+        return np.concatenate([rng.permutation(stratum) for stratum in self.strata])
+
+    def folds(self, count: int, rng: np.random.Generator) -> list[Array]:
+        order = self.shuffled(rng)
+        return [self.count(order[fold::count]) for fold in range(count)]
+
+    def bootstrap(self, rng: np.random.Generator) -> Array:
+        return self.count(np.concatenate([rng.choice(units, units.size) for units in self.strata]))
+
+
+def weighted_quantiles(values: Array, weights: Array, levels: Array, upper: bool = False) -> Array:
+    """The smallest values with at least (or with `upper`, more than) these shares at or below."""
+    if weights.min() == weights.max():
+        ordered, below = np.sort(values), np.arange(1, values.size + 1)
+    else:
+        order = np.argsort(values)
+        ordered, below = values[order], np.cumsum(weights[order])
+    wanted = np.round(levels * below[-1], 6)
+    return ordered[np.searchsorted(below, wanted, side="right" if upper else "left")]
+
+
+def weighted_median(values: Array, weights: Array) -> float:
+    half = np.array([0.5])
+    return float(np.mean([weighted_quantiles(values, weights, half, up) for up in (False, True)]))

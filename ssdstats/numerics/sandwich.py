@@ -1,0 +1,90 @@
+"""What a penalized solution implies: effective df, standard errors, and whether it diverges."""
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.path import Trace
+from ssdstats.numerics.likelihood import (
+    Estimate,
+    dispersion,
+    diverging_columns,
+    fit,
+    separating_terms,
+)
+from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver
+from ssdstats.numerics.regression import cross_products, evaluate, inverse_of
+
+
+def _slopes(solver: PathSolver, lam: Array | float, sizes: Array) -> Array:
+    slope, bend, flat = solver.penalty
+    level = lam * solver.strength
+    return slope * np.clip((flat * level - sizes) / (flat - bend), 0.0, level)
+
+
+def ridge_diagonal(solver: PathSolver, lam: float, beta: Array) -> Array:
+    """Fan and Li's Sigma: the penalty's derivative over the size, for each column."""
+    sizes = solver.basis.sizes(beta)
+    ridge = np.divide(_slopes(solver, lam, sizes), sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    return np.append(0.0, np.repeat(ridge, solver.basis.widths))
+
+
+def unshrunk_terms(solver: PathSolver, lam: Array | float, beta: Array) -> Array:
+    """The terms in the model on which the penalty no longer pulls."""
+    sizes = solver.basis.sizes(beta)
+    return (sizes > 0) & (_slopes(solver, lam, sizes) == 0)
+
+
+def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Array, Array]:
+    """The model's columns, their Hessian H, and the inverse of H + n Sigma."""
+    problem, active = solver.problem, solver.basis.positions(solver.basis.nonzero(beta))
+    hessian = cross_products(problem, active, evaluate(problem, active, beta[active])[2][1])
+    ridge = problem.total * ridge_diagonal(solver, lam, beta)[active]
+    return active, hessian, inverse_of(hessian + np.diag(ridge))
+
+
+def effective_df(solver: PathSolver, lam: float, beta: Array) -> float:
+    _, hessian, bread = _bread(solver, lam, beta)
+    return float(np.sum(bread * hessian))
+
+
+def diverging(solver: PathSolver, lams: Array, trace: Trace) -> Array:
+    """For each lam, whether the unshrunk terms separate the outcomes, so no minimum exists."""
+    unshrunk = unshrunk_terms(solver, lams[:, None], trace.beta)
+
+    def separates(terms: Array) -> bool:
+        return bool(diverging_columns(solver.problem, solver.basis.positions(terms)).size)
+
+    if not solver.basis.regression.wide and not separates(unshrunk.any(axis=0)):
+        return np.zeros(lams.size, bool)
+    patterns, pattern = np.unique(unshrunk, axis=0, return_inverse=True)
+    return np.array([separates(terms) for terms in patterns])[pattern.ravel()]
+
+
+def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate:
+    """One solution with its sandwich covariance, or a Firth refit if it diverges."""
+    basis, beta, loss = solver.basis, point.beta[0], float(point.loss[0])
+    regression, problem = basis.regression, basis.orthonormal
+    active, hessian, bread = _bread(solver, lam, beta)
+    columns = basis.columns[active]
+    if diverging_columns(problem, basis.positions(unshrunk_terms(solver, lam, beta))).size:
+        return fit(regression, columns, firth=True)
+    separating = separating_terms(regression, columns)
+    if separating.size or 4 * active.size > problem.total:
+        # Residuals that the fit has driven toward zero would claim a precision it lacks.
+        meat = hessian * dispersion(problem, loss, float(np.sum(bread * hessian)))
+    else:
+        _, score, rows = evaluate(problem, active, beta[active])
+        meat = (
+            cross_products(problem, active, rows[0] ** 2) - np.outer(score, score) / problem.total
+        )
+    turn = np.eye(active.size)
+    for i, matrix in basis.whitening.items():
+        places = np.flatnonzero((active >= basis.starts[i]) & (active < basis.starts[i + 1]))
+        if places.size:
+            turn[np.ix_(places, places)] = matrix
+    bread = turn @ bread
+    converged = bool(point.violation[0] <= ACCEPTED_VIOLATION * solver.unit)
+    return Estimate(
+        columns, turn @ beta[active], bread @ meat @ bread.T, loss, converged, int(point.steps[0]),
+        separating=separating,
+    )  # fmt: skip
