@@ -1,0 +1,186 @@
+"""Function calls in a formula, such as log(x) or I(x^2). They are interpreted, never executed."""
+
+import ast
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ssdstats.errors import SsdError, listing
+from ssdstats.frame.cells import Values, level_key, number_label, to_factor
+from ssdstats.kernels.compiler import Array
+
+_MATHS: dict[str, Callable[..., Any]] = {
+    "log": lambda x, base=np.e: np.log(x) / np.log(base),
+    **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "exp", "sqrt", "abs")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "floor")},
+    "pmin": np.minimum,
+    "pmax": np.maximum,
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
+    ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge,
+    ast.And: np.logical_and, ast.Or: np.logical_or, ast.Not: np.logical_not,
+}  # fmt: skip
+_FACTORS = ("factor", "C", "as_factor", "relevel")
+BASES = ("scale", "poly", "bs", "ns")
+FUNCTIONS = ("I", *_MATHS, *_FACTORS, *BASES)
+_MOST_BASIS_COLUMNS = 50
+
+Reader = Callable[[str, bool], Values]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call, as Python source in which _0, _1, ... stand for the columns it reads."""
+
+    source: str
+    columns: tuple[str, ...]
+    label: str = field(compare=False)  # as written
+
+    @property
+    def tree(self) -> ast.Call:
+        try:
+            tree = ast.parse(self.source, mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError):
+            raise SsdError(f"Cannot read {self.label} in the formula.") from None
+        assert isinstance(tree, ast.Call)
+        return tree
+
+    @property
+    def function(self) -> str:
+        return self.source.partition("(")[0].strip()
+
+    def evaluate(self, read: Reader, training: bool) -> Values:
+        """The call's values. For a basis such as poly(x, 2), those of x; see `expand`."""
+        tree, interpreter = self.tree, _Interpreter(self, read, training)
+        try:
+            with np.errstate(all="ignore"):
+                values = interpreter.value(tree.args[0] if self.function in BASES else tree)
+        except (TypeError, IndexError, OverflowError, RecursionError):
+            raise SsdError(f"Cannot compute {self.label}: check its arguments.") from None
+        if not np.ndim(values.numbers):
+            raise SsdError(f"{self.label} uses no column.")
+        if self.function in BASES:
+            interpreter.numbers(values)
+        return values
+
+    def expand(self, numbers: Array, state: dict[str, Any]) -> Array:
+        """The basis, (columns, rows). An empty `state` is filled from these numbers."""
+        from formulaic import transforms
+
+        tree = self.tree
+        try:
+            names = ["degree" if self.function == "poly" else "df"][: self.function != "scale"]
+            options = dict(zip(names, map(ast.literal_eval, tree.args[1:]), strict=False))
+            options |= {str(word.arg): ast.literal_eval(word.value) for word in tree.keywords}
+            sizes = [options.get(name, 0) for name in ("degree", "df")]
+            if len(tree.args) > 1 + len(names) or max(sizes) > _MOST_BASIS_COLUMNS:
+                raise ValueError("too many arguments or columns")
+            with np.errstate(all="ignore"):
+                if self.function == "bs":
+                    options = {"extrapolation": "extend"} | options
+                elif self.function == "ns":
+                    options = {"constraints": "center"} | options
+                name = {"bs": "basis_spline", "ns": "natural_cubic_spline"}.get(self.function)
+                basis = getattr(transforms, name or self.function)(numbers, **options, _state=state)
+        except (TypeError, ValueError, np.linalg.LinAlgError) as error:
+            raise SsdError(f"Cannot compute {self.label}: {error}") from error
+        basis = getattr(basis, "__wrapped__", basis)
+        columns = np.array(list(basis.values())) if isinstance(basis, dict) else np.asarray(basis).T
+        if not np.isfinite(columns).all():
+            raise SsdError(f"Cannot compute {self.label}: the column has too few distinct values.")
+        return np.atleast_2d(columns).astype(float)
+
+
+@dataclass(frozen=True)
+class _Interpreter:
+    """Raises TypeError for anything outside the small language of formulas."""
+
+    call: Call
+    read: Reader
+    training: bool
+
+    def value(self, node: ast.AST, as_factor: bool = False) -> Values:
+        match node:
+            case ast.Name(id=name):
+                return self.read(self.call.columns[int(name[1:])], as_factor)
+            case ast.Constant(value=str(text)):
+                return Values(np.array(0.0), (text,))
+            case ast.Constant(value=int(number) | float(number)):
+                return Values(np.array(float(number)), logical=isinstance(number, bool))
+            case ast.Call(func=ast.Name(id="I"), args=[inner], keywords=[]):
+                return self.value(inner, as_factor)
+            case ast.Call(func=ast.Name(id=name), args=[inner, *more]) if name in _FACTORS:
+                factor = to_factor(self.value(inner, as_factor=True))
+                more += [keyword.value for keyword in node.keywords if keyword.arg == "ref"]
+                if len(more) != (name == "relevel") or len(node.keywords) > len(more):
+                    raise TypeError
+                return self._relevel(factor, self.value(more[0])) if more else factor
+            case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in _MATHS:
+                if len(args) > (2 if name in ("log", "pmin", "pmax") else 1):
+                    raise TypeError
+                return self._apply(_MATHS[name], [self.value(arg) for arg in args])
+            case ast.BinOp(left=a, op=op, right=b) | ast.Compare(left=a, ops=[op], comparators=[b]):
+                operands = [self.value(a), self.value(b)]
+                if isinstance(op, ast.Eq | ast.NotEq) and isinstance(b, ast.Constant):
+                    operands = self._against_level(*operands)
+                return self._apply(self._operator(op), operands)
+            case ast.UnaryOp(op=unary, operand=inner):
+                return self._apply(self._operator(unary), [self.value(inner)])
+            case ast.BoolOp(op=joiner, values=[first, *others]):
+                result = self.value(first)
+                for other in others:
+                    result = self._apply(self._operator(joiner), [result, self.value(other)])
+                return result
+        raise TypeError
+
+    @staticmethod
+    def _operator(op: ast.AST) -> Callable[..., Any]:
+        if type(op) not in _OPERATORS:
+            raise TypeError
+        return _OPERATORS[type(op)]
+
+    def numbers(self, values: Values) -> Array:
+        if values.levels is not None:
+            found = listing(values.levels, 3, quote=True)
+            raise SsdError(f"{self.call.label} needs numbers, but finds text: {found}.")
+        return values.numbers
+
+    def _apply(self, function: Callable[..., Any], operands: list[Values]) -> Values:
+        numbers = np.broadcast_arrays(*map(self.numbers, operands))
+        result, missing = np.asarray(function(*numbers)), np.isnan(numbers).any(axis=0)
+        broken = ~np.isfinite(result) & ~missing
+        if broken.any():
+            raise SsdError(
+                f"{self.call.label} gives {result[broken][0]} in {broken.sum():,} row(s), first at the "
+                f"value {numbers[0][broken][0]:g} (columns: {listing(self.call.columns)})."
+            )
+        return Values(np.where(missing, np.nan, result), logical=result.dtype == bool)
+
+    def _place(self, factor: Values, constant: Values) -> int:
+        keys = [level_key(level) for level in factor.levels or ()]
+        key = level_key(
+            constant.levels[0] if constant.levels else number_label(float(constant.numbers))
+        )
+        if key not in keys and self.training:  # New data may simply lack the level.
+            found = listing(factor.levels or (), quote=True)
+            raise SsdError(f"{self.call.label} names a level that is not among {found}.")
+        return keys.index(key) if key in keys else -1
+
+    def _against_level(self, column: Values, constant: Values) -> list[Values]:
+        if column.levels is None:
+            return [column, constant]
+        return [Values(column.numbers), Values(np.array(float(self._place(column, constant))))]
+
+    def _relevel(self, factor: Values, reference: Values) -> Values:
+        levels, first = factor.levels or (), self._place(factor, reference)
+        if first < 0:
+            return factor
+        codes = np.where(factor.numbers == first, 0, factor.numbers + (factor.numbers < first))
+        order = (levels[first], *levels[:first], *levels[first + 1 :])
+        return replace(factor, numbers=codes, levels=order, declared=True)

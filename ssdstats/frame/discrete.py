@@ -1,0 +1,141 @@
+"""A frame as screens see it: every term a factor, every response a set of classes."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ssdstats.errors import listing
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.tables import byte_ranges
+from ssdstats.numerics.columns import join_columns, pick_columns, store_blocks
+from ssdstats.numerics.contingency import Factors, Tables
+from ssdstats.numerics.resample import weighted_quantiles
+
+_MOST_NUMERIC_LEVELS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """A frame's terms crossed with its response."""
+
+    tables: Tables
+    cuts: dict[int, Array]  # of the terms that were binned; a bin includes its upper cut
+    notes: tuple[str, ...]
+
+
+def _most_levels(n: float, bins: int | None) -> int:
+    """Numbers with no more distinct values than this are taken as levels."""
+    return int(max(bins or 3, min(_MOST_NUMERIC_LEVELS, n // 2) if bins is None else 0))
+
+
+def cut_numbers(numbers: Array, weights: Array, bins: int | None) -> tuple[Array, Array | None]:
+    """Codes from 0 (NaN where missing), and the cuts if there were too many values to keep."""
+    present = ~np.isnan(numbers)
+    known, weights = (numbers, weights) if present.all() else (numbers[present], weights[present])
+    n = weights.sum()
+    cuts = np.unique(known[:200])
+    if cuts.size <= _most_levels(n, bins):
+        cuts = np.unique(known)
+    binned = cuts.size > _most_levels(n, bins)
+    if binned:
+        count = bins or int(np.clip(n // 10, 2, 5))
+        cuts = np.unique(weighted_quantiles(known, weights, np.arange(1, count) / count))
+        if cuts[-1] == known.max():  # The top value is so common that it is a bin by itself.
+            cuts = np.unique(np.append(cuts[:-1], known[known < cuts[-1]].max()))
+    return np.where(present, np.searchsorted(cuts, numbers), np.nan), cuts if binned else None
+
+
+@dataclass(frozen=True, eq=False)
+class Discrete:
+    frame: ModelFrame
+    bins: int | None = None
+
+    @cached_property
+    def _coded(self) -> tuple[Factors, dict[int, Array]]:
+        frame, store = self.frame, self.frame.store
+        ranges = np.empty((len(store.narrow), 2), np.int64)
+        byte_ranges(store.narrow, ranges)
+        source = frame.formula.main_effect + 1
+        slot = store.slot[source]
+        low, high = ranges[np.maximum(slot, 0)].T.copy()
+        levels = np.maximum(high - low + 1, 1)
+        # Small whole numbers are their own codes. With gaps, the limit depends on the column.
+        gaps = np.append(False, frame.gaps)[source]
+        limit = np.where(gaps, _most_levels(0, self.bins), _most_levels(frame.n, self.bins))
+        is_factor = np.isin(source - 1, list(frame.levels)) if frame.levels else False
+        recoded = np.flatnonzero(
+            (source == 0) | (slot < 0) | ((levels > limit) & ~np.array(is_factor))
+        )
+        cuts: dict[int, Array] = {}
+
+        def blocks() -> Iterator[Array]:
+            for t in recoded.tolist():
+                codes, term_cuts = self._term_codes(t)
+                low[t], levels[t] = 0, np.fmax.reduce(codes, initial=0) + 1
+                if term_cuts is not None:
+                    cuts[t] = term_cuts
+                yield codes[None]
+
+        if recoded.size:
+            source[recoded] = store.slot.size + np.arange(recoded.size)
+            store = join_columns(store, store_blocks(blocks(), recoded.size, frame.y.size)[0])
+        return Factors(pick_columns(store, source), low, levels, frame.weights), cuts
+
+    @property
+    def factors(self) -> Factors:
+        return self._coded[0]
+
+    def _term_codes(self, t: int) -> tuple[Array, Array | None]:
+        """An interaction is the product of its numbers, crossed with its factors."""
+        frame, term = self.frame, self.frame.formula.terms[t]
+        numeric = [frame.values(v) for v in term if v not in frame.levels]
+        codes, cuts = np.zeros(frame.y.size), None
+        if numeric:
+            codes, cuts = cut_numbers(
+                math.prod(numeric[1:], start=numeric[0]), frame.weights, self.bins
+            )
+        for v in set(term) & frame.levels.keys():
+            joint = codes * len(frame.levels[v]) + frame.values(v)
+            codes = np.where(np.isnan(joint), np.nan, np.unique(joint, return_inverse=True)[1])
+        return codes, cuts
+
+    @cached_property
+    def _classes(self) -> tuple[Array, Array | None]:
+        response = self.frame.response
+        if response.event is not None or response.classes is not None:
+            return response.y.astype(np.int64), None
+        codes, cuts = cut_numbers(response.y, self.frame.weights, self.bins)
+        return codes.astype(np.int64), cuts
+
+    @property
+    def classes(self) -> Array:
+        return self._classes[0]
+
+    @cached_property
+    def counted(self) -> Counted:
+        self.frame.check_response()
+        name, cuts = self.frame.response.name, self._classes[1]
+        notes = (
+            ()
+            if cuts is None
+            else (f"The response {name} was cut into classes at {show_cuts(cuts)}.",)
+        )
+        return Counted(self.factors.cross(self.classes[None]), self._coded[1], notes)
+
+    def partitions(self, terms: list[int]) -> Iterator[bytes]:
+        """Equal for two terms exactly when they split the rows alike."""
+        for t in terms:
+            codes = self.factors.codes(t)
+            distinct, first = np.unique(codes, return_index=True)
+            relabel = np.full(codes.max() + 2, -1, np.int32)
+            relabel[distinct[distinct >= 0]] = first[distinct >= 0]
+            yield hashlib.blake2b(relabel[codes].tobytes()).digest()
+
+
+def show_cuts(cuts: Array) -> str:
+    return listing(f"{cut:.6g}" for cut in cuts)

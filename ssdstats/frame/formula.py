@@ -1,0 +1,315 @@
+"""From a formula's text to its terms, with R's meaning.
+
+Names and calls are swapped for placeholders before formulaic parses the operators, so no
+column name is ever read as syntax.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ssdstats.errors import SsdError, listing
+from ssdstats.frame.calls import FUNCTIONS, Call
+from ssdstats.frame.table import Header, nearest_name
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.columns import check_size
+
+MOST_MODEL_COLUMNS = 1_000_000
+Variable = str | Call  # A string is a column's name.
+Term = tuple[int, ...]  # variables, ascending
+
+_NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
+_TOKEN = re.compile(
+    rf"`(?P<quoted>(?:[^`\\]|\\.)*)`|(?P<text>\"[^\"]*\"|'[^']*')|(?P<word>%in%|\*\*)"
+    rf"|(?P<function>{_NAME})\s*\(|(?P<keyword>{_NAME})\s*=(?!=)|(?P<name>{_NAME})"
+    r"|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?!\w))|(?P<digits>\d[\w.]*)|(?P<other>\S)",
+    re.DOTALL,
+)
+_AS_PYTHON = {"^": "**", "&": " and ", "|": " or "}
+
+
+def quote(variable: Variable) -> str:
+    """A variable as a formula must spell it."""
+    if isinstance(variable, Call):
+        return variable.label
+    if re.fullmatch(_NAME, variable):
+        return variable
+    return "`" + re.sub(r"([`\\])", r"\\\1", variable) + "`"
+
+
+def label_of(variable: Variable) -> str:
+    return variable.label if isinstance(variable, Call) else variable
+
+
+def columns_of(variable: Variable) -> tuple[str, ...]:
+    return variable.columns if isinstance(variable, Call) else (variable,)
+
+
+def check_width(columns: float, rows: int) -> None:
+    if columns > MOST_MODEL_COLUMNS:
+        raise SsdError(
+            f"The formula expands to about {columns:,.0f} model columns; the limit is "
+            f"{MOST_MODEL_COLUMNS:,}. Use lower-order interactions, or screen main effects first."
+        )
+    check_size(rows, int(columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    response: Variable
+    variables: Sequence[Variable]
+    terms: Sequence[Term]  # main effects first
+    named: frozenset[Variable]  # the variables written out, not just reached through "."
+
+    @cached_property
+    def main_effect(self) -> Array:
+        """Each term's variable, or -1 for an interaction."""
+        return np.array([term[0] if len(term) == 1 else -1 for term in self.terms], np.int64)
+
+    @cached_property
+    def calls(self) -> list[int]:
+        if all(isinstance(variable, str) for variable in self.named):
+            return []
+        return [v for v, variable in enumerate(self.variables) if isinstance(variable, Call)]
+
+    @cached_property
+    def variable_labels(self) -> list[str]:
+        """Plain names, but in backticks where one could pass for the intercept or another term."""
+        calls = {variable.label for variable in self.named if isinstance(variable, Call)}
+        crossed = len(self.terms) > 0 and len(self.terms[-1]) > 1
+        return [
+            f"`{name}`"
+            if isinstance(name, str)
+            and (name in calls or name == "Intercept" or (crossed and ":" in name))
+            else label_of(name)
+            for name in self.variables
+        ]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        names = self.variable_labels
+        return [":".join([names[v] for v in term]) for term in self.terms]
+
+    def code(self, term: int) -> str:
+        return ":".join(quote(self.variables[v]) for v in self.terms[term])
+
+    def text(self, terms: Iterable[int]) -> str:
+        return f"{quote(self.response)} ~ {' + '.join(map(self.code, terms)) or '1'}"
+
+    @cached_property
+    def place(self) -> dict[Term, int]:
+        return {term: t for t, term in enumerate(self.terms)}
+
+    @cached_property
+    def parents(self) -> list[tuple[int, int]]:
+        """Pairs of an interaction and a term that it contains."""
+        return [
+            (t, self.place[part])
+            for t in np.flatnonzero(self.main_effect < 0).tolist()
+            for size in range(1, len(self.terms[t]))
+            for part in itertools.combinations(self.terms[t], size)
+            if part in self.place
+        ]
+
+    def with_terms(self, terms: Iterable[Term]) -> tuple["Formula", list[int]]:
+        """The formula of these terms alone, and the old numbers of its variables."""
+        terms = list(terms)
+        used = sorted({v for term in terms for v in term})
+        number = {old: new for new, old in enumerate(used)}
+        renumbered = [tuple([number[v] for v in term]) for term in terms]
+        return Formula(
+            self.response, [self.variables[v] for v in used], renumbered, self.named
+        ), used
+
+    def find_terms(self, names: str | Iterable[str] | None, role: str) -> Array:
+        """Flag the terms named, by label or as a formula would spell them."""
+        flags = np.zeros(len(self.terms), bool)
+        if names is None:
+            return flags
+        if not isinstance(names, Iterable):
+            raise SsdError(f"{role} must be a term's name or a list of them, not {names!r}.")
+        lookup = dict(zip(self.labels, range(flags.size), strict=True))
+        for name in [names] if isinstance(names, str) else names:
+            if name not in lookup:
+                lookup = {_spelling(self.code(t)): t for t in range(flags.size)} | lookup
+            found = lookup.get(name, lookup.get(_spelling(str(name))))
+            if found is None:
+                hint = (
+                    f" The nearest is {nearest_name(str(name), self.labels)!r}." if lookup else ""
+                )
+                raise SsdError(f"{role} names {name!r}, which is not a term of the model.{hint}")
+            flags[found] = True
+        return flags
+
+
+def _spelling(code: str) -> str:
+    return ":".join(sorted(re.sub(r"[\s`]", "", code).split(":")))
+
+
+def parse(text: str, header: Header, rows: int, reserved: Iterable[str] = ()) -> Formula:
+    """Read a formula against a table's columns. `reserved` columns are left out of "."."""
+    pieces = _scan(text, header)
+    if pieces.count(("other", "~")) != 1:
+        raise SsdError(f"The formula {text[:80]!r} needs one '~', as in 'death ~ age + sex'.")
+    if pieces.index(("other", "~")) != 1 or pieces[0][0] != "variable":
+        raise SsdError(
+            "The left of '~' must be one column, or a call such as I(stage > 2). "
+            "Put a name with spaces or symbols in backticks."
+        )
+    response = pieces[0][1]
+    left_out = {*columns_of(response), *reserved}
+    number: dict[Variable, int] = {}
+    skeleton, dot, named = [], [], set()
+    for kind, piece in pieces[2:]:
+        if kind == "variable":
+            named.add(piece)
+            piece = f"v{number.setdefault(piece, len(number))}"
+        elif piece == ".":
+            dot = [(number.setdefault(n, len(number)),) for n in header.names if n not in left_out]
+            piece = "dot"
+        elif kind not in ("number", "word") and piece not in tuple("+-*:^/()"):
+            raise SsdError(
+                f"The formula has {piece!r} where a term or operator belongs. Put a name with "
+                "symbols in backticks, and arithmetic in I()."
+            )
+        skeleton.append(piece)
+    terms = _Expander(dot, rows).expand(_syntax_tree(" ".join(skeleton)))
+    formula = Formula(
+        response, list(number), sorted(filter(None, terms), key=len), frozenset(named)
+    )
+    if len(formula.terms) != len(number) or len(formula.terms and formula.terms[-1]) > 1:
+        formula = formula.with_terms(formula.terms)[0]
+    for variable in named.intersection(formula.variables):
+        if set(columns_of(response)) <= set(columns_of(variable)):
+            raise SsdError(f"The response also appears as a predictor, in {label_of(variable)!r}.")
+    return formula
+
+
+def _scan(text: str, header: Header) -> list[tuple[str, Any]]:
+    tokens = iter(_TOKEN.finditer(text))
+    pieces: list[tuple[str, Any]] = []
+    for token in tokens:
+        kind = str(token.lastgroup)
+        if kind == "function":
+            pieces.append(("variable", _scan_call(text, token, tokens, header)))
+        elif kind in ("quoted", "name", "digits"):
+            pieces.append(("variable", _column(token, header)))
+        else:
+            pieces.append((kind, token.group()))
+    return pieces
+
+
+def _column(token: re.Match[str], header: Header) -> str:
+    name = token.group() if token["quoted"] is None else token["quoted"]
+    unescaped = re.sub(r"\\([`\\])", r"\1", name)
+    return header.find(unescaped if header.match(unescaped) is not None else name)
+
+
+def _scan_call(text: str, first: re.Match[str], tokens: Any, header: Header) -> Call:
+    source, depth = [], 0
+    columns: dict[str, int] = {}
+    for token in itertools.chain([first], tokens):
+        kind, piece = token.lastgroup, token.group()
+        if kind == "function":
+            name = token["function"].removeprefix("np.").replace(".", "_")
+            if name not in FUNCTIONS:
+                known = listing((own.replace("_", ".") for own in FUNCTIONS), 30)
+                raise SsdError(f"Formulas do not support {token['function']}(). They know {known}.")
+            piece = name + "("
+        elif piece in ("TRUE", "FALSE", "True", "False") and header.match(piece) is None:
+            piece = piece.title()
+        elif kind in ("quoted", "name", "digits"):
+            piece = f" _{columns.setdefault(_column(token, header), len(columns))} "
+        elif piece == "!" and text[token.end() : token.end() + 1] != "=":
+            piece = " not "
+        elif kind == "other":
+            piece = _AS_PYTHON.get(piece, piece)
+        source.append(piece)
+        depth += (kind == "function" or piece == "(") - (piece == ")")
+        if not depth:
+            return Call("".join(source), tuple(columns), text[first.start() : token.end()])
+    raise SsdError(f"The formula does not close the bracket of {first.group()!r}.")
+
+
+@lru_cache(maxsize=64)
+def _syntax_tree(skeleton: str) -> Any:
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
+    try:
+        tree = DefaultFormulaParser(include_intercept=False).get_ast(skeleton)
+    except FormulaicError:
+        tree = None
+    if tree is None:
+        raise SsdError(
+            "Cannot read the right side of the formula. Join terms with +, check the brackets, "
+            "and put a name with spaces in backticks."
+        )
+    return tree
+
+
+@dataclass(frozen=True)
+class _Expander:
+    """Term algebra that checks the size of each product before forming it."""
+
+    dot: list[Term]
+    rows: int
+
+    def expand(self, node: Any) -> dict[Term, None]:
+        steps = []
+        # A long sum nests deeply on the left, so it is unwound and not recursed into.
+        while len(getattr(node, "args", ())) == 2 and node.operator.symbol in "+-":
+            steps.append((node.operator.symbol, node.args[1]))
+            node = node.args[0]
+        if len(getattr(node, "args", ())) == 1:
+            steps.append((node.operator.symbol, node.args[0]))
+            terms: dict[Term, None] = {}
+        else:
+            terms = self._product(node)
+        for symbol, operand in reversed(steps):
+            others = self.expand(operand)
+            if symbol == "+":
+                terms |= others
+                continue
+            if () in others:
+                raise SsdError("Models here always have an intercept; remove '- 1' or '+ 0'.")
+            for term in others:
+                terms.pop(term, None)
+        return terms
+
+    def _product(self, node: Any) -> dict[Term, None]:
+        if not hasattr(node, "args"):
+            if node.token == "dot":
+                return dict.fromkeys(self.dot)
+            if node.token != "1" and not node.token.startswith("v"):
+                raise SsdError(f"{node.token} is not a term. Put a name like that in backticks.")
+            return {() if node.token == "1" else (int(node.token[1:]),): None}
+        symbol, left = node.operator.symbol, self.expand(node.args[0])
+        if symbol in ("^", "**"):
+            return self._power(left, str(node.args[1]))
+        right = self.expand(node.args[1])
+        if symbol == ":":
+            return self._cross(left, right)
+        if symbol == "*":
+            return left | right | self._cross(left, right)
+        outer, inner = (left, right) if symbol == "/" else (right, left)
+        nested = self._cross({tuple(sorted({v for term in outer for v in term})): None}, inner)
+        return outer | nested if symbol == "/" else nested
+
+    def _cross(self, left: dict[Term, None], right: dict[Term, None]) -> dict[Term, None]:
+        check_width(len(left) * len(right) / (2 if left == right else 1), self.rows)
+        return dict.fromkeys(tuple(sorted({*a, *b})) for a in left for b in right)
+
+    def _power(self, terms: dict[Term, None], exponent: str) -> dict[Term, None]:
+        if not exponent.isdecimal() or int(exponent) < 1:
+            raise SsdError("'^' in a formula needs a whole number; for arithmetic, write I(x^0.5).")
+        sizes = range(1, min(int(exponent), len(terms)) + 1)
+        check_width(sum(math.comb(len(terms), size) for size in sizes[:20]), self.rows)
+        groups = (group for size in sizes for group in itertools.combinations(terms, size))
+        return dict.fromkeys(tuple(sorted({v for term in group for v in term})) for group in groups)

@@ -1,0 +1,186 @@
+"""Reading a formula's variables from a table into one column store."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdError, listing
+from ssdstats.frame.calls import Call
+from ssdstats.frame.cells import (
+    NotAVariable,
+    Values,
+    check_finite,
+    level_key,
+    read_column,
+)
+from ssdstats.frame.formula import Variable, columns_of, label_of
+from ssdstats.frame.table import Header
+from ssdstats.kernels.columns import Columns
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.columns import InfiniteValue, column_values, store_blocks
+
+_PLAIN_NUMBERS = {
+    pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8,
+}  # fmt: skip
+_IDENTIFIER = re.compile(
+    r"(?i:|unnamed.*|__unnamed__\d+|row_?(names?|n[or]|num(ber)?)?|index|obs|no|nr"
+    r"|(patient|pat|pt|subject|case|record|run)[\W_]?(id|n[or]|num(ber)?)?|(.*[\W_])?id([\W_].*)?)"
+    r"|.*[a-z](ID|Id)"
+)
+_MOST_LEVELS_THROUGH_DOT = 100
+_TALL = 2000  # From this many rows, columns are read in place one by one, not copied in blocks.
+
+
+@dataclass(eq=False)
+class Reader:
+    """Reads variables from some rows of a table, noting what it finds."""
+
+    header: Header
+    rows: Array | None = None
+    training: bool = True
+    levels: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    unusable: dict[int, NotAVariable] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def height(self) -> int:
+        return self.header.table.height if self.rows is None else self.rows.size
+
+    def column(self, name: str) -> pl.Series:
+        role = "The formula" if self.training else "The model"
+        column = self.header.table.to_series(self.header.position[self.header.find(name, role)])
+        return column if self.rows is None else column.gather(self.rows)
+
+    def values(self, variable: Variable, as_factor: bool = False) -> Values:
+        if isinstance(variable, Call):
+            return variable.evaluate(self.values, self.training)
+        values = read_column(self.column(variable), as_factor)
+        if values.note:
+            self.notes[values.note] = None
+        return values
+
+    def store(self, variables: Sequence[Variable]) -> tuple[Columns, Array]:
+        """A column of ones, then the variables; and which of the variables have gaps."""
+        try:
+            store, gaps = store_blocks(self._blocks(variables), len(variables) + 1, self.height)
+        except InfiniteValue as error:
+            self.values(variables[error.position - 1])  # Raises the error that names the value.
+            raise
+        return store, gaps[1:]
+
+    def _blocks(self, variables: Sequence[Variable]) -> Iterator[Array]:
+        yield np.ones((1, self.height), np.int8)
+        table, position = self.header.table, self.header.position
+        numeric = [type(dtype) in _PLAIN_NUMBERS for dtype in table.dtypes] + [False]
+        places = [position.get(variable, -1) for variable in variables]  # type: ignore[arg-type]
+        start = 0
+        for plain, run in itertools.groupby(numeric[place] for place in places):
+            stop = start + len(list(run))
+            if not plain:
+                yield from (self._general(v, variables[v])[None] for v in range(start, stop))
+            elif table.height >= _TALL:
+                columns = (table.to_series(place).to_numpy() for place in places[start:stop])
+                yield from ((c if self.rows is None else c[self.rows])[None] for c in columns)
+            else:
+                width = 100_000 // max(table.height, 1)
+                for first in range(start, stop, width):
+                    block = _select(table, places[first : min(first + width, stop)]).to_numpy()
+                    yield (block if self.rows is None else block[self.rows]).T
+            start = stop
+
+    def _general(self, v: int, variable: Variable) -> Array:
+        try:
+            values = self.values(variable)
+        except NotAVariable as error:
+            self.unusable[v] = error
+            return np.zeros(self.height)
+        check_finite(label_of(variable), values.numbers)
+        if values.levels is not None:
+            self.levels[v] = values.levels
+        return values.numbers
+
+
+def _select(table: pl.DataFrame, places: list[int]) -> pl.DataFrame:
+    # By position: polars would read some names, such as "*" or "^a$", as patterns.
+    return pl.DataFrame([table.to_series(place) for place in places])
+
+
+def reasons_to_set_aside(
+    reader: Reader, variables: Sequence[Variable], named: frozenset[Variable], store: Columns,
+    gaps: Array, weights: Array,
+) -> dict[int, str]:  # fmt: skip
+    """Variables that cannot be predictors, each with the reason."""
+    reasons = {}
+    for v, error in reader.unusable.items():
+        if variables[v] in named:
+            raise error
+        reasons[v] = error.kind
+    for v in np.flatnonzero(gaps).tolist():
+        if np.isnan(column_values(store, v + 1)).all():
+            reasons[v] = "empty"
+    names = [variable if isinstance(variable, str) else "()" for variable in variables]
+    suspects = [v for v, name in enumerate(names) if _IDENTIFIER.fullmatch(name.strip())]
+    for v in {*reader.levels, *suspects} - reasons.keys():
+        if variables[v] in named:
+            continue
+        numbers = column_values(store, v + 1)
+        present = ~np.isnan(numbers)
+        count = weights[present].sum()
+        if v in reader.levels:
+            distinct = len(reader.levels[v])
+            if distinct == count > 3 or distinct > max(count / 2, 10):
+                reasons[v] = "identifier-like text"
+            elif distinct > _MOST_LEVELS_THROUGH_DOT:
+                reasons[v] = f"text with over {_MOST_LEVELS_THROUGH_DOT} levels; name it to use it"
+        elif (numbers[present] % 1 == 0).all() and np.unique(
+            numbers[present]
+        ).size == present.sum() > 2:
+            reasons[v] = "an identifier"
+    return reasons
+
+
+def read_like_training(
+    header: Header,
+    variables: Sequence[Variable],
+    levels: dict[int, tuple[str, ...]],
+    seen: dict[int, list[int]],
+    needed: Array,
+) -> tuple[Columns, Array]:
+    """New rows, coded as the training rows were. Variables not needed may be absent."""
+    reader = Reader(header, training=False)
+
+    def read(v: int, variable: Variable) -> Array:
+        if not needed[v] and any(header.match(name) is None for name in columns_of(variable)):
+            return np.full(reader.height, np.nan)
+        values, name = reader.values(variable, as_factor=v in levels), label_of(variable)
+        if v not in levels:
+            if values.levels:
+                found = listing(values.levels, 3, quote=True)
+                raise SsdError(f"Column {name!r} held numbers in the fit, but here holds {found}.")
+            return values.numbers
+        known = {_match_key(levels[v][code]): code for code in seen[v] if code < len(levels[v])}
+        own = values.levels or ()
+        if unseen := [level for level in own if _match_key(level) not in known]:
+            raise SsdError(
+                f"Column {name!r} has the level {listing(unseen, 4, quote=True)}, which the model "
+                f"has not seen. It knows {listing((levels[v][c] for c in known.values()), quote=True)}."
+            )
+        lookup = np.array([*(known[_match_key(level)] for level in own), np.nan])
+        return lookup[np.nan_to_num(values.numbers, nan=-1).astype(np.int64)]
+
+    blocks = (read(v, variable)[None] for v, variable in enumerate(variables))
+    ones = [np.ones((1, reader.height), np.int8)]
+    store, gaps = store_blocks(itertools.chain(ones, blocks), len(variables) + 1, reader.height)
+    return store, gaps[1:]
+
+
+def _match_key(label: str) -> str | float:
+    """A few new rows may all look like numbers where the training labels did not."""
+    try:
+        return float(label)
+    except ValueError:
+        return level_key(label)
