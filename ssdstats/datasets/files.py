@@ -1,0 +1,11 @@
+"""The files in the project's data folder."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def bundled(name: str) -> Path:
+    """A wheel carries the folder inside the package; a checkout has it at the top."""
+    inside = _PACKAGE / "_data"
+    return (inside if inside.is_dir() else _PACKAGE.parent / "data") / name

@@ -1,0 +1,187 @@
+"""Exact best subset selection."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdError, check_between, check_count, listing
+from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.methods.penalized import CRITERION_NAMES
+from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
+from ssdstats.numerics.branch_and_bound import MOST_TERMS, Search, search
+from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.stepwise import Subsets
+from ssdstats.report import plots
+from ssdstats.report.model_result import ModelResult
+from ssdstats.report.numbers import fixed
+from ssdstats.report.result import Plots, announce
+from ssdstats.report.summary import Block, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, kw_only=True)
+class BestSubset(SubsetOptions):
+    top: int = 5
+    time_limit: float | None = 60.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("top", self.top, 1, 10_000)
+        if self.time_limit not in (None, math.inf):
+            check_between("time_limit", self.time_limit, 0, math.inf)
+
+    def __call__(self, frame: ModelFrame, run: Run) -> "BestSubsetResult":
+        if frame.keep.size > MOST_TERMS:
+            raise SsdError(
+                f"best_subset takes at most {MOST_TERMS:,} terms, not {frame.keep.size:,}. "
+                "Screen first, or use penalized()."
+            )
+        subsets = self.subsets(frame)
+        found = search(subsets, self.top, self.time_limit or math.inf, run)
+        chosen, model = chosen_model(frame, found.best.state[0], found.best.loss[0])
+        cautions = model.cautions()
+        if not found.finished:
+            doubt = "The best model is proven, but not the runners-up"
+            if found.gap:
+                doubt = f"A model better by up to {found.gap:.2f} may exist"
+            cautions += (f"The search was cut short. {doubt}; raise time_limit or set max_size.",)
+        scores = frame.basis.for_all_terms(_weights(found.best.value) @ found.best.state)
+        return BestSubsetResult(
+            sample=frame.sample, chosen=chosen, scores=scores, selector=self, origin=frame, model=model,
+            cautions=cautions, subsets=subsets, search=found,
+        )  # fmt: skip
+
+
+def _weights(values: Array) -> Array:
+    weights = np.exp((values[0] - values) / 2)
+    return weights / weights.sum()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BestSubsetResult(ModelResult):
+    """The result of `best_subset`. Plots: "models", "forest"."""
+
+    subsets: Subsets
+    search: Search
+    method = "best_subset"
+
+    @property
+    def label(self) -> str:
+        return f"Best {self.subsets.criterion.upper()}"
+
+    @property
+    def _title(self) -> str:
+        return f"Best subset by {CRITERION_NAMES[self.subsets.criterion]}"
+
+    @property
+    def _states(self) -> Array:
+        best = self.search.best
+        return self.frame.basis.for_all_terms(best.state[np.isfinite(best.value)].astype(bool))
+
+    @property
+    def models(self) -> pl.DataFrame:
+        """The top models: `terms`, `criterion`, its `delta` from the best, and `weight`.
+
+        Weights are proportional to exp(-delta / 2) and sum to 1 over the models listed.
+        """
+        states, best = self._states, self.search.best
+        values, terms = best.value[: len(states)], [np.flatnonzero(state) for state in states]
+        return pl.DataFrame(
+            {
+                "rank": np.arange(1, values.size + 1),
+                "terms": pl.Series(list(map(self._names, terms)), dtype=pl.List(pl.String)),
+                "size": states.sum(axis=1),
+                "df": 1 + best.state[: values.size] @ self.frame.basis.widths,
+                "deviance": self.frame.regression.deviance(best.loss[: values.size]),
+                "criterion": self.subsets.reported(values),
+                "delta": np.maximum(values - values[0], 0.0),
+                "weight": _weights(values),
+                "formula": list(map(self.sample.formula.text, terms)),
+            }
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        own = {"optimal": self.search.gap == 0, "gap": self.search.gap, "nodes": self.search.nodes}
+        return super()._figures() | {"criterion": self.subsets.criterion} | own
+
+    def _blocks(self) -> Iterable[Block]:
+        yield self._answer(", not proven optimal" if self.search.gap else ", proven optimal")
+        yield from self._model_blocks()
+        models, states = self.models, self._states
+
+        def row(m: int) -> list[str]:
+            changes = [f"+{name}" for name in self._names(np.flatnonzero(states[m] & ~states[0]))]
+            changes += [f"-{name}" for name in self._names(np.flatnonzero(~states[m] & states[0]))]
+            figures = (fixed(models[name][m], 2) for name in ("criterion", "delta", "weight"))
+            return [str(m + 1), str(models["size"][m]), *figures, listing(changes, 2)]
+
+        headers = [
+            "Rank",
+            "Terms",
+            self.subsets.criterion.upper(),
+            "Difference",
+            "Weight",
+            "Change from the best",
+        ]
+        yield Table("Top models", headers, [row(m) for m in range(min(len(states), 10))], left=[5])
+        yield size_note(self.subsets)
+
+    def _plots(self) -> Plots:
+        def models(ax: "Axes | None") -> "Axes":
+            states = self._states
+            terms = [t for t in np.argsort(-self.scores, kind="stable") if states[:, t].any()]
+            deltas = [f"+{delta:.1f}" for delta in self.models["delta"]]
+            x = f"Model, by its {CRITERION_NAMES[self.subsets.criterion]} above the best"
+            return plots.grid(
+                ax, "Terms in the top models", x, self._names(terms), deltas, states.T[terms] * 0.7
+            )
+
+        return {"models": models} | super()._plots()
+
+
+def best_subset(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "binomial",
+    criterion: str | None = None,
+    top: int = 5,
+    max_size: int | None = None,
+    heredity: bool = True,
+    time_limit: float | None = 60.0,
+    event: object = None,
+    keep: Keep = None,
+    weights: str | None = None,
+    missing: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> BestSubsetResult:
+    """Find the subset of terms with the least criterion, and prove it by branch and bound.
+
+    Args:
+        criterion: "aic", "bic" or "ebic". The default is BIC, or extended BIC when columns
+            outnumber rows.
+        top: How many of the best models to find.
+        max_size: The most terms besides kept ones. When columns outnumber rows, the default is
+            a third of the rows.
+        heredity: Whether an interaction needs its parents.
+        time_limit: Seconds, or None. At the limit, the result holds the best model found, with
+            `optimal` false and a proven `gap` to the optimum in `glance()`.
+
+    >>> best = ssd.best_subset("death ~ dw + asthma + peripheral_vein", ssd.load_trauma())
+    >>> best.selected, best.glance()["optimal"].item()
+    (('dw', 'peripheral_vein'), True)
+    """
+    method = BestSubset(
+        criterion=criterion, max_size=max_size, heredity=heredity, top=top, time_limit=time_limit
+    )
+    run = Run(None, n_jobs, progress)
+    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

@@ -1,0 +1,141 @@
+"""Screening by tests of independence."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import check_choice, listing
+from ssdstats.frame.build import Keep, Request
+from ssdstats.kernels.compiler import Array
+from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
+from ssdstats.numerics.contingency import Tables
+from ssdstats.numerics.independence import SMALL_EXPECTED, chi_square_p, evidence, fisher_p
+from ssdstats.numerics.parallel import Run
+from ssdstats.report.numbers import fixed, floats, p_value
+from ssdstats.report.result import Plots
+from ssdstats.report.summary import Block
+
+TEST_NAMES = {
+    "pearson": "Pearson's chi-square test",
+    "lr": "the likelihood-ratio test",
+    "fisher": "Fisher's exact test",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChisqScreen(MarginalScreen["ChisqScreenResult"]):
+    test: str = "pearson"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("test", self.test, TEST_NAMES)
+
+    @property
+    def level(self) -> float:
+        return self.alpha or 0.05
+
+    def statistic(self, tables: Tables) -> Array:
+        return tables.distinct.pearson if self.test == "pearson" else tables.distinct.g
+
+    def p(self, tables: Tables) -> Array:
+        if self.test == "fisher":
+            return fisher_p(tables)
+        return chi_square_p(self.statistic(tables), tables.distinct.df)
+
+    def decide(self, tables: Tables, n: int) -> tuple[Array, Array]:
+        scores = evidence(self.p(tables), self.statistic(tables), tables.distinct.df)
+        return self.significant(tables, self.level), scores
+
+    def judge(self, screened: Screened) -> "ChisqScreenResult":
+        return ChisqScreenResult(**self._decided(screened))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ChisqScreenResult(ScreenResult):
+    """The result of `chisq_screen`. Plots: "ranking"."""
+
+    selector: ChisqScreen
+    method = "chisq_screen"
+
+    @property
+    def label(self) -> str:
+        return self.selector.test
+
+    @property
+    def _title(self) -> str:
+        return f"Screening by {TEST_NAMES[self.selector.test]}"
+
+    @property
+    def _statistics(self) -> Array:
+        statistics = self.selector.statistic(self._tables)[self._tables.index[0]]
+        return statistics * np.nan if self.selector.test == "fisher" else statistics
+
+    @property
+    def _sparse(self) -> Array:
+        measures = self._tables.first
+        return (measures.least_expected < SMALL_EXPECTED) & (measures.df > 0)
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per term. `score` is -log10 p; `sparse` flags an expected count under 5."""
+        measures = self._tables.first
+        return self._screen_table(statistic=self._statistics, df=measures.df).with_columns(
+            floats("min_expected", np.where(measures.df > 0, measures.least_expected, np.nan)),
+            sparse=self._sparse,
+            p_adjusted=self.selector.adjusted(self._tables)[0],
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        return super()._figures() | {
+            "test": self.selector.test,
+            "alpha": float(self.selector.level),
+        }
+
+    def _blocks(self) -> Iterable[Block]:
+        yield self._answer(f" at {self.selector.rule(self.selector.level)}")
+        statistics, df = self._statistics, self._tables.first.df
+        yield self._ranking(
+            ["Statistic", "df", "p"],
+            lambda t: [fixed(statistics[t], 2), str(df[t]), p_value(self.p_values[t])],
+        )
+        if self._sparse.any() and self.selector.test != "fisher":
+            names = listing(self._names(np.flatnonzero(self._sparse)))
+            yield (
+                f"A small expected count (under {SMALL_EXPECTED}) makes p only rough for {names}. "
+                "test='fisher' does not need large counts."
+            )
+
+    def _plots(self) -> Plots:
+        screen = self.selector
+        lines = {} if screen.adjust else {screen.rule(screen.level): -np.log10(screen.level)}
+        return self._ranking_plot(self._title, "-log10 p", lines)
+
+
+def chisq_screen(
+    formula: str,
+    data: Any,
+    *,
+    test: str = "pearson",
+    alpha: float = 0.05,
+    adjust: str | None = None,
+    bins: int | None = None,
+    event: object = None,
+    keep: Keep = None,
+    weights: str | None = None,
+    progress: bool = True,
+) -> ChisqScreenResult:
+    """Test each term for independence of the response. Input is read as in `su_screen`.
+
+    Args:
+        test: "pearson" or "lr" (neither with a continuity correction), or "fisher".
+        alpha: Terms with a p-value at most this are selected.
+        adjust: As in `su_screen`, as is `bins`.
+
+    >>> ssd.chisq_screen("death ~ dw", ssd.load_trauma(), test="fisher").selected
+    ('dw',)
+    """
+    method = ChisqScreen(test=test, alpha=alpha, adjust=adjust, bins=bins)
+    request = Request(event=event, keep=keep, weights=weights)
+    return method.judge(screened(formula, data, request, bins, Run(progress=progress)))

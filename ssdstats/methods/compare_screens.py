@@ -1,0 +1,139 @@
+"""SU and the tests of independence, side by side."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import listing
+from ssdstats.frame.build import Keep, Request
+from ssdstats.kernels.compiler import Array
+from ssdstats.methods.chisq_screen import TEST_NAMES, ChisqScreen
+from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
+from ssdstats.methods.su_screen import SuScreen, default_alpha, threshold_rule
+from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.ties import strongest_first
+from ssdstats.report import plots
+from ssdstats.report.numbers import fixed, p_value
+from ssdstats.report.result import Plots
+from ssdstats.report.summary import Block
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_HEADINGS = ("SU", "Pearson", "LR", "Fisher")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareScreens(Screen["ScreenComparison"]):
+    threshold: float | str | None = None
+    alpha: float | None = None
+    adjust: str | None = None
+
+    def judge(self, screened: Screened) -> "ScreenComparison":
+        alpha = (
+            default_alpha(screened.keep.size, screened.sample.n)
+            if self.alpha is None
+            else self.alpha
+        )
+        tests = [ChisqScreen(test=test, alpha=alpha, adjust=self.adjust) for test in TEST_NAMES]
+        if self.threshold is None:
+            su, rule = SuScreen(alpha=alpha, adjust=self.adjust), ""
+        else:
+            su, rule = SuScreen(threshold=self.threshold), f"{threshold_rule(self.threshold)}, and "
+        results: dict[str, ScreenResult] = {"su": su.judge(screened)}
+        results |= {screen.test: screen.judge(screened) for screen in tests}
+        chosen = np.array([result.chosen for result in results.values()]).all(axis=0)
+        shared = self._shared(
+            screened, np.asarray(chosen), results["su"].scores, su.p(screened.counted.tables)
+        )
+        return ScreenComparison(**shared, screens=results, rule=rule + tests[0].rule(alpha))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ScreenComparison(ScreenResult):
+    """The result of `compare_screens`; `screens` holds each one's own. Plots: "agreement"."""
+
+    screens: dict[str, ScreenResult]
+    rule: str
+    method = "compare_screens"
+
+    @property
+    def _title(self) -> str:
+        return "Screens compared"
+
+    @property
+    def _votes(self) -> Array:
+        return np.column_stack([result.chosen for result in self.screens.values()])
+
+    @property
+    def disagreements(self) -> tuple[str, ...]:
+        """The terms that some screens select and others do not."""
+        return tuple(self._names(np.flatnonzero(self._votes.any(axis=1) & ~self.chosen)))
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per term, with each screen's p-value and verdict. `selected` means by all."""
+        p_values = {f"p_{name}": self.screens[name].p_values for name in TEST_NAMES}
+        verdicts = {f"selected_{name}": result.chosen for name, result in self.screens.items()}
+        agree = self.chosen | ~self._votes.any(axis=1)
+        return self._screen_table(su=self.scores, **p_values, **verdicts, agree=agree)
+
+    def _figures(self) -> dict[str, Any]:
+        return super()._figures() | {"rule": self.rule, "disagreements": len(self.disagreements)}
+
+    def _blocks(self) -> Iterable[Block]:
+        yield self._answer(f" at {self.rule}", verb="All four screens select")
+        yield (
+            f"They disagree on {listing(self.disagreements, 20)}."
+            if self.disagreements
+            else "They agree on every term."
+        )
+
+        def cells(t: int) -> list[str]:
+            marked = (
+                "* " * int(r.chosen[t]) + p_value(r.p_values[t]) for r in self.screens.values()
+            )
+            return [fixed(self.scores[t], 4), *marked]
+
+        yield self._ranking(["SU", *(f"{heading} p" for heading in _HEADINGS)], cells)
+        yield "A star marks a term selected by that screen."
+
+    def _plots(self) -> Plots:
+        def agreement(ax: "Axes | None") -> "Axes":
+            order, title = (
+                strongest_first(self.scores),
+                "Terms selected by each screen, in order of SU",
+            )
+            return plots.grid(
+                ax, title, "", self._names(order), _HEADINGS, 0.7 * self._votes[order]
+            )
+
+        return {"agreement": agreement}
+
+
+def compare_screens(
+    formula: str,
+    data: Any,
+    *,
+    threshold: float | str | None = None,
+    alpha: float | None = None,
+    adjust: str | None = None,
+    bins: int | None = None,
+    event: object = None,
+    keep: Keep = None,
+    weights: str | None = None,
+    progress: bool = True,
+) -> ScreenComparison:
+    """Run the SU screen and the three tests on the same tables, and show where they disagree.
+
+    Options are those of `su_screen`. `alpha` and `adjust` hold for all four screens, unless a
+    `threshold` decides for SU.
+
+    >>> ssd.compare_screens("death ~ dw + ambulance_arrival", ssd.load_trauma()).disagreements
+    ()
+    """
+    method = CompareScreens(threshold=threshold, alpha=alpha, adjust=adjust, bins=bins)
+    request = Request(event=event, keep=keep, weights=weights)
+    return method.judge(screened(formula, data, request, bins, Run(progress=progress)))

@@ -1,0 +1,249 @@
+"""Penalized regression: the lasso, SCAD, Hard and MCP."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdError, check_choice, check_count, listing, refuse_unused
+from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.methods.tuning import Path, cross_validate, trace_path
+from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.numerics.path import PENALTIES
+from ssdstats.numerics.regression import CRITERIA
+from ssdstats.numerics.sandwich import diverging, penalized_estimate
+from ssdstats.numerics.ties import first_least
+from ssdstats.report import plots
+from ssdstats.report.model import Model
+from ssdstats.report.model_result import ModelResult
+from ssdstats.report.result import Plots, announce
+from ssdstats.report.summary import Block
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PENALTY_NAMES = {"scad": "SCAD", "lasso": "LASSO", "hard": "Hard", "mcp": "MCP"}
+CRITERION_NAMES = {
+    "aic": "AIC",
+    "bic": "BIC",
+    "ebic": "extended BIC",
+    "gcv": "GCV",
+    "cv": "cross-validation",
+}
+
+
+@dataclass(frozen=True)
+class Penalized:
+    penalty: str = "scad"
+    lam: float | Sequence[float] | Array | None = None
+    tune: str | None = None
+    algorithm: str = "newton"
+    folds: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("penalty", self.penalty, PENALTIES)
+        check_choice("tune", self.tune, (None, *CRITERION_NAMES))
+        check_choice("algorithm", self.algorithm, ("newton", "lqa"))
+        if self.tune != "cv":
+            refuse_unused("unless tune='cv'", folds=self.folds)
+        elif self.folds is not None:
+            check_count("folds", self.folds, 2, 1000)
+        if self.lams is not None and self.lams.size == 1:
+            refuse_unused("with a single lam", tune=self.tune)
+
+    @cached_property
+    def lams(self) -> Array | None:
+        if self.lam is None:
+            return None
+        lams = np.array(self.lam, ndmin=1)
+        usable = lams.dtype.kind in "iuf" and lams.ndim == 1 and 0 < lams.size <= 10_000
+        if not (
+            usable and np.isfinite(lams).all() and lams.min() >= 0 and (lams[1:] < lams[:-1]).all()
+        ):
+            raise SsdError("lam must be a number from 0 up, or a decreasing sequence of them.")
+        return lams.astype(float)
+
+    def __call__(self, frame: ModelFrame, run: Run) -> "PenalizedResult":
+        path = trace_path(frame, self.penalty, self.algorithm, self.lams, self.lams is None, run)
+        tune = self.tune or ("ebic" if frame.regression.wide else "bic")
+        validated = np.full((2, path.lams.size), np.nan)
+        cautions: tuple[str, ...] = ()
+        if tune == "gcv":
+            index = path.best_by_gcv()
+        elif tune == "cv":
+            validated, cautions = cross_validate(path, self.folds or 10, run)
+            index = first_least(np.where(path.converged, validated[0], np.inf))
+        else:
+            index = first_least(np.where(path.eligible, path.criterion(tune), np.inf))
+        model = Model(frame, penalized_estimate(path.solver, path.lams[index], path.polish(index)))
+        if failed := np.count_nonzero(~path.converged):
+            cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
+        ever, entry = path.entered.any(axis=0), np.zeros(frame.basis.terms.size)
+        entry[ever] = path.lams[path.entered[:, ever].argmax(axis=0)] * frame.regression.y_scale
+        return PenalizedResult(
+            sample=frame.sample, chosen=frame.basis.for_all_terms(path.entered[index] | frame.basis.keep),
+            scores=frame.basis.for_all_terms(entry), selector=self, origin=frame,
+            model=model, cautions=model.cautions() + cautions, solutions=path, index=index, tune=tune,
+            validated=validated,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PenalizedResult(ModelResult):
+    """The result of `penalized`. Plots: "path", "tuning", "forest"."""
+
+    selector: Penalized
+    solutions: Path
+    index: int
+    tune: str
+    validated: Array
+    method = "penalized"
+
+    @property
+    def label(self) -> str:
+        return PENALTY_NAMES[self.selector.penalty]
+
+    @property
+    def _title(self) -> str:
+        return f"Penalized regression ({self.label})"
+
+    @cached_property
+    def _lams(self) -> Array:
+        given = self.selector.lams
+        return self.solutions.lams * self.frame.regression.y_scale if given is None else given
+
+    @property
+    def lam(self) -> float:
+        """The value of lam chosen."""
+        return float(self._lams[self.index])
+
+    @cached_property
+    def _path_table(self) -> pl.DataFrame:
+        path, regression = self.solutions, self.frame.regression
+        effective = np.array([path.effective_df(i) for i in range(path.lams.size)])
+        table = {
+            "lam": self._lams,
+            "df": path.df,
+            "deviance": regression.deviance(path.trace.loss),
+            **{name: path.criterion(name) for name in CRITERIA},
+            "gcv": path.gcv(effective),
+            "cv": self.validated[0],
+            "cv_se": self.validated[1],
+            "effective_df": effective,
+            "kkt": path.trace.violation * regression.y_scale,
+            "iterations": path.trace.steps,
+            "converged": path.converged,
+            "diverging": diverging(path.solver, path.lams, path.trace),
+        }
+        return pl.DataFrame(table, nan_to_null=True)
+
+    @property
+    def path(self) -> pl.DataFrame:
+        """A row per lam: `df` (non-zero coefficients, the intercept too), deviance and criteria.
+
+        `kkt` is the largest departure from the optimality conditions. `diverging` marks
+        solutions that separation sends toward infinity.
+        """
+        return self._path_table.clone()
+
+    def coef_path(self) -> pl.DataFrame:
+        """`lam`, then the penalized coefficients on the data's own scale, named as in `coef`."""
+        raw = self.frame.regression.to_data_scale(
+            self.frame.basis.spread(self.solutions.trace.beta)
+        )
+        names = ["lam", *("`lam`" if name == "lam" else name for name in self.model.names)]
+        return pl.DataFrame(
+            np.column_stack([self._lams, raw[:, self.model.columns]]), names, orient="row"
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        tune = self.tune if self._lams.size > 1 else pl.String
+        own = {"penalty": self.selector.penalty, "lam": self.lam, "tune": tune}
+        return super()._figures() | own | {"iterations": self.solutions.trace.steps[self.index]}
+
+    def _blocks(self) -> Iterable[Block]:
+        how = f", chosen by {CRITERION_NAMES[self.tune]}" if self._lams.size > 1 else ""
+        yield self._answer(f" at lam = {self.lam:.3g}{how}")
+        yield from self._model_blocks()
+        estimate = self.model.estimate
+        if estimate.firth:
+            yield "The penalized solution diverges, so the selected terms were refitted without it."
+        elif estimate.separating.size:
+            yield (
+                f"Separation by {listing(self._names(estimate.separating))}: only the penalty keeps "
+                "these estimates finite, and the standard errors are model-based."
+            )
+        if self.solutions.saturated:
+            yield f"The path ends at lam = {self._lams[-1]:.3g}, where the model fits the data perfectly."
+
+    def _plots(self) -> Plots:
+        def path(ax: "Axes | None") -> "Axes":
+            beta = (
+                self.frame.basis.spread(self.solutions.trace.beta)[:, 1:]
+                * self.frame.regression.y_scale
+            )
+            names = self.frame.encoding.names[1:]
+            return plots.paths(ax, f"{self.label} path", "lam", self._lams, beta, names, self.index)
+
+        def tuning(ax: "Axes | None") -> "Axes":
+            if self.tune == "cv":
+                name, values = "Held-out deviance per row", self.validated[0]
+            elif self.tune == "gcv":
+                name, values = "GCV", self.path["gcv"].to_numpy()
+            else:
+                name, values = CRITERION_NAMES[self.tune], self.solutions.criterion(self.tune)
+            ax = plots.curves(
+                ax, f"Tuning {self.label}", "lam", name, {"": (self._lams, values)}, marker="."
+            )
+            if self.tune == "cv":
+                error = self.validated[1]
+                ax.fill_between(
+                    self._lams, values - error, values + error, color=plots.SKY, alpha=0.3
+                )
+            return plots.mark_choice(ax, self._lams, self.lam)
+
+        return {"path": path, "tuning": tuning} | super()._plots()
+
+
+def penalized(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "binomial",
+    penalty: str = "scad",
+    lam: float | Sequence[float] | Array | None = None,
+    tune: str | None = None,
+    algorithm: str = "newton",
+    folds: int | None = None,
+    event: object = None,
+    keep: Keep = None,
+    weights: str | None = None,
+    missing: str | None = None,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> PenalizedResult:
+    """Select terms by penalized likelihood. Columns may outnumber rows; factors enter whole.
+
+    Minimizes -loglik / n plus the penalty on standardized columns, along a path of lam.
+
+    Args:
+        penalty: "scad" (a = 3.7), "lasso", "hard" or "mcp" (gamma = 3).
+        lam: A number, or a decreasing sequence that is fitted in full. By default, 100 values
+            down from the empty model.
+        tune: "bic", "ebic", "aic", "gcv" or "cv". The default is BIC, or extended BIC when
+            columns outnumber rows.
+        algorithm: "newton", or "lqa" for Fan and Li's local quadratic approximation.
+        folds: For tune="cv"; 10 by default, stratified by outcome.
+
+    >>> fit = ssd.penalized("death ~ .", ssd.load_trauma(), penalty="lasso")
+    >>> "ambulance_arrival" in fit.selected, fit.path.height
+    (True, 100)
+    """
+    method, run = Penalized(penalty, lam, tune, algorithm, folds), Run(seed, n_jobs, progress)
+    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

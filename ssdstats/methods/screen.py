@@ -1,0 +1,218 @@
+"""What the screens share: counting the tables, in memory or in a stream, and their result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import check_between, check_choice, check_count
+from ssdstats.frame.build import Request, read_outcomes, read_predictors
+from ssdstats.frame.discrete import Counted, Discrete, show_cuts
+from ssdstats.frame.formula import Formula
+from ssdstats.frame.model_frame import ModelFrame, Sample
+from ssdstats.frame.stream import Stream, batch_rows
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.contingency import Tables
+from ssdstats.numerics.independence import ADJUSTMENTS, adjusted
+from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.ties import at_most, strongest_first
+from ssdstats.report import plots
+from ssdstats.report.notes import alias_column, alias_note, name_list
+from ssdstats.report.result import Plots, Selection
+from ssdstats.report.summary import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Screened:
+    """A sample's tables, and the way back to its rows."""
+
+    sample: Sample
+    counted: Counted
+    keep: Array
+    origin: ModelFrame | Callable[[], ModelFrame]
+    source: Discrete | Stream
+
+    @classmethod
+    def of(cls, frame: ModelFrame, bins: int | None) -> "Screened":
+        discrete = Discrete(frame, bins)
+        return cls(frame.sample, discrete.counted, frame.keep, frame, discrete)
+
+    @property
+    def discrete(self) -> Discrete:
+        """The rows themselves, for the screens that cross terms with each other."""
+        return cast(Discrete, self.source)
+
+    @cached_property
+    def twin(self) -> Array:
+        """For each term, the first that splits the rows alike. Those have equal measures."""
+        measures, twin = self.counted.tables.first, np.arange(self.keep.size)
+        suspects: dict[tuple[float, float], list[int]] = {}
+        for t in np.flatnonzero(measures.df).tolist():
+            suspects.setdefault((measures.entropy[t], measures.gain[t]), []).append(t)
+        for group in (group for group in suspects.values() if len(group) > 1):
+            firsts: dict[bytes, int] = {}
+            for t, partition in zip(group, self.source.partitions(group), strict=True):
+                twin[t] = firsts.setdefault(partition, t)
+        return twin
+
+
+def _frame_for_models(formula: Formula, data: Any, request: Request) -> ModelFrame:
+    """For workflows that fit a model to what a screen selects. A screen drops no row for a gap."""
+    response = read_outcomes(formula, data, request).response
+    numeric = response.event is None and response.classes is None
+    request = replace(request, family="gaussian" if numeric else "binomial", missing="impute")
+    return read_predictors(read_outcomes(formula, data, request))
+
+
+def screened(
+    formula: str, data: Any, request: Request, bins: int | None, run: Run | None
+) -> Screened:
+    """Count the tables. Given a `run`, a long LazyFrame is streamed."""
+    if run and isinstance(data, pl.LazyFrame):
+        head = data.head(batch_rows(data) + 1).collect()
+        if head.height > batch_rows(data):
+            stream = Stream.open(formula, data, head, request)
+            del head
+            sample, counted = stream.count(bins, run)
+            keep = sample.formula.find_terms(request.keep, "keep=")
+            origin = partial(_frame_for_models, sample.formula, data, request)
+            return Screened(sample, counted, keep, origin, replace(stream, formula=sample.formula))
+        data = head
+    frame = read_predictors(read_outcomes(formula, data, request))
+    return replace(
+        Screened.of(frame, bins),
+        origin=partial(_frame_for_models, frame.formula, frame.data, request),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ScreenResult(Selection):
+    """A selection made from contingency tables."""
+
+    screened: Screened
+    p_values: Array
+
+    @property
+    def _tables(self) -> Tables:
+        return self.screened.counted.tables
+
+    def _screen_table(self, **columns: Any) -> pl.DataFrame:
+        cuts = self.screened.counted.cuts
+        table = self._term_table(
+            n=self._tables.first.n.astype(np.int64), **columns, p_value=self.p_values
+        )
+        return table.with_columns(
+            aliased_with=alias_column(self.sample.formula.labels, self.screened.twin),
+            cuts=pl.Series(
+                [cuts[t].tolist() if t in cuts else None for t in range(table.height)],
+                dtype=pl.List(pl.Float64),
+            ),
+        )
+
+    def _ranking(self, headers: Sequence[str], cells: Callable[[int], Sequence[str]]) -> Table:
+        """The strongest terms: those selected, and a few more."""
+        n, labels = self._tables.first.n, self.sample.formula.labels
+
+        def row(t: int) -> list[str]:
+            return [labels[t], f"{n[t]:,.0f}", *cells(t), "yes" if self.chosen[t] else ""]
+
+        order = strongest_first(self.scores).tolist()
+        most = int(np.clip(self.chosen.sum() + 5, 12, 20))
+        return Table.shortened("", ["Term", "n", *headers, "Selected"], order, row, most)
+
+    def _ranking_plot(self, title: str, x: str, lines: dict[str, float] | None = None) -> Plots:
+        labels = self.sample.formula.labels
+        return {
+            "ranking": lambda ax: plots.ranked_bars(
+                ax, title, x, labels, self.scores, self.chosen, lines
+            )
+        }
+
+    def _notes(self) -> Iterable[str]:
+        counted, labels, measures = (
+            self.screened.counted,
+            self.sample.formula.labels,
+            self._tables.first,
+        )
+        yield from counted.notes
+        if (measures.n < self.sample.n).any():
+            yield "Each term is judged on the rows where it is present (n)."
+        if counted.cuts:
+            cuts = [
+                f"{labels[t]} at {show_cuts(cuts)}" for t, cuts in list(counted.cuts.items())[:6]
+            ]
+            more = f"; and {len(counted.cuts) - 6} more, in tidy()" if len(counted.cuts) > 6 else ""
+            yield f"Cut at quantiles: {'; '.join(cuts)}{more}."
+        untestable = self._names(np.flatnonzero(measures.df == 0))
+        yield name_list("Set aside as constant, or seen with one outcome only", untestable)
+        yield name_list("Always kept", self._names(np.flatnonzero(self.screened.keep)))
+        yield alias_note(labels, self.screened.twin)
+
+
+AnyScreenResult = TypeVar("AnyScreenResult", bound=ScreenResult)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Screen(ABC, Generic[AnyScreenResult]):
+    bins: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.bins is not None:
+            check_count("bins", self.bins, 2, 1000)
+
+    @abstractmethod
+    def judge(self, screened: Screened) -> AnyScreenResult: ...
+
+    def __call__(self, frame: ModelFrame, run: Run) -> AnyScreenResult:
+        return self.judge(Screened.of(frame, self.bins))
+
+    def _shared(self, screened: Screened, chosen: Array, scores: Array, p: Array) -> dict[str, Any]:
+        """The fields of every screen's result; `p` has a value for each distinct table."""
+        return {
+            "sample": screened.sample, "chosen": chosen | screened.keep, "scores": scores, "selector": self,
+            "origin": screened.origin, "screened": screened, "p_values": p[screened.counted.tables.index[0]],
+        }  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarginalScreen(Screen[AnyScreenResult]):
+    """A screen that judges each table alone, and so can take many data sets at once."""
+
+    alpha: float | None = None
+    adjust: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("adjust", self.adjust, (None, *ADJUSTMENTS))
+        if self.alpha is not None:
+            check_between("alpha", self.alpha, 0, 1)
+
+    @abstractmethod
+    def p(self, tables: Tables) -> Array:
+        """A p-value for each distinct table."""
+
+    @abstractmethod
+    def decide(self, tables: Tables, n: int) -> tuple[Array, Array]:
+        """A flag for each data set and factor, and a score for each distinct table."""
+
+    def significant(self, tables: Tables, alpha: float) -> Array:
+        if self.adjust is None:
+            return at_most(self.p(tables), alpha)[tables.index]
+        return at_most(self.adjusted(tables), alpha)
+
+    def adjusted(self, tables: Tables) -> Array:
+        return adjusted(
+            self.p(tables)[tables.index], tables.distinct.df[tables.index] > 0, self.adjust
+        )
+
+    def rule(self, alpha: float) -> str:
+        return f"p <= {alpha:g}" + (f" after {self.adjust} adjustment" if self.adjust else "")
+
+    def _decided(self, screened: Screened) -> dict[str, Any]:
+        tables = screened.counted.tables
+        chosen, scores = self.decide(tables, screened.sample.n)
+        return self._shared(screened, chosen[0], scores[tables.index[0]], self.p(tables))

@@ -1,0 +1,157 @@
+"""Stepwise selection by an information criterion."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdError, check_choice, refuse_unused
+from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.methods.penalized import CRITERION_NAMES
+from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
+from ssdstats.numerics.likelihood import wald_tests
+from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.stepwise import Subsets
+from ssdstats.report import plots
+from ssdstats.report.model_result import ModelResult
+from ssdstats.report.numbers import fixed
+from ssdstats.report.result import Plots, announce
+from ssdstats.report.summary import Block, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_TERMS = 20_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stepwise(SubsetOptions):
+    direction: str = "both"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("direction", self.direction, ("forward", "backward", "both"))
+        if self.direction == "backward":
+            refuse_unused("when stepping backward from the full model", max_size=self.max_size)
+
+    def __call__(self, frame: ModelFrame, run: Run) -> "StepwiseResult":
+        if frame.keep.size > _MOST_TERMS:
+            raise SsdError(
+                f"Stepwise selection takes at most {_MOST_TERMS:,} terms. Use penalized()."
+            )
+        backward = self.direction == "backward"
+        if backward and frame.regression.wide:
+            raise SsdError(
+                "Stepping backward needs more rows than columns; use direction='forward'."
+            )
+        subsets, states, values = self.subsets(frame), [], []
+        with run.bar("Stepwise", None, unit=" steps") as advance:
+            for best in subsets.walk(subsets.forced | backward, self.direction):
+                states.append(best.state[0].astype(bool))
+                values.append(best.value[0])
+                loss = best.loss[0]
+                advance(1)
+        if not states:
+            raise SsdError("The starting model did not converge; look for extreme columns.")
+        chosen, model = chosen_model(frame, states[-1], loss)
+        return StepwiseResult(
+            sample=frame.sample, chosen=chosen, scores=wald_tests(frame.regression, model.estimate)[0],
+            selector=self, origin=frame, model=model, cautions=model.cautions(), subsets=subsets,
+            states=frame.basis.for_all_terms(np.array(states)), values=subsets.reported(np.array(values)),
+        )  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StepwiseResult(ModelResult):
+    """The result of `stepwise`. Plots: "steps", "forest"."""
+
+    selector: Stepwise
+    subsets: Subsets
+    states: Array
+    values: Array
+    method = "stepwise"
+
+    @property
+    def _title(self) -> str:
+        return f"Stepwise selection ({self.selector.direction}) by {CRITERION_NAMES[self.subsets.criterion]}"
+
+    @property
+    def steps(self) -> pl.DataFrame:
+        """A row per step: the `action`, the `term`, and the model's `size` and `criterion` after."""
+        step, changed = np.nonzero(self.states[1:] != self.states[:-1])
+        actions = np.where(self.states[step + 1, changed], "add", "drop")
+        return pl.DataFrame(
+            {
+                "step": np.arange(self.values.size),
+                "action": ["start", *actions.tolist()],
+                "term": pl.Series([None, *self._names(changed)], dtype=pl.String),
+                "size": self.states.sum(axis=1),
+                "criterion": self.values,
+            }
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        return super()._figures() | {
+            "criterion": self.subsets.criterion,
+            "steps": self.values.size - 1,
+        }
+
+    def _blocks(self) -> Iterable[Block]:
+        yield self._answer()
+        yield from self._model_blocks()
+        rows = [
+            [str(k), action, term or "", fixed(value, 2)]
+            for k, action, term, _, value in self.steps.rows()
+        ]
+        caption = "Steps" if len(rows) <= 20 else "The last 20 steps"
+        yield Table(
+            caption,
+            ["Step", "Action", "Term", self.subsets.criterion.upper()],
+            rows[-20:],
+            left=[1, 2],
+        )
+        yield size_note(self.subsets)
+
+    def _plots(self) -> Plots:
+        def steps(ax: "Axes | None") -> "Axes":
+            series = {"": (np.arange(self.values.size), self.values)}
+            return plots.curves(
+                ax, self._title, "Step", self.subsets.criterion.upper(), series, marker="o"
+            )
+
+        return {"steps": steps} | super()._plots()
+
+
+def stepwise(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "binomial",
+    direction: str = "both",
+    criterion: str | None = None,
+    max_size: int | None = None,
+    heredity: bool = True,
+    event: object = None,
+    keep: Keep = None,
+    weights: str | None = None,
+    missing: str | None = None,
+    progress: bool = True,
+) -> StepwiseResult:
+    """Add or drop one term at a time while that lowers the criterion.
+
+    Args:
+        direction: "forward" or "both" from the kept terms, or "backward" from the full model.
+        criterion: As in `best_subset`, as are `max_size` and `heredity`.
+
+    >>> ssd.stepwise("death ~ dw + asthma", ssd.load_trauma()).steps["term"].to_list()
+    [None, 'dw']
+    """
+    method = Stepwise(
+        direction=direction, criterion=criterion, max_size=max_size, heredity=heredity
+    )
+    run = Run(progress=progress)
+    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

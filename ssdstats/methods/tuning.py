@@ -1,0 +1,154 @@
+"""Choosing lam along a penalized path."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ssdstats.errors import SsdError
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.path import Trace
+from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
+from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.path import ACCEPTED_VIOLATION, PENALTIES, PathSolver, cut_trace
+from ssdstats.numerics.regression import loss_at, row_scratch
+from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
+from ssdstats.numerics.ties import at_most, first_least
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Solutions on a frame. `lams` and losses are in the solver's standardized units."""
+
+    frame: ModelFrame
+    penalty: str
+    algorithm: str
+    solver: PathSolver
+    lams: Array
+    trace: Trace
+    saturated: bool  # whether it stopped before the end of the grid
+
+    @cached_property
+    def entered(self) -> Array:
+        """(lams, terms that vary)."""
+        return self.solver.basis.nonzero(self.trace.beta)
+
+    @cached_property
+    def _term_counts(self) -> Array:
+        return np.count_nonzero(self.entered, axis=1)
+
+    @cached_property
+    def df(self) -> Array:
+        widths = self.solver.basis.widths
+        return 1 + self._term_counts + self.entered[:, widths > 1] @ (widths[widths > 1] - 1)
+
+    @property
+    def converged(self) -> Array:
+        return self.trace.violation <= ACCEPTED_VIOLATION * self.solver.unit
+
+    @cached_property
+    def eligible(self) -> Array:
+        """Near saturation the criteria reward interpolation, so wide data stop at n / 2 columns."""
+        small = (2 * self.df <= self.frame.n + 2) | (not self.frame.regression.wide)
+        return next(
+            flags
+            for flags in (small & self.converged, small, self.df == self.df.min())
+            if flags.any()
+        )
+
+    def criterion(self, name: str) -> Array:
+        chosen = self._term_counts - self.entered[:, self.solver.basis.keep].sum(axis=1)
+        return self.frame.regression.criterion(name, self.trace.loss, self.df, chosen)
+
+    def effective_df(self, i: int) -> float:
+        return effective_df(self.solver, self.lams[i], self.trace.beta[i])
+
+    def gcv(self, effective: Array | float, at: int | slice = slice(None)) -> Array:
+        n = self.frame.n
+        deviance = self.frame.regression.deviance(self.trace.loss[at])
+        return deviance / (n * np.maximum(1 - effective / n, 1e-9) ** 2)
+
+    def best_by_gcv(self) -> int:
+        """Exact effective df need a Hessian, so they are found only where GCV could be least."""
+        unshrunk = unshrunk_terms(self.solver, self.lams[:, None], self.trace.beta)
+        floor = np.where(self.eligible, self.gcv(1 + unshrunk @ self.solver.basis.widths), np.inf)
+        exact = np.where((unshrunk == self.entered).all(axis=1), floor, np.inf)
+        for i in np.argsort(floor):
+            if exact[i] == np.inf and floor[i] < np.inf and at_most(floor[i], exact.min()):
+                exact[i] = self.gcv(self.effective_df(i), i)
+        return first_least(exact)
+
+    def polish(self, i: int) -> Trace:
+        """Solve the chosen point to more digits, in place, and return it."""
+        solver, point = self.solver, cut_trace(self.trace, slice(i, i + 1))
+        if self.algorithm == "lqa":
+            beta, loss, violation, _ = iterate(
+                solver, self.lams[i], point.beta[0], 1e-3 * solver.tolerance
+            )
+        else:
+            finer = solver.follow(self.lams[i : i + 1], point.beta[0], polish=True)
+            beta, loss, violation = finer.beta[0], finer.loss[0], finer.violation[0]
+        if violation < point.violation[0] and np.array_equal(
+            solver.basis.nonzero(beta), self.entered[i]
+        ):
+            point.beta[0], point.loss[0], point.violation[0] = beta, loss, violation
+        return point
+
+
+def trace_path(
+    frame: ModelFrame, penalty: str, algorithm: str, lams: Array | None, stop_early: bool, run: Run
+) -> Path:
+    """Fit `lams`, given in the data's units, or else the default grid."""
+    regression, basis = frame.regression, frame.basis
+    solver = PathSolver(basis, PENALTIES[penalty])
+    grid = solver.grid(solver.largest_lam) if lams is None else lams / regression.y_scale
+    with run.bar("Penalized path", grid.size) as advance:
+        if algorithm == "lqa":
+            start = unpenalized(solver)
+            if (
+                lams is None and solver.concave
+            ):  # From there, a term stays until lam nears its size.
+                grid = solver.grid(max(grid[0], 2 * basis.sizes(start).max(initial=0)))
+            trace = solve_lqa(solver, grid, start, advance)
+        else:
+            trace = solver.solve(grid, stop_early, advance)
+    done = trace.loss.size
+    return Path(frame, penalty, algorithm, solver, grid[:done], trace, done < grid.size)
+
+
+def _held_out_deviance(
+    frame: ModelFrame, penalty: str, algorithm: str, lams: Array, held: Array, run: Run
+) -> Array:
+    training, test = frame.reweighted(frame.weights - held), frame.reweighted(held)
+    if np.ptp(training.y) == 0:
+        return np.zeros(lams.size)  # Every lam gives the same model here.
+    path, regression = (
+        trace_path(training, penalty, algorithm, lams, True, run),
+        training.regression,
+    )
+    problem = regression.on_rows(
+        training.encoding.encode(test.store, test.gaps), test.y, test.weights
+    )
+    columns, rows = training.basis.columns, row_scratch(problem)
+    losses = np.array(
+        [loss_at(problem, columns, beta, rows) for beta in training.basis.unwhiten(path.trace.beta)]
+    )
+    return regression.deviance(np.pad(losses, (0, lams.size - losses.size), mode="edge"))
+
+
+def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, ...]]:
+    """Mean held-out deviance and its standard error, (2, lams), and any caution."""
+    frame, scarcest, what = path.frame, path.frame.units.scarcest, path.frame.scarcest_name
+    if scarcest < 2:
+        raise SsdError(f"Cross-validation needs at least 2 {what}. Use tune='bic'.")
+    caution = (
+        f"With only {scarcest} {what}, cross-validation used {scarcest} folds and is unreliable."
+    )
+    held = frame.units.folds(min(folds, scarcest), run.rng)
+    lams = path.lams * frame.regression.y_scale
+    task = partial(_held_out_deviance, frame, path.penalty, path.algorithm, lams)
+    deviance = np.array(run.map(task, held, "Cross-validation"))
+    per_row = deviance / np.sum(held, axis=1)[:, None]
+    error = per_row.std(axis=0, ddof=1) / np.sqrt(len(held))
+    return np.array([deviance.sum(axis=0) / frame.n, error]), (caution,) * (scarcest < folds)

@@ -1,0 +1,76 @@
+"""What summaries say about the data: the event, the rows, the coding and what was set aside."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import listing
+from ssdstats.frame.formula import label_of
+from ssdstats.frame.model_frame import ModelFrame, Sample
+from ssdstats.kernels.compiler import Array
+from ssdstats.report.numbers import counted, percent
+
+
+def describe_sample(sample: Sample) -> str:
+    name = label_of(sample.formula.response)
+    response = f"Response: {name}" + (f" ({sample.family})." if sample.family else ".")
+    if sample.events is not None:
+        events = f"{counted(sample.events, 'event')}, {percent(sample.events / sample.n)}"
+        response = f"Event: {name} = {sample.event}, not {sample.other} ({events})."
+    return f"{response} Rows: {sample.n:,} used, {sample.n_dropped:,} dropped."
+
+
+def name_list(heading: str, names: Sequence[str]) -> str:
+    return f"{heading}: {listing(names, 30)}." if names else ""
+
+
+def _alias_groups(twin: Array) -> dict[int, list[int]]:
+    """`twin` gives, for each term, the first that it cannot be told from."""
+    groups: dict[int, list[int]] = {}
+    for t in np.flatnonzero(twin != np.arange(twin.size)).tolist():
+        groups.setdefault(twin[t], [twin[t]]).append(t)
+    return groups
+
+
+def alias_note(labels: Sequence[str], twin: Array) -> str:
+    groups = [
+        " = ".join(labels[t] for t in group[:6]) + " = ..." * (len(group) > 6)
+        for group in _alias_groups(twin).values()
+    ]
+    found = "; ".join(groups[:12]) + (f"; and {len(groups) - 12} more" if len(groups) > 12 else "")
+    return f"Fully aliased, so the data cannot tell them apart: {found}." if groups else ""
+
+
+def alias_column(labels: Sequence[str], twin: Array) -> pl.Series:
+    """For each term, the others that it cannot be told from."""
+    others: list[str | None] = [None] * twin.size
+    for group in _alias_groups(twin).values():
+        for t in group:
+            others[t] = listing((labels[u] for u in group[:100] if u != t), 20)
+    return pl.Series(others, dtype=pl.String)
+
+
+def twins(frame: ModelFrame) -> Array:
+    twin, basis = np.arange(frame.keep.size), frame.basis
+    twin[basis.terms] = basis.terms[basis.twin]
+    return twin
+
+
+def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:
+    """Reference levels, constant columns, kept terms and fully aliased terms."""
+    encoding, regression, formula = frame.encoding, frame.regression, frame.formula
+    references = [
+        f"{formula.variable_labels[v]} = {encoding.level_name(v, seen[0])}"
+        for v, seen in sorted(encoding.seen.items())
+        if len(seen) > 1
+    ]
+    varying = regression.terms_of(regression.varying)
+    constant = [formula.labels[t] for t in np.flatnonzero(~varying)]
+    flat = (regression.problem.scale == 0) & np.append(varying, False)[regression.owner]
+    constant += [encoding.names[j] for j in np.flatnonzero(flat)]
+    yield name_list("Reference levels", references)
+    yield name_list("Set aside as constant", constant)
+    yield name_list("Always kept", [formula.labels[t] for t in np.flatnonzero(frame.keep)])
+    if with_aliases:
+        yield alias_note(formula.labels, twins(frame))

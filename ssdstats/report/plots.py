@@ -1,0 +1,212 @@
+"""The kinds of plot that results are drawn with, in one colour-blind safe style."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette.
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#B8B8B8", "#222222"
+PALETTE = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, BLACK)
+DASHES = ("-", "--", "-.", ":")
+MOST_NAMES = 80
+
+
+def _short(name: str) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= 48 else f"{name[:26]}\u2026{name[-21:]}"
+
+
+def canvas(ax: "Axes | None", title: str, x: str, y: str = "", names: int = 0) -> "Axes":
+    """The axes to draw on; a new figure is tall enough for `names` rows."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        height = max(1.6 + 0.17 * names, 3.0) if names else 4.8
+        ax = pyplot.figure(figsize=(8, height), layout="constrained").add_subplot()
+    ax.set_title(title, loc="left", fontsize=11, parse_math=False)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _rows(ax: "Axes | None", title: str, x: str, names: Sequence[str]) -> tuple["Axes", Array]:
+    """Axes with a named row for each of the first MOST_NAMES names."""
+    rows = np.arange(min(len(names), MOST_NAMES))
+    more = f" (first {rows.size} of {len(names):,})" if rows.size < len(names) else ""
+    ax = canvas(ax, title + more, x, names=max(rows.size, 1))
+    ax.set_yticks(rows, [_short(names[row]) for row in rows], fontsize=8, parse_math=False)
+    ax.set_ylim(max(rows.size, 1) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    if not names:
+        ax.text(0.5, 0.5, "No terms to show", ha="center", transform=ax.transAxes)
+    return ax, rows
+
+
+def legend(ax: "Axes", entries: Mapping[str, Any], **place: Any) -> None:
+    if entries:
+        labels = [" " + _short(label) for label in entries]  # A leading "_" would hide one.
+        for text in ax.legend(entries.values(), labels, fontsize=8, **place).get_texts():
+            text.set_parse_math(False)
+
+
+def ranked_bars(
+    ax: "Axes | None",
+    title: str,
+    x: str,
+    names: Sequence[str],
+    values: Array,
+    chosen: Array,
+    thresholds: Mapping[str, float] | None = None,
+) -> "Axes":
+    order = np.argsort(-values, kind="stable")
+    ax, rows = _rows(ax, title, x, [names[i] for i in order])
+    values, chosen = values[order[rows]], chosen[order[rows]]
+    entries: dict[str, Any] = {
+        label: ax.barh(rows[flags], values[flags], color=color, height=0.7)
+        for label, flags, color in (("selected", chosen, BLUE), ("not selected", ~chosen, GREY))
+        if flags.any()
+    }
+    for k, (label, value) in enumerate((thresholds or {}).items()):
+        entries[label] = ax.axvline(
+            value, color=PALETTE[1 + k], linestyle=DASHES[1 + k % 3], linewidth=1.2
+        )
+    legend(ax, entries, loc="lower right")
+    return ax
+
+
+def forest(
+    ax: "Axes | None",
+    title: str,
+    x: str,
+    names: Sequence[str],
+    series: Mapping[str, tuple[Array, Array, Array]],
+    as_ratio: bool,
+) -> "Axes":
+    """Estimates with their low and high ends, for one or more fits. NaN is not drawn."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    ax, rows = _rows(ax, title, x, names)
+    entries = {}
+    for k, (label, figures) in enumerate(series.items()):
+        middle, low, high = (
+            np.exp(np.clip(f[rows], -30, 30)) if as_ratio else f[rows] for f in figures
+        )
+        height, color = rows + 0.7 * ((k + 0.5) / len(series) - 0.5), PALETTE[k % len(PALETTE)]
+        ax.hlines(height, low, high, color=color, linewidth=1.2)
+        (entries[label],) = ax.plot(middle, height, "os^Dv"[k % 5], color=color, markersize=4)
+    ax.axvline(float(as_ratio), color=BLACK, linewidth=0.7)
+    if as_ratio:
+        ax.set_xscale("log")
+        if not names:
+            ax.set_xlim(0.5, 2)
+        low_end, high_end = ax.get_xlim()
+        if high_end / low_end < 1000:
+            marks = (1, 2, 5) if high_end / low_end > 6 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 7, 8, 9)
+            ax.xaxis.set_major_locator(LogLocator(subs=marks))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.grid(axis="y", color="#EEEEEE")
+    ax.set_axisbelow(True)
+    legend(ax, entries if len(entries) > 1 else {}, loc="best")
+    return ax
+
+
+def grid(
+    ax: "Axes | None",
+    title: str,
+    x: str,
+    names: Sequence[str],
+    columns: Sequence[str],
+    values: Array,
+    scale: str = "",
+    most: float = 1.0,
+) -> "Axes":
+    """A cell for each name and column, darker for more, and blank for NaN."""
+    from matplotlib.colors import LinearSegmentedColormap
+    from matplotlib.ticker import MaxNLocator
+
+    ax, rows = _rows(ax, title, x, names)
+    columns = columns[:MOST_NAMES]
+    places = np.arange(len(columns))
+    turn = 90 if sum(map(len, columns)) > 50 else 0
+    ax.set_xticks(places, map(_short, columns), fontsize=8, rotation=turn, parse_math=False)
+    ax.spines[:].set_visible(False)
+    if rows.size and places.size:
+        shades = LinearSegmentedColormap.from_list("ssdstats", ["#EDEDED", SKY, BLUE, "#023858"])
+        cells = ax.pcolormesh(
+            np.append(places, places.size) - 0.5, np.append(rows, rows.size) - 0.5,
+            values[: rows.size, : places.size], cmap=shades, vmin=0, vmax=most, edgecolor="white",
+            linewidth=0.4,
+        )  # fmt: skip
+        if scale:
+            ticks = MaxNLocator(5, integer=most > 1)
+            ax.figure.colorbar(
+                cells, ax=ax, label=scale, shrink=min(1, 20 / rows.size), ticks=ticks
+            )
+    return ax
+
+
+def curves(
+    ax: "Axes | None",
+    title: str,
+    x: str,
+    y: str,
+    series: Mapping[str, tuple[Array, Array]],
+    diagonal: bool = False,
+    marker: str = "",
+    line: bool = True,
+) -> "Axes":
+    ax, entries = canvas(ax, title, x, y), {}
+    for k, (label, points) in enumerate(series.items()):
+        style = DASHES[k % len(DASHES)] if line else "none"
+        color = PALETTE[k % len(PALETTE)]
+        (entries[label],) = ax.plot(
+            *points, linestyle=style, marker=marker, markersize=4, color=color
+        )
+    if diagonal:
+        ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, zorder=0)
+    legend(ax, entries if len(entries) > 1 else {}, loc="lower right" if diagonal else "best")
+    return ax
+
+
+def mark_choice(ax: "Axes", at: Array, choice: float) -> "Axes":
+    """For a curve over a tuning parameter: strong penalties on the left, the choice marked."""
+    if at.min() > 0:
+        ax.set_xscale("log")
+    ax.axvline(choice, color=BLACK, linestyle=":", linewidth=1)
+    ax.invert_xaxis()
+    return ax
+
+
+def paths(
+    ax: "Axes | None",
+    title: str,
+    x: str,
+    at: Array,
+    values: Array,
+    names: Sequence[str],
+    choice: int,
+) -> "Axes":
+    """A line for each column of `values`. The largest at the row `choice` are coloured and named."""
+    ax = canvas(ax, title, x, "Standardized coefficient")
+    shown = np.argsort(-np.abs(values[choice]))[: min(np.count_nonzero(values[choice]), 21)]
+    others = np.setdiff1d(np.flatnonzero(values.any(axis=0)), shown)
+    marker = "o" if at.size == 1 else ""
+    if others.size:
+        ax.plot(at, values[:, others], color=GREY, linewidth=0.6, marker=marker)
+    entries = {}
+    for k, j in enumerate(shown):
+        color, dash = PALETTE[k % len(PALETTE)], DASHES[k // len(PALETTE)]
+        (entries[names[j]],) = ax.plot(
+            at, values[:, j], linewidth=1.3, marker=marker, color=color, linestyle=dash
+        )
+    legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return mark_choice(ax, at, at[choice])

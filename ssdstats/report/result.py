@@ -1,0 +1,207 @@
+"""What every result offers, and what a selector is."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, cast
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdWarning, check_choice, listing
+from ssdstats.frame.model_frame import ModelFrame, Sample
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.parallel import Run
+from ssdstats.report.notes import describe_sample
+from ssdstats.report.numbers import counted
+from ssdstats.report.summary import Block, Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Plots = dict[str, Callable[["Axes | None"], "Axes"]]
+_SHARED_FIGURES: dict[str, Any] = {
+    "n": pl.Int64, "n_dropped": pl.Int64, "events": pl.Int64, "n_terms": pl.Int64,
+    "n_selected": pl.Int64, "log_likelihood": pl.Float64, "deviance": pl.Float64,
+    "aic": pl.Float64, "bic": pl.Float64, "converged": pl.Boolean,
+}  # fmt: skip
+
+
+class Choice(Protocol):
+    """A flag and a score for each term of a frame. A larger score is stronger."""
+
+    @property
+    def chosen(self) -> Array: ...
+    @property
+    def scores(self) -> Array: ...
+
+
+class Selector(Protocol):
+    """A method with its options settled. Workflows know methods only in this form."""
+
+    def __call__(self, frame: ModelFrame, run: Run) -> Choice: ...
+
+
+def one_row(figures: dict[str, Any]) -> pl.DataFrame:
+    """A figure that does not apply is NaN for a float, or else the polars type of its null."""
+    columns = []
+    for name, value in figures.items():
+        value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+        if isinstance(value, type):
+            columns.append(pl.Series(name, [None], value))
+        else:
+            columns.append(pl.Series(name, [None if value != value else value], type(value)))
+    return pl.DataFrame(columns)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(ABC):
+    """Frozen and picklable. Pickles pass results between processes; they are not for storage."""
+
+    cautions: tuple[str, ...] = ()
+
+    @property
+    @abstractmethod
+    def _title(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def _brief(self) -> str: ...
+
+    @abstractmethod
+    def _blocks(self) -> Iterable[Block]:
+        """The summary's content, the answer first."""
+
+    @abstractmethod
+    def _figures(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _plots(self) -> Plots:
+        """By kind, the default first."""
+
+    @abstractmethod
+    def tidy(self) -> pl.DataFrame:
+        """A row per component, rejected terms included."""
+
+    def _footer(self) -> Iterable[Block]:
+        return ()
+
+    def summary(self) -> Summary:
+        """A report: text in a terminal, HTML in a notebook, or Markdown or LaTeX on request."""
+        answer, *rest = self._blocks()
+        cautions = [f"Caution: {caution}" for caution in self.cautions]
+        return Summary(self._title, [answer, *cautions, *rest, *self._footer()])
+
+    def glance(self) -> pl.DataFrame:
+        """One row of figures about the whole result."""
+        return one_row(self._figures())
+
+    @property
+    def plot_kinds(self) -> tuple[str, ...]:
+        """What `plot` can draw; the first is its default."""
+        return tuple(self._plots())
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw on `ax`, or on a new figure, and return the axes."""
+        check_choice("kind", kind, (None, *self.plot_kinds))
+        return self._plots()[kind or self.plot_kinds[0]](ax)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._brief}>"
+
+
+AnyResult = TypeVar("AnyResult", bound=Result)
+
+
+def announce(result: AnyResult) -> AnyResult:
+    """Warn of a result's cautions. Only public functions do, so that resamples stay quiet."""
+    for caution in result.cautions:
+        warnings.warn(caution, SsdWarning, stacklevel=3)
+    return result
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Selection(Result):
+    """A result that says which terms matter."""
+
+    sample: Sample
+    chosen: Array
+    scores: Array
+    selector: Selector
+    origin: ModelFrame | Callable[[], ModelFrame]
+    method: ClassVar[str]
+
+    @cached_property
+    def frame(self) -> ModelFrame:
+        """The rows and candidate terms on which `selector` can repeat this selection."""
+        return self.origin if isinstance(self.origin, ModelFrame) else self.origin()
+
+    @property
+    def fitted_frame(self) -> ModelFrame:
+        """The rows behind the estimates."""
+        return self.frame
+
+    def on_rows(self, rows: Array) -> "Selection":
+        """The same analysis of these rows of the table."""
+        return cast(Selection, self.selector(self.frame.on_rows(rows), Run(seed=0)))
+
+    @property
+    def label(self) -> str:
+        """A short name, for tables that set results side by side."""
+        return self.method
+
+    @property
+    def selected(self) -> tuple[str, ...]:
+        """The terms selected, in the formula's order."""
+        return tuple(self._names(np.flatnonzero(self.chosen)))
+
+    @property
+    def selected_formula(self) -> str:
+        """A formula of the selected terms, which any function here accepts."""
+        return self.sample.formula.text(np.flatnonzero(self.chosen))
+
+    def _names(self, terms: Iterable[int]) -> list[str]:
+        return [self.sample.formula.labels[t] for t in terms]
+
+    @property
+    def _brief(self) -> str:
+        return (
+            f"{self.chosen.sum():,} of {counted(self.chosen.size, 'term')}, {self.sample.n:,} rows"
+        )
+
+    def _answer(self, how: str = "", verb: str = "Selected") -> str:
+        order = np.argsort(-self.scores, kind="stable")
+        names = self._names(order[self.chosen[order]])
+        opening = f"{verb} {len(names) or 'none'} of {counted(self.chosen.size, 'term')}{how}"
+        return f"{opening}: {listing(names, 20)}." if names else f"{opening}."
+
+    def _term_table(self, **columns: Any) -> pl.DataFrame:
+        """`term`, the columns given, `score` and `selected`."""
+        terms = pl.Series(self.sample.formula.labels, dtype=pl.String)
+        table = {
+            "term": terms,
+            **columns,
+            "score": self.scores.astype(float),
+            "selected": self.chosen,
+        }
+        return pl.DataFrame(table, nan_to_null=True)
+
+    def _figures(self) -> dict[str, Any]:
+        sample = self.sample
+        events = pl.Int64 if sample.events is None else sample.events
+        counts = {"n": sample.n, "n_dropped": sample.n_dropped, "events": events}
+        return (
+            _SHARED_FIGURES
+            | counts
+            | {"n_terms": self.chosen.size, "n_selected": self.chosen.sum()}
+        )
+
+    def _notes(self) -> Iterable[str]:
+        """What the method set aside, and how it coded the terms."""
+        return ()
+
+    def _footer(self) -> Iterable[Block]:
+        yield describe_sample(self.sample)
+        yield from (*self.sample.notes, *self._notes())

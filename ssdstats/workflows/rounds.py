@@ -1,0 +1,106 @@
+"""Rounds of voting: each method votes for the terms that it finds significant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.methods.best_subset import BestSubset
+from ssdstats.methods.glm import MODEL_NAMES, Glm
+from ssdstats.methods.penalized import PENALTY_NAMES, Penalized, PenalizedResult
+from ssdstats.methods.stepwise import Stepwise
+from ssdstats.numerics.likelihood import wald_tests
+from ssdstats.numerics.parallel import Run
+from ssdstats.report.model_result import ModelResult, side_by_side
+from ssdstats.report.summary import Table
+
+PAPER_METHODS = ("logistic", "scad", "lasso", "hard")
+SUBSET_METHODS = ("bic", "aic")
+_SUBSET_SECONDS = 10.0
+
+
+def fit_method(method: str, frame: ModelFrame, run: Run) -> ModelResult:
+    if method in SUBSET_METHODS:
+        return BestSubset(criterion=method, top=1, time_limit=_SUBSET_SECONDS)(frame, run)
+    if method in PENALTY_NAMES:
+        return Penalized(method, tune="gcv")(frame, run)
+    if frame.regression.wide:
+        return Stepwise(direction="forward", criterion="bic", heredity=False)(frame, run)
+    return Glm()(frame, run)
+
+
+def method_label(method: str, family: str | None) -> str:
+    if method in SUBSET_METHODS:
+        return f"Best {method.upper()}"
+    return PENALTY_NAMES.get(method, MODEL_NAMES[family])
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """The methods' fits to the candidates. Arrays cover all the terms of the whole frame."""
+
+    candidates: Array
+    fits: dict[str, ModelResult]
+    alpha: float
+
+    @classmethod
+    def held(
+        cls, frame: ModelFrame, candidates: Array, methods: Sequence[str], alpha: float, run: Run
+    ) -> "Round":
+        frame = frame if candidates.all() else frame.with_terms(candidates)
+        return cls(
+            candidates, {method: fit_method(method, frame, run) for method in methods}, alpha
+        )
+
+    @cached_property
+    def p_values(self) -> Array:
+        """(methods, terms): the Wald test, or NaN for a term that the fit leaves out."""
+        p = np.full((len(self.fits), self.candidates.size), np.nan)
+        for row, fit in zip(p, self.fits.values(), strict=True):
+            if fit.model.estimate.converged:
+                tested = wald_tests(fit.frame.regression, fit.model.estimate)[1]
+                row[self.candidates] = np.where(fit.model.terms, tested, np.nan)
+        return p
+
+    @property
+    def votes(self) -> Array:
+        return self.p_values <= self.alpha
+
+    def passed(self, rule: str = "any") -> Array:
+        return np.asarray(self.votes.any(axis=0) if rule == "any" else self.votes.all(axis=0))
+
+    @property
+    def least_p(self) -> Array:
+        return np.fmin.reduce(self.p_values, axis=0, initial=1.0)
+
+    @property
+    def stand_in(self) -> str:
+        """What cast the unpenalized vote, if not maximum likelihood."""
+        fit = self.fits.get("logistic")
+        if fit is None or fit.method == "stepwise":
+            return "" if fit is None else "forward selection, as columns outnumber rows"
+        return "Firth's fit, because of separation" if fit.model.estimate.firth else ""
+
+
+def paper_table(fits: dict[str, ModelResult], caption: str) -> Table:
+    """The layout of the trauma paper's Tables 1 and 2."""
+    family = next(iter(fits.values())).sample.family
+    tuned = [fit if isinstance(fit, PenalizedResult) else None for fit in fits.values()]
+    footer = [
+        ["lam", *(f"{fit.lam:.2g}" if fit else "" for fit in tuned)],
+        ["Iterations", *(str(fit.model.estimate.steps) if fit else "" for fit in tuned)],
+    ]
+    models = {method_label(method, family): fit.model for method, fit in fits.items()}
+    return side_by_side(caption, models, True, footer if any(tuned) else [])
+
+
+def unproven_note(fits: dict[str, ModelResult]) -> str:
+    late = [
+        fit.label
+        for method, fit in fits.items()
+        if method in SUBSET_METHODS and fit.glance()["gap"].item()
+    ]
+    return f"Not proven optimal within {_SUBSET_SECONDS:g} s: {', '.join(late)}." if late else ""

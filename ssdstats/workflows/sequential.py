@@ -1,0 +1,226 @@
+"""Sequential selection: section 4.1 of Parpoula, Drosou, Koukouvinos and Mylona."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdError, check_between, check_choice
+from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.methods.penalized import PENALTY_NAMES
+from ssdstats.numerics.parallel import Run
+from ssdstats.report import plots
+from ssdstats.report.model import Model
+from ssdstats.report.model_result import ModelResult, side_by_side_frame
+from ssdstats.report.notes import name_list
+from ssdstats.report.numbers import counted
+from ssdstats.report.result import Plots, announce
+from ssdstats.report.summary import Block, Table
+from ssdstats.workflows.rounds import (
+    PAPER_METHODS,
+    SUBSET_METHODS,
+    Round,
+    fit_method,
+    method_label,
+    paper_table,
+    unproven_note,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Sequential:
+    methods: Sequence[str] = PAPER_METHODS
+    rule: str = "any"
+    alpha: float = 0.05
+
+    def __post_init__(self) -> None:
+        check_choice("rule", self.rule, ("any", "all"))
+        check_between("alpha", self.alpha, 0, 1)
+        if not self.voters:
+            raise SsdError("methods must name at least one method.")
+
+    @cached_property
+    def voters(self) -> tuple[str, ...]:
+        names = list(self.methods) if isinstance(self.methods, list | tuple) else [self.methods]
+        for name in names:
+            check_choice("methods", name, ("logistic", "glm", *PENALTY_NAMES))
+        return tuple(dict.fromkeys("logistic" if name == "glm" else str(name) for name in names))
+
+    def __call__(self, frame: ModelFrame, run: Run) -> "SequentialResult":
+        candidates, scores, rounds = np.ones(frame.keep.size, bool), np.zeros(frame.keep.size), []
+        with run.bar("Sequential selection", None, unit=" rounds") as advance:
+            while True:
+                rounds.append(vote := Round.held(frame, candidates, self.voters, self.alpha, run))
+                survivors = vote.passed(self.rule) | frame.keep
+                # Terms rank by the rounds that they survive, then by their last p-value.
+                scores[candidates] = (len(rounds) + survivors - vote.least_p)[candidates]
+                advance(1)
+                if np.array_equal(survivors, candidates):
+                    break
+                candidates = survivors
+        model = Model.of_selection(frame, candidates)
+        return SequentialResult(
+            sample=frame.sample, chosen=candidates, scores=scores, selector=self, origin=frame,
+            model=model, cautions=model.cautions(), history=tuple(rounds), run=run,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SequentialResult(ModelResult):
+    """The result of `sequential_select`. Plots: "rounds", "forest"."""
+
+    selector: Sequential
+    history: tuple[Round, ...]
+    run: Run
+    method = "sequential"
+
+    @property
+    def _title(self) -> str:
+        return "Sequential selection"
+
+    @cached_property
+    def fits(self) -> dict[str, ModelResult]:
+        """Each method's result on the final terms, and best subset under "bic" and "aic"."""
+        fits = self.history[-1].fits
+        frame = next(iter(fits.values())).frame
+        return fits | {name: fit_method(name, frame, self.run) for name in SUBSET_METHODS}
+
+    def estimates(self, standardized: bool = True) -> pl.DataFrame:
+        """The side-by-side table in long form: `model`, `term`, `estimate`, `std_error`."""
+        return side_by_side_frame(
+            {name: fit.model for name, fit in self.fits.items()}, standardized
+        )
+
+    @property
+    def rounds(self) -> pl.DataFrame:
+        """Every vote: `round`, `method`, `term`, the Wald `p_value` behind it, and `vote`."""
+        return pl.concat(
+            pl.DataFrame(
+                {
+                    "term": pl.Series(
+                        self._names(np.flatnonzero(vote.candidates)), dtype=pl.String
+                    ),
+                    "p_value": p[vote.candidates],
+                    "vote": cast[vote.candidates],
+                },
+                nan_to_null=True,
+            ).select(
+                pl.lit(number, pl.Int64).alias("round"), pl.lit(method).alias("method"), pl.all()
+            )
+            for number, vote in enumerate(self.history, start=1)
+            for method, p, cast in zip(vote.fits, vote.p_values, vote.votes, strict=True)
+        )
+
+    @cached_property
+    def _verdicts(self) -> dict[str, str]:
+        last = self.history[-1]
+        votes = last.votes[[method in PENALTY_NAMES for method in last.fits]]
+        verdicts = np.where(votes.all(axis=0), "all penalties", "some penalties")
+        verdicts = np.where(
+            self.chosen, np.where(votes.any(axis=0), verdicts, "no penalty"), "dropped"
+        )
+        return dict(zip(self.sample.formula.labels, verdicts.tolist(), strict=True))
+
+    def tidy(self, exponentiate: bool = False, standardized: bool = False) -> pl.DataFrame:
+        """As for any model, with the paper's closing `verdict`: which penalties chose the term."""
+        table = super().tidy(exponentiate, standardized)
+        return table.with_columns(
+            verdict=pl.Series(map(self._verdicts.get, table["factor"]), dtype=pl.String)
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        return super()._figures() | {"rounds": len(self.history), "rule": self.selector.rule}
+
+    def _blocks(self) -> Iterable[Block]:
+        yield self._answer(f" in {counted(len(self.history), 'round')}")
+        yield from self._model_blocks()
+        for verdict, heading in (
+            ("all penalties", "Chosen by every penalty"),
+            ("some penalties", "Chosen by at least one penalty, so worth further study"),
+            ("no penalty", "Chosen by no penalty"),
+        ):
+            names = [name for name, own in self._verdicts.items() if own == verdict]
+            yield (
+                f"{heading}: all of them."
+                if names and len(names) == self.chosen.sum()
+                else name_list(heading, names)
+            )
+        yield paper_table(self.fits, "Standardized estimate (SE) by each method")
+        yield unproven_note(self.fits)
+        labels = [method_label(method, self.sample.family) for method in self.selector.voters]
+        rows = [
+            [
+                str(count)
+                for count in (
+                    k,
+                    vote.candidates.sum(),
+                    *vote.votes.sum(axis=1),
+                    after.candidates.sum(),
+                )
+            ]
+            for k, (vote, after) in enumerate(
+                zip(self.history, [*self.history[1:], self.history[-1]], strict=True), 1
+            )
+        ]
+        caption = f"Terms significant at {self.selector.alpha:g} in each round; kept if {self.selector.rule} agree"
+        yield Table(caption, ["Round", "Terms", *labels, "Kept"], rows)
+        for reason in dict.fromkeys(filter(None, (vote.stand_in for vote in self.history))):
+            numbers = ", ".join(
+                str(k) for k, vote in enumerate(self.history, 1) if vote.stand_in == reason
+            )
+            yield f"In round {numbers} the unpenalized vote came from {reason}."
+
+    def _plots(self) -> Plots:
+        def rounds(ax: "Axes | None") -> "Axes":
+            order = np.argsort(-self.scores, kind="stable")
+            votes = np.array(
+                [np.where(r.candidates, r.votes.sum(axis=0), np.nan) for r in self.history]
+            )
+            numbers = [str(k + 1) for k in range(len(votes))]
+            return plots.grid(
+                ax, "Votes by round; blank once a term is dropped", "Round", self._names(order), numbers,
+                votes.T[order], "Methods voting for it", len(self.selector.voters),
+            )  # fmt: skip
+
+        return {"rounds": rounds} | super()._plots()
+
+
+def sequential_select(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "binomial",
+    methods: Sequence[str] = PAPER_METHODS,
+    rule: str = "any",
+    alpha: float = 0.05,
+    event: object = None,
+    keep: Keep = None,
+    weights: str | None = None,
+    missing: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> SequentialResult:
+    """Drop terms in rounds, keeping those that some method finds significant, until none goes.
+
+    Penalties are tuned by GCV. `coef` and `predict` come from the unpenalized fit of the final
+    terms. The summary sets all the fits and best subset side by side.
+
+    Args:
+        methods: Any of "logistic" (the unpenalized fit of the family), "scad", "lasso", "hard"
+            and "mcp".
+        rule: "any" keeps a term with one vote; "all" asks for every method's.
+        alpha: The level of each method's Wald test.
+
+    >>> chosen = ssd.sequential_select("death ~ .", ssd.load_trauma())
+    >>> "peripheral_vein" in chosen.selected
+    True
+    """
+    method, run = Sequential(methods, rule, alpha), Run(None, n_jobs, progress)
+    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))
