@@ -16,3 +16,21 @@ from .workflows.compare import compare as compare
 from .workflows.sequential import sequential_select as sequential_select
 
 __version__: str
+from .designs.catalogue import list_designs as list_designs
+from .designs.catalogue import load_design as load_design
+from .designs.design import Design as Design
+from .designs.make import evaluate_design as evaluate_design
+from .designs.make import make_design as make_design
+from .methods.bayes_screen import bayes_screen as bayes_screen
+from .methods.dantzig import dantzig as dantzig
+from .simulation.paper import paper_error_rates as paper_error_rates
+from .simulation.paper import paper_scenarios as paper_scenarios
+from .simulation.runner import simulate as simulate
+from .simulation.scenario import Scenario as Scenario
+from .workflows.follow_up import follow_up as follow_up
+from .workflows.infer import infer as infer
+from .workflows.plans import draw_plans as draw_plans
+from .workflows.selectors import selector as selector
+from .workflows.stability import stability_select as stability_select
+from .workflows.subsample import ssd_select as ssd_select
+from .workflows.validate import validate as validate

@@ -74,9 +74,9 @@ def parse_request(formula: str, header: Header, request: Request) -> Formula:
     return parse(formula, header, header.table.height, reserved)
 
 
-def empty_rows(table: pl.DataFrame, suspects: Array) -> Array:
+def empty_rows(columns: Iterable[pl.Series], suspects: Array) -> Array:
     """Those of the rows `suspects` in which every cell is missing."""
-    for column in table.iter_columns():
+    for column in columns:
         if not suspects.size:
             break
         suspects = suspects[is_missing(column.gather(suspects))]
@@ -122,7 +122,9 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
     reader = Reader(outcomes.header, outcomes.rows if outcomes.rows.size < table.height else None)
     store, gaps = reader.store(formula.variables)
     keep = formula.find_terms(request.keep, "keep=")
-    wanted = frozenset(formula.variables[v] for t in np.flatnonzero(keep) for v in formula.terms[t])
+    wanted = frozenset(
+        formula.variables[v] for t in np.flatnonzero(keep).tolist() for v in formula.terms[t]
+    )
     reasons = reasons_to_set_aside(
         reader, formula.variables, formula.named | wanted, store, gaps, outcomes.weights
     )
@@ -148,7 +150,7 @@ def _set_aside_notes(formula: Formula, reasons: dict[int, str]) -> list[str]:
 def _settle_missing(frame: ModelFrame, policy: str | None) -> ModelFrame:
     """Impute or drop incomplete rows; by default, refuse to lose many without being told to."""
     incomplete, blame = np.zeros(frame.y.size, bool), {}
-    for v in np.flatnonzero(frame.gaps):
+    for v in np.flatnonzero(frame.gaps).tolist():
         lacking = np.isnan(frame.values(v))
         incomplete |= lacking
         blame[frame.formula.variable_labels[v]] = int(frame.weights[lacking].sum())

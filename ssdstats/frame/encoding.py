@@ -92,7 +92,7 @@ class Encoding:
     def widths(self) -> Array:
         widths = np.ones(len(self.formula.terms))
         if self.levels or self._bases:
-            for t in np.flatnonzero(~self._single):
+            for t in np.flatnonzero(~self._single).tolist():
                 term = self.formula.terms[t]
                 widths[t] = math.prod(len(self._suffixes(term, v)) for v in term)
         check_width(widths.sum(), self.weights.size)

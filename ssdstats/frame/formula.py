@@ -258,7 +258,7 @@ def _syntax_tree(skeleton: str) -> Any:
 class _Expander:
     """Term algebra that checks the size of each product before forming it."""
 
-    dot: list[Term]
+    dot: Sequence[Term]
     rows: int
 
     def expand(self, node: Any) -> dict[Term, None]:

@@ -15,7 +15,7 @@ from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.basis import Basis, make_basis
 from ssdstats.numerics.columns import column_values, pick_columns, take_rows
 from ssdstats.numerics.regression import Regression, standardize
-from ssdstats.numerics.resample import Units
+from ssdstats.numerics.resample import Units, check_units
 
 
 class ConstantResponse(SsdError):
@@ -51,6 +51,7 @@ class ModelFrame:
     rows: Array  # of `data`
     n_dropped: int
     notes: tuple[str, ...]
+    simulated: bool = False
 
     @property
     def y(self) -> Array:
@@ -128,12 +129,23 @@ class ModelFrame:
         return all(self.levels.keys().isdisjoint(terms[t]) for t in orphans)
 
     def with_response(self, y: Array) -> "ModelFrame":
-        return replace(self, response=replace(self.response, y=y))
+        """For a simulation: the same rows with another outcome, whose column is plain numbers."""
+        return replace(self, response=replace(self.response, y=y), simulated=True)
+
+    def table(self) -> pl.DataFrame:
+        """The sample as a user's function expects it: rows of the data, repeated by weight."""
+        check_units(self.weights)
+        units = np.repeat(np.arange(self.y.size), self.weights.astype(np.int64))
+        table = self.data[self.rows[units]]
+        if self.simulated:
+            y = self.y[units] if self.family == "gaussian" else self.y[units].astype(np.int64)
+            table = table.with_columns(pl.Series(self.response.name, y))
+        return table
 
     def with_terms(self, chosen: Array) -> "ModelFrame":
         """The same rows, and only the terms flagged."""
         formula, used = self.formula.with_terms(
-            self.formula.terms[t] for t in np.flatnonzero(chosen)
+            self.formula.terms[t] for t in np.flatnonzero(chosen).tolist()
         )
         return replace(
             self, formula=formula, store=pick_columns(self.store, np.array([-1, *used]) + 1),

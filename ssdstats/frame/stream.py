@@ -17,6 +17,7 @@ from ssdstats.frame.formula import Formula, columns_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.response import read_weights
 from ssdstats.frame.table import Header
+from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.contingency import side_by_side
 from ssdstats.numerics.parallel import Run
 
@@ -129,7 +130,8 @@ class Stream:
         tallies, total, blanks = self._tally([self._keys(terms) for terms in groups], run)
         notes = dict.fromkeys([f"Ignored {blanks:,} empty row(s)."] if blanks else [])
         usable: list[int] = []
-        tables, cuts = [], {}
+        cuts: dict[int, Array] = {}
+        tables = []
         for terms, tally in zip(groups, tallies, strict=True):
             frame = self._whole(terms) if tally is None else self._frame(terms, tally)
             # A part of the table cannot tell an empty row from one that lacks the response.

@@ -43,11 +43,9 @@ def _from_pandas(data: Any) -> pl.DataFrame:
             numbered = values.cat.categories.dtype.kind in "iuf" and levels != sorted(levels)
             column = column.cast(pl.Enum(levels) if chosen or numbered else pl.Categorical)
         elif values.dtype == object:  # Cells of several types, as spreadsheets give.
-            column = pl.from_pandas(values.astype("string"))
+            column = pl.Series(values.astype("string"))
         else:
-            column = pl.from_pandas(
-                values.sparse.to_dense() if hasattr(values, "sparse") else values
-            )
+            column = pl.Series(values.sparse.to_dense() if hasattr(values, "sparse") else values)
         columns.append(column.alias(str(name)))
     return pl.DataFrame(columns)
 

@@ -109,6 +109,10 @@ def _select(table: pl.DataFrame, places: list[int]) -> pl.DataFrame:
     return pl.DataFrame([table.to_series(place) for place in places])
 
 
+def named_like_identifier(name: str) -> bool:
+    return _IDENTIFIER.fullmatch(name.strip()) is not None
+
+
 def reasons_to_set_aside(
     reader: Reader, variables: Sequence[Variable], named: frozenset[Variable], store: Columns,
     gaps: Array, weights: Array,
@@ -123,7 +127,7 @@ def reasons_to_set_aside(
         if np.isnan(column_values(store, v + 1)).all():
             reasons[v] = "empty"
     names = [variable if isinstance(variable, str) else "()" for variable in variables]
-    suspects = [v for v, name in enumerate(names) if _IDENTIFIER.fullmatch(name.strip())]
+    suspects = [v for v, name in enumerate(names) if named_like_identifier(name)]
     for v in {*reader.levels, *suspects} - reasons.keys():
         if variables[v] in named:
             continue

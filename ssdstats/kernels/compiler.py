@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Passing a literal would have numba compile the callee once more, for that value alone.
+plain = cast(Callable[[int], int], np.int64)
+
 _HERE = Path(__file__).parent
 # numba does not notice an edit to a callee in another file, so all the files key the cache.
 _KEY = hashlib.sha256(b"".join(f.read_bytes() for f in sorted(_HERE.glob("*.py")))).hexdigest()
@@ -59,6 +62,12 @@ def leaf(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a leaf that only other kernels call; leaving out its wrapper saves compile time."""
     return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def inlined(function: Function) -> Function:
+    """A helper for inner loops whose arguments are too many arrays to pass cheaply."""
+    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(function, _nrt=False, **options))
 
 
 def _reinterpret(typing_context: Any, bits: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, leaf
+from ssdstats.kernels.compiler import Array, helper, kernel, leaf, plain
 
 # A column is dependent when the earlier ones leave less than this share of its square.
 DEPENDENT = 1e-11
@@ -45,14 +45,14 @@ def multiply(matrix: Array, vector: Array, out: Array) -> None:
 
 
 @leaf
-def cholesky(matrix: Array, size: int) -> int:
-    """Overwrite the lower triangle of the leading block with its factor; return the rank.
+def cholesky(matrix: Array, size: int, done: int) -> bool:
+    """Overwrite the lower triangle of the leading block with its factor, from row `done` on.
 
-    The diagonal holds reciprocals, and 0 for a dependent column. The rank is -1 if the matrix
-    is clearly indefinite.
+    The diagonal holds reciprocals, and 0 for a dependent column. Returns False if the matrix is
+    clearly indefinite.
     """
-    rank, indefinite = 0, False
-    for i in range(size):
+    indefinite = False
+    for i in range(done, size):
         row = matrix[i]
         for j in range(i):
             row[j] = (row[j] - dot(row[:j], matrix[j])) * matrix[j, j]
@@ -60,10 +60,9 @@ def cholesky(matrix: Array, size: int) -> int:
         indefinite |= left < -1e-8 * abs(row[i])
         if left > DEPENDENT * abs(row[i]) and left > 1e-290:
             row[i] = 1.0 / math.sqrt(left)
-            rank += 1
         else:
             row[i] = 0.0
-    return -1 if indefinite else rank
+    return not indefinite
 
 
 @helper
@@ -85,7 +84,7 @@ def invert(matrix: Array, out: Array) -> None:
     size = len(matrix)
     for i in range(size):
         assign(out[i], matrix[i])
-    cholesky(out, size)
+    cholesky(out, size, plain(0))
     half = np.empty((size, size))  # Row j is column j of the factor's inverse.
     for j in range(size):
         half[j, j] = out[j, j]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel
+from ssdstats.kernels.compiler import Array, helper, kernel, plain
 from ssdstats.kernels.families import GAUSSIAN
 from ssdstats.kernels.linalg import assign, dot, fill, update_hessian
 from ssdstats.kernels.newton import floored_variance
@@ -40,7 +40,7 @@ def _outside_violation(
 ) -> tuple[float, bool]:
     """How far the groups left at zero are from optimal, and whether one of them would jump."""
     fill(score, 0.0)
-    add_products(problem, rest.columns, np.int64(0), rows[2], score)
+    add_products(problem, rest.columns, plain(0), rows[2], score)
     largest = 0.0
     for g in range(rest.strength.size):
         largest = max(largest, norm(score[rest.starts[g] : rest.starts[g + 1]]) / rest.strength[g])

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ssdstats.kernels.compiler import Array, helper
+from ssdstats.kernels.compiler import Array, helper, plain
 from ssdstats.kernels.linalg import (
     add_scaled,
     assign,
@@ -104,7 +104,7 @@ def _newton_step(model: Quadratic, penalty: Penalty) -> None:
     count = 0
     for attempt in range(2):  # If the penalty's concavity leaves no minimum, linearize it.
         count = _newton_system(model, penalty, 1.0 - attempt)
-        if cholesky(model.factor, count) >= 0:
+        if cholesky(model.factor, count, plain(0)):
             break
     step, change, trial = model.scratch[0, :count], model.scratch[1], model.scratch[2]
     solve_lower(model.factor, step)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, leaf
+from ssdstats.kernels.compiler import Array, helper, kernel, leaf, plain
 from ssdstats.kernels.families import GAUSSIAN
 from ssdstats.kernels.linalg import assign, fill, invert, multiply
 from ssdstats.kernels.newton import CONVERGED, UNFINISHED, Curvature, Goal, newton
@@ -127,7 +127,7 @@ def offer(
     work, failed = 0.0, False
     for m in range(len(states)):
         state = states[m]
-        count, size = list_columns(space, state, np.int64(IN), all_columns), 0
+        count, size = list_columns(space, state, plain(IN), all_columns), 0
         for t in range(state.size):
             size += state[t] == IN
         cost = space.per_column * (count - 1) + space.size_cost[size]

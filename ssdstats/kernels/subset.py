@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel
+from ssdstats.kernels.compiler import Array, helper, kernel, plain
 from ssdstats.kernels.linalg import add_scaled, assign, fill, multiply
 from ssdstats.kernels.newton import ABOVE_TARGET, BELOW_TARGET, Curvature, Goal, newton
 from ssdstats.kernels.passes import Problem
@@ -173,7 +173,7 @@ def explore(
         aim = target if guess > target else target_with_more
         goal = Goal(TOLERANCE, aim, aim)
         if source < 0:
-            list_columns(space, state, np.int64(FREE), columns)
+            list_columns(space, state, plain(FREE), columns)
             fill(beta, 0.0)
             beta[0] = problem.null_intercept
             goal = Goal(TOLERANCE, target, -math.inf)

@@ -205,7 +205,7 @@ class PenalizedResult(ModelResult):
                 ax.fill_between(
                     self._lams, values - error, values + error, color=plots.SKY, alpha=0.3
                 )
-            return plots.mark_choice(ax, self._lams, self.lam)
+            return plots.mark_choice(ax, self.lam, self._lams.min() > 0)
 
         return {"path": path, "tuning": tuning} | super()._plots()
 

@@ -13,6 +13,7 @@ from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PENALTIES, PathSolver, cut_trace
 from ssdstats.numerics.regression import loss_at, row_scratch
+from ssdstats.numerics.resample import Fold, make_folds
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
 from ssdstats.numerics.ties import at_most, first_least
 
@@ -118,9 +119,9 @@ def trace_path(
 
 
 def _held_out_deviance(
-    frame: ModelFrame, penalty: str, algorithm: str, lams: Array, held: Array, run: Run
+    frame: ModelFrame, penalty: str, algorithm: str, lams: Array, fold: Fold, run: Run
 ) -> Array:
-    training, test = frame.reweighted(frame.weights - held), frame.reweighted(held)
+    training, test = map(frame.reweighted, frame.units.split(fold))
     if np.ptp(training.y) == 0:
         return np.zeros(lams.size)  # Every lam gives the same model here.
     path, regression = (
@@ -145,10 +146,10 @@ def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, 
     caution = (
         f"With only {scarcest} {what}, cross-validation used {scarcest} folds and is unreliable."
     )
-    held = frame.units.folds(min(folds, scarcest), run.rng)
+    count = min(folds, scarcest)
     lams = path.lams * frame.regression.y_scale
     task = partial(_held_out_deviance, frame, path.penalty, path.algorithm, lams)
-    deviance = np.array(run.map(task, held, "Cross-validation"))
-    per_row = deviance / np.sum(held, axis=1)[:, None]
-    error = per_row.std(axis=0, ddof=1) / np.sqrt(len(held))
+    deviance = np.array(run.map(task, make_folds(count, count, run.rng), "Cross-validation"))
+    per_row = deviance * count / frame.n
+    error = per_row.std(axis=0, ddof=1) / np.sqrt(count)
     return np.array([deviance.sum(axis=0) / frame.n, error]), (caution,) * (scarcest < folds)

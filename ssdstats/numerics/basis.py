@@ -1,5 +1,6 @@
 """Terms as orthonormal groups of columns, and the terms that are fully aliased."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -89,6 +90,11 @@ class Basis:
     def positions(self, chosen: Array) -> Array:
         """Places in `columns` of the intercept and the terms flagged."""
         return np.flatnonzero(np.append(True, np.repeat(chosen, self.widths)))
+
+    def links(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Pairs of the regression's terms, renumbered; those with a constant term are left out."""
+        place = {t: i for i, t in enumerate(self.terms.tolist())}
+        return [(place[a], place[b]) for a, b in pairs if a in place and b in place]
 
     def for_all_terms(self, values: Array) -> Array:
         """Per-term values, with zeros for the terms that do not vary."""

@@ -104,7 +104,7 @@ def _asymptotic_p(measures: Association) -> Array:
 
 def _sampled_p(null: Array, observed: float, tie_share: float, asymptotic: float) -> float:
     margin = 1e-9 * abs(observed) + 1e-7
-    beyond, reached = np.sum(null > observed + margin), np.sum(null >= observed - margin)
+    beyond, reached = int(np.sum(null > observed + margin)), int(np.sum(null >= observed - margin))
     p = (beyond + tie_share * (reached - beyond + 1)) / (null.size + 1)
     # Past every table drawn, the more cautious chi-square tail tells how far past.
     return float(p if reached else min(p, asymptotic))
@@ -122,7 +122,7 @@ def calibrated_p(tables: Tables) -> Array:
     p[measures.df == 1] = _two_by_two_tails(tables) @ np.array([1, 0.5])
     if (sparse := np.flatnonzero(_sparse(measures))).size:
         asymptotic = _asymptotic_p(measures)
-        for t in sparse:
+        for t in sparse.tolist():
             p[t] = _sampled_p(
                 _permuted(_margins(tables.table(t)))[0], measures.g[t], 0.5, asymptotic[t]
             )
@@ -135,7 +135,7 @@ def fisher_p(tables: Tables) -> Array:
     measures = tables.distinct
     p = _asymptotic_p(measures)
     p[measures.df == 1] = np.minimum(_two_by_two_tails(tables).sum(axis=1), 1.0)
-    for t in np.flatnonzero((measures.df > 1) & (measures.n < 2**31)):
+    for t in np.flatnonzero((measures.df > 1) & (measures.n < 2**31)).tolist():
         table = tables.table(t)
         p[t] = _sampled_p(_permuted(_margins(table))[1], float(_improbability(table)), 1.0, p[t])
     return p

@@ -148,13 +148,16 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
     if regression.gaussian:
         covariance = maximum.curvature.inverse * dispersion(problem, maximum.loss, columns.size)
     else:
-        variance = evaluate(problem, columns, maximum.beta)[2][1]
-        covariance = inverse_of(cross_products(problem, columns, variance))
+        covariance = inverse_information(problem, columns, maximum.beta)
     converged = maximum.converged and not separating.size
     return Estimate(
         columns, maximum.beta, covariance, maximum.loss, converged, maximum.steps, False,
         separating, aliased,
     )  # fmt: skip
+
+
+def inverse_information(problem: Problem, columns: Array, beta: Array) -> Array:
+    return inverse_of(cross_products(problem, columns, evaluate(problem, columns, beta)[2][1]))
 
 
 def dispersion(problem: Problem, loss: float, df: float) -> float:
@@ -176,6 +179,10 @@ def wald_tests(regression: Regression, estimate: Estimate) -> tuple[Array, Array
     """Each term's Wald statistic and p-value; 0 and 1 for a term outside the model."""
     owner, terms = regression.owner[estimate.columns][1:], regression.keep.size
     beta, covariance = estimate.beta[1:], estimate.covariance[1:, 1:]
+    if estimate.firth:  # Firth's own standard errors are small enough to let one row pass.
+        covariance = inverse_information(regression.problem, estimate.columns, estimate.beta)[
+            1:, 1:
+        ]
     df, variance = np.bincount(owner, minlength=terms), covariance.diagonal()
     statistic = np.zeros(terms)
     statistic[owner] = np.divide(beta**2, variance, out=np.zeros_like(beta), where=variance > 0)

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
@@ -46,9 +46,9 @@ def _thread_controller() -> Any:
 _ONE_BLAS_THREAD = _OneBlasThread()
 
 
-def _call(function: Callable[[Item, "Run"], Outcome], item: Item, seed: Seed) -> Outcome:
+def _call(function: Callable[[Item, "Run"], Outcome], item: Item, run: "Run") -> Outcome:
     with _ONE_BLAS_THREAD:
-        return function(item, Run(seed, n_jobs=1, progress=False))
+        return function(item, run)
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Run:
     seed: Seed = None
     n_jobs: int | None = None
     progress: bool = True
+    abandoned: list[bool] = field(default_factory=list)  # not empty once its map has ended
 
     def __post_init__(self) -> None:
         if not isinstance(self.seed, np.random.Generator | np.random.SeedSequence | None):
@@ -72,7 +73,7 @@ class Run:
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    @property
+    @cached_property
     def workers(self) -> int:
         """`n_jobs`, or else what `joblib.parallel_config` says, or else every core."""
         if self.n_jobs is not None and self.n_jobs > 0:
@@ -80,6 +81,11 @@ class Run:
         import joblib
 
         return joblib.effective_n_jobs(self.n_jobs or joblib.parallel.get_active_backend()[1] or -1)
+
+    def check_interrupt(self) -> None:
+        """Ctrl-C reaches the main thread only, so a long task in a worker asks now and then."""
+        if self.abandoned:
+            raise KeyboardInterrupt
 
     @contextmanager
     def bar(self, label: str, total: float | None, **style: Any) -> Iterator[Callable[..., object]]:
@@ -102,7 +108,12 @@ class Run:
     ) -> list[Outcome]:
         """Call `function(item, run)` for each item; every run has its own seed and one worker."""
         seeds = np.random.SeedSequence(self.rng.integers(2**63, size=2)).spawn(len(items))
-        calls = [(function, item, seed) for item, seed in zip(items, seeds, strict=True)]
+        abandoned: list[bool] = []
+        runs = (
+            Run(seed, 1, False, self.abandoned if self.workers == 1 else abandoned)
+            for seed in seeds
+        )
+        calls = [(function, item, run) for item, run in zip(items, runs, strict=True)]
         outcomes: Iterator[Outcome] = (_call(*call) for call in calls)
         finished = []
         with _ONE_BLAS_THREAD, self.bar(label, len(items)) as advance:
@@ -112,7 +123,10 @@ class Run:
                 require = "sharedmem" if shared_memory else None
                 pool = Parallel(workers, prefer="threads", require=require, return_as="generator")
                 outcomes = pool(delayed(_call)(*call) for call in calls)
-            for outcome in outcomes:
-                finished.append(outcome)
-                advance(1)
+            try:
+                for outcome in outcomes:
+                    finished.append(outcome)
+                    advance(1)
+            finally:
+                abandoned.append(True)
         return finished

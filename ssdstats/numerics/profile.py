@@ -10,7 +10,13 @@ from scipy.special import ndtri
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize
 from ssdstats.numerics.likelihood import Estimate, chi_square_p, dispersion, maximize, null_start
-from ssdstats.numerics.regression import Regression, cross_products, evaluate, inverse_of
+from ssdstats.numerics.regression import (
+    Regression,
+    cross_products,
+    evaluate,
+    independent,
+    inverse_of,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +73,17 @@ class Profile:
         found = self._hold(self.estimate.beta, held, np.zeros(len(held)))
         return self._compare(found.point.value, found.converged, len(held))
 
-    def ratio_test(self, dropped: Array) -> tuple[float, float]:
-        """The statistic and p-value for setting the flagged coefficients to zero."""
+    def ratio_test(self, dropped: Array, spare: Array | None = None) -> tuple[float, float]:
+        """The statistic and p-value for setting the flagged coefficients to zero.
+
+        A coefficient that the `spare` (aliased) columns could stand in for cannot be tested.
+        """
         estimate, held = self.estimate, np.eye(dropped.size)[dropped]
+        if spare is not None and spare.size:
+            rest = np.append(estimate.columns[~dropped], spare)
+            rank = independent(cross_products(self.regression.problem, rest)).sum()
+            if rank >= estimate.columns.size:
+                return math.nan, math.nan
         if estimate.firth:  # The penalty stays that of the whole model.
             return self._held_test(held)
         kept, (hessian, _, variance) = ~dropped, self._curvature

@@ -208,7 +208,7 @@ def inverse_of(matrix: Array) -> Array:
 def lower_factor(matrix: Array) -> Array:
     """The Cholesky factor, with a column of zeros for each dependent column."""
     factor = np.array(matrix, order="C")
-    cholesky(factor, len(factor))
+    cholesky(factor, len(factor), 0)
     reciprocal = factor.diagonal().copy()
     np.fill_diagonal(factor, np.divide(1, reciprocal, out=reciprocal, where=reciprocal > 0))
     return np.tril(factor)
@@ -217,7 +217,7 @@ def lower_factor(matrix: Array) -> Array:
 def independent(matrix: Array) -> Array:
     """Which columns of a cross-product matrix are not combinations of earlier ones."""
     factor = np.array(matrix, order="C")
-    cholesky(factor, len(factor))
+    cholesky(factor, len(factor), 0)
     return factor.diagonal() > 0
 
 
@@ -231,7 +231,7 @@ def compress(problem: Problem) -> Problem:
     kept = factor.diagonal() > 0
     _, score, _ = evaluate(problem, columns, np.zeros(size))
     y = np.linalg.solve(factor[np.ix_(kept, kept)], score[kept])
-    y = np.append(y, math.sqrt(max(2 * problem.null_loss - y @ y, 0.0)))
+    y = np.append(y, math.sqrt(max(2 * problem.null_loss - float(y @ y), 0.0)))
     weight = problem.total / y.size
     wide = np.zeros((size, y.size))
     wide[:, :-1] = factor[:, kept] / math.sqrt(weight)

@@ -1,6 +1,7 @@
 """Resampling schemes. A row of weight w is w rows, and a sample is a new count for each row."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,18 @@ def check_units(weights: Array) -> None:
             f"Resampling treats weights as repeated rows, and takes at most {MOST_UNITS:,}; "
             f"these weights sum to {weights.sum():,.0f}."
         )
+
+
+class Fold(NamedTuple):
+    shuffle: int  # a seed, which the folds of one round share
+    number: int
+    of: int
+
+
+def make_folds(count: int, of: int, rng: np.random.Generator) -> list[Fold]:
+    """`count` folds, reshuffling after every `of`."""
+    shuffles = rng.integers(2**63, size=-(-count // of)).tolist()
+    return [Fold(shuffles[k // of], k % of, of) for k in range(count)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +57,19 @@ class Units:
         """All units in random order within strata; every k-th of them is a stratified share."""
         return np.concatenate([rng.permutation(stratum) for stratum in self.strata])
 
-    def folds(self, count: int, rng: np.random.Generator) -> list[Array]:
-        order = self.shuffled(rng)
-        return [self.count(order[fold::count]) for fold in range(count)]
+    def split(self, fold: Fold) -> tuple[Array, Array]:
+        """The counts outside a fold, and inside it."""
+        order = self.shuffled(np.random.default_rng(fold.shuffle))
+        held = self.count(order[fold.number :: fold.of])
+        return self.count(order) - held, held
 
-    def bootstrap(self, rng: np.random.Generator) -> Array:
-        return self.count(np.concatenate([rng.choice(units, units.size) for units in self.strata]))
+    def bootstrap(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The counts in a stratified bootstrap sample, and of the observations it leaves out."""
+        units = np.concatenate(self.strata)
+        times = np.concatenate(
+            [np.bincount(rng.integers(s.size, size=s.size), minlength=s.size) for s in self.strata]
+        )
+        return np.bincount(units, times, self.rows), self.count(units[times == 0])
 
 
 def weighted_quantiles(values: Array, weights: Array, levels: Array, upper: bool = False) -> Array:

@@ -54,7 +54,7 @@ def diverging(solver: PathSolver, lams: Array, trace: Trace) -> Array:
     def separates(terms: Array) -> bool:
         return bool(diverging_columns(solver.problem, solver.basis.positions(terms)).size)
 
-    if not solver.basis.regression.wide and not separates(unshrunk.any(axis=0)):
+    if not solver.basis.regression.wide and not separates(unshrunk.max(axis=0)):
         return np.zeros(lams.size, bool)
     patterns, pattern = np.unique(unshrunk, axis=0, return_inverse=True)
     return np.array([separates(terms) for terms in patterns])[pattern.ravel()]

@@ -36,14 +36,8 @@ class Subsets:
 
     @cached_property
     def needs(self) -> Array:
-        count, place = (
-            self.basis.terms.size,
-            {t: i for i, t in enumerate(self.basis.terms.tolist())},
-        )
-        needs = np.zeros((count, count), bool)
-        for term, parent in self.parents:
-            if term in place and parent in place:
-                needs[place[term], place[parent]] = True
+        needs = np.zeros((self.basis.terms.size,) * 2, bool)
+        needs[tuple(self._links)] = True
         return needs
 
     @cached_property
@@ -104,8 +98,8 @@ class Subsets:
             yield
 
     @cached_property
-    def _links(self) -> tuple[Array, ...]:
-        return np.nonzero(self.needs)
+    def _links(self) -> Array:
+        return np.array(self.basis.links(self.parents), np.int64).reshape(-1, 2).T
 
     def moves(self, around: Array, direction: str) -> Array:
         """Single additions and removals, or with "swap" also exchanges, as pairs of changes."""

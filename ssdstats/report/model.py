@@ -139,12 +139,12 @@ class Model:
         """NaN where a value that the model needs is missing, unless the fit imputed."""
         frame, formula = self.frame, self.frame.formula
         needed = np.zeros(len(formula.variables), bool)
-        needed[[v for t in np.flatnonzero(self.terms) for v in formula.terms[t]]] = True
+        needed[[v for t in np.flatnonzero(self.terms).tolist() for v in formula.terms[t]]] = True
         header = Header(as_table(new))
         store, gaps = read_like_training(
             header, formula.variables, frame.levels, frame.encoding.seen, needed
         )
         link = self.link(store, gaps) if header.table.height else np.empty(0)
-        for v in np.flatnonzero(gaps & needed & (not frame.imputes)):
+        for v in np.flatnonzero(gaps & needed & (not frame.imputes)).tolist():
             link[np.isnan(column_values(store, v + 1))] = np.nan
         return link

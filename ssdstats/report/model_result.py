@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from ssdstats.errors import SsdError, check_choice
+from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import as_table
 from ssdstats.kernels.compiler import Array
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.notes import alias_column, coding_notes, name_list, twins
 from ssdstats.report.numbers import floats, number, ratio, with_error
-from ssdstats.report.result import Plots, Selection
+from ssdstats.report.result import Choice, Plots, Selection
 from ssdstats.report.summary import Block, Table
 
 if TYPE_CHECKING:
@@ -32,6 +33,11 @@ class ModelResult(Selection):
     """A selection with coefficients, which can predict."""
 
     model: Model
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit behind `coef` reached its solution."""
+        return self.model.estimate.converged
 
     @property
     def coef(self) -> dict[str, float]:
@@ -141,6 +147,15 @@ class ModelResult(Selection):
 
     def _plots(self) -> Plots:
         return {"forest": lambda ax: forest_of(ax, {self.label: self.model})}
+
+
+def model_of(choice: Choice, frame: ModelFrame) -> Model:
+    """A result's own model, or else the unpenalized fit of the terms chosen in `frame`."""
+    return (
+        choice.model
+        if isinstance(choice, ModelResult)
+        else Model.of_selection(frame, choice.chosen)
+    )
 
 
 def _aligned(models: Mapping[str, Model], standardized: bool) -> tuple[list[str], Array]:

@@ -42,7 +42,7 @@ def ratio(log_ratio: float | None) -> str:
         return "-"
     if abs(log_ratio) > math.log(1e6):
         return ">1e6" if log_ratio > 0 else "<1e-6"
-    return number(math.exp(log_ratio), 3 if abs(log_ratio) < 0.05 else 2)
+    return number(math.exp(log_ratio), 3 if abs(log_ratio) < 0.02 else 2)
 
 
 def with_error(estimate: float, error: float, decimals: int = 2) -> str:

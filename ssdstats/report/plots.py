@@ -42,7 +42,7 @@ def _rows(ax: "Axes | None", title: str, x: str, names: Sequence[str]) -> tuple[
     rows = np.arange(min(len(names), MOST_NAMES))
     more = f" (first {rows.size} of {len(names):,})" if rows.size < len(names) else ""
     ax = canvas(ax, title + more, x, names=max(rows.size, 1))
-    ax.set_yticks(rows, [_short(names[row]) for row in rows], fontsize=8, parse_math=False)
+    ax.set_yticks(rows, [_short(name) for name in names[: rows.size]], fontsize=8, parse_math=False)
     ax.set_ylim(max(rows.size, 1) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
     if not names:
@@ -177,9 +177,9 @@ def curves(
     return ax
 
 
-def mark_choice(ax: "Axes", at: Array, choice: float) -> "Axes":
+def mark_choice(ax: "Axes", choice: float, log: bool) -> "Axes":
     """For a curve over a tuning parameter: strong penalties on the left, the choice marked."""
-    if at.min() > 0:
+    if log:
         ax.set_xscale("log")
     ax.axvline(choice, color=BLACK, linestyle=":", linewidth=1)
     ax.invert_xaxis()
@@ -194,6 +194,7 @@ def paths(
     values: Array,
     names: Sequence[str],
     choice: int,
+    log: bool = True,
 ) -> "Axes":
     """A line for each column of `values`. The largest at the row `choice` are coloured and named."""
     ax = canvas(ax, title, x, "Standardized coefficient")
@@ -209,4 +210,4 @@ def paths(
             at, values[:, j], linewidth=1.3, marker=marker, color=color, linestyle=dash
         )
     legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    return mark_choice(ax, at, at[choice])
+    return mark_choice(ax, at[choice], log and at.min() > 0)

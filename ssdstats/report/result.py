@@ -14,7 +14,7 @@ from ssdstats.errors import SsdWarning, check_choice, listing
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.parallel import Run
-from ssdstats.report.notes import describe_sample
+from ssdstats.report.notes import coding_notes, describe_sample
 from ssdstats.report.numbers import counted
 from ssdstats.report.summary import Block, Summary
 
@@ -47,12 +47,11 @@ class Selector(Protocol):
 def one_row(figures: dict[str, Any]) -> pl.DataFrame:
     """A figure that does not apply is NaN for a float, or else the polars type of its null."""
     columns = []
+    kind: Any
     for name, value in figures.items():
         value = value.item() if isinstance(value, np.generic | np.ndarray) else value
-        if isinstance(value, type):
-            columns.append(pl.Series(name, [None], value))
-        else:
-            columns.append(pl.Series(name, [None if value != value else value], type(value)))
+        kind = value if isinstance(value, type) else type(value)
+        columns.append(pl.Series(name, [None if value is kind or value != value else value], kind))
     return pl.DataFrame(columns)
 
 
@@ -205,3 +204,31 @@ class Selection(Result):
     def _footer(self) -> Iterable[Block]:
         yield describe_sample(self.sample)
         yield from (*self.sample.notes, *self._notes())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Derived(Result):
+    """A result about another result."""
+
+    source: Selection
+
+    @property
+    def selected(self) -> tuple[str, ...]:
+        """The terms that the source selected."""
+        return self.source.selected
+
+    @property
+    def selected_formula(self) -> str:
+        """A formula of those terms."""
+        return self.source.selected_formula
+
+    def _figures(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.source._figures().items()
+            if name in ("n", "n_dropped", "events")
+        }
+
+    def _footer(self) -> Iterable[Block]:
+        frame = self.source.frame
+        return describe_sample(frame.sample), *frame.notes, *coding_notes(frame)

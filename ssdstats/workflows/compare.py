@@ -14,7 +14,13 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
 from ssdstats.report import plots
 from ssdstats.report.model import Model
-from ssdstats.report.model_result import ModelResult, forest_of, side_by_side, side_by_side_frame
+from ssdstats.report.model_result import (
+    ModelResult,
+    forest_of,
+    model_of,
+    side_by_side,
+    side_by_side_frame,
+)
 from ssdstats.report.notes import coding_notes, describe_sample, name_list
 from ssdstats.report.numbers import counted, number
 from ssdstats.report.result import Plots, Result, Selection, announce, one_row
@@ -175,12 +181,7 @@ def compare(*results: Selection, **named: Selection) -> Comparison:
     ]
     labelled |= {label: labelled[label].on_rows(rows) for label in repeated}
     plain = [label for label, result in labelled.items() if not isinstance(result, ModelResult)]
-    fitted = {
-        label: result.model
-        if isinstance(result, ModelResult)
-        else Model.of_selection(result.frame, result.chosen)
-        for label, result in labelled.items()
-    }
+    fitted = {label: model_of(result, result.fitted_frame) for label, result in labelled.items()}
     notes = (
         name_list(f"Repeated on the {rows.size:,} rows that all results share", repeated),
         name_list("Shown by the unpenalized fit of the terms selected", plain),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
@@ -77,12 +78,28 @@ class Round:
         return np.fmin.reduce(self.p_values, axis=0, initial=1.0)
 
     @property
+    def separated(self) -> bool:
+        return any(fit.model.estimate.firth for fit in self.fits.values())
+
+    @property
     def stand_in(self) -> str:
         """What cast the unpenalized vote, if not maximum likelihood."""
         fit = self.fits.get("logistic")
         if fit is None or fit.method == "stepwise":
             return "" if fit is None else "forward selection, as columns outnumber rows"
         return "Firth's fit, because of separation" if fit.model.estimate.firth else ""
+
+
+def votes_frame(key: str, rounds: dict[int, Round], labels: Sequence[str]) -> pl.DataFrame:
+    """Every vote, under each round's number in the column `key`."""
+    terms = pl.Series(labels, dtype=pl.String)
+    return pl.concat(
+        pl.DataFrame({"term": terms, "p_value": p, "vote": cast}, nan_to_null=True)
+        .filter(vote.candidates)
+        .select(pl.lit(number, pl.Int64).alias(key), pl.lit(method).alias("method"), pl.all())
+        for number, vote in rounds.items()
+        for method, p, cast in zip(vote.fits, vote.p_values, vote.votes, strict=True)
+    )
 
 
 def paper_table(fits: dict[str, ModelResult], caption: str) -> Table:

@@ -28,6 +28,7 @@ from ssdstats.workflows.rounds import (
     method_label,
     paper_table,
     unproven_note,
+    votes_frame,
 )
 
 if TYPE_CHECKING:
@@ -101,21 +102,8 @@ class SequentialResult(ModelResult):
     @property
     def rounds(self) -> pl.DataFrame:
         """Every vote: `round`, `method`, `term`, the Wald `p_value` behind it, and `vote`."""
-        return pl.concat(
-            pl.DataFrame(
-                {
-                    "term": pl.Series(
-                        self._names(np.flatnonzero(vote.candidates)), dtype=pl.String
-                    ),
-                    "p_value": p[vote.candidates],
-                    "vote": cast[vote.candidates],
-                },
-                nan_to_null=True,
-            ).select(
-                pl.lit(number, pl.Int64).alias("round"), pl.lit(method).alias("method"), pl.all()
-            )
-            for number, vote in enumerate(self.history, start=1)
-            for method, p, cast in zip(vote.fits, vote.p_values, vote.votes, strict=True)
+        return votes_frame(
+            "round", dict(enumerate(self.history, start=1)), self.sample.formula.labels
         )
 
     @cached_property

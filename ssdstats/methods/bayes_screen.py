@@ -1,0 +1,180 @@
+"""Screening by posterior inclusion probabilities."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdError, check_between, check_choice, check_count
+from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.numerics.posterior import HEREDITY, Posterior, make_prior, sample_posterior
+from ssdstats.numerics.ties import strongest_first
+from ssdstats.report import plots
+from ssdstats.report.notes import alias_column, coding_notes, twins
+from ssdstats.report.numbers import fixed, number
+from ssdstats.report.result import Plots, Selection, announce
+from ssdstats.report.summary import Block, Table
+
+_MOST_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class BayesScreen:
+    costs: tuple[float, float] = (1.0, 1.0)
+    heredity: str | bool = "weak"
+    chains: int = 4
+    draws: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.costs, tuple | list) or len(self.costs) != 2:
+            raise SsdError("costs must be a pair: the weights of Type I and of Type II error.")
+        for cost in self.costs:
+            check_between("Each of costs", cost, 0, math.inf)
+        check_choice("heredity", self.heredity, (*HEREDITY, True, False))
+        check_count("chains", self.chains, 2, 100)
+        if self.draws is not None:
+            check_count("draws", self.draws, 10)
+
+    def __call__(self, frame: ModelFrame, run: Run) -> "BayesScreenResult":
+        if frame.family == "poisson":
+            raise SsdError("bayes_screen takes family='binomial' or 'gaussian'.")
+        if frame.encoding.owner.size > _MOST_COLUMNS:
+            raise SsdError(
+                f"bayes_screen takes at most {_MOST_COLUMNS:,} columns. Screen with su_screen first."
+            )
+        basis = frame.basis
+        heredity = (
+            self.heredity if isinstance(self.heredity, str) else ("none", "strong")[self.heredity]
+        )
+        prior = make_prior(basis, frame.formula.parents, heredity)
+        # A linear model's sweeps are cheap, and its modes are sharper.
+        sweeps = self.draws or (2000 if frame.family == "gaussian" else 250)
+        posterior = sample_posterior(basis, prior, self.chains, sweeps, self.draws is None, run)
+        if_left, if_taken = posterior.risks
+        chosen = basis.keep | (self.costs[1] * if_left > self.costs[0] * if_taken)
+        caution = (
+            f"The chains did not converge (R-hat {posterior.rhat.max(initial=1):.2f} after "
+            f"{posterior.sweeps:,} draws each), so the probabilities are rough. Raise draws."
+        )
+        return BayesScreenResult(
+            sample=frame.sample, chosen=basis.for_all_terms(chosen),
+            scores=basis.for_all_terms(np.where(basis.keep, 1.0, np.minimum(posterior.inclusion, 1.0))),
+            selector=self, origin=frame, posterior=posterior, cautions=() if posterior.converged else (caution,),
+        )  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BayesScreenResult(Selection):
+    """The result of `bayes_screen`. Plots: "ranking"."""
+
+    selector: BayesScreen
+    posterior: Posterior
+    method = "bayes_screen"
+
+    @property
+    def _title(self) -> str:
+        return "Bayesian screening (spike and slab)"
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per term. `score` is the probability that it is active.
+
+        `effect` is a one-column term's posterior mean if active, on the data's own scale.
+        """
+        basis, regression = self.frame.basis, self.frame.regression
+        slopes = regression.to_data_scale(basis.spread(self.posterior.draws[:, :-1]))
+        slopes = slopes[:, basis.columns[basis.starts[:-1]]]
+        times, effect = np.count_nonzero(slopes, axis=0), np.full(self.chosen.size, np.nan)
+        known = (times > 0) & (basis.widths == 1)
+        effect[basis.terms[known]] = slopes.sum(axis=0)[known] / times[known]
+        table = self._term_table(
+            effect=effect,
+            mc_error=basis.for_all_terms(self.posterior.error),
+            rhat=np.maximum(basis.for_all_terms(self.posterior.rhat), 1.0),
+        )
+        return table.with_columns(
+            aliased_with=alias_column(self.sample.formula.labels, twins(self.frame))
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        posterior, taken = self.posterior, self.chosen[self.frame.basis.terms]
+        if_left, if_taken = posterior.risks
+        return super()._figures() | {
+            "converged": posterior.converged,
+            "rhat": posterior.rhat.max(initial=1.0),
+            "draws": posterior.sweeps * self.selector.chains,
+            "expected_active": self.scores.sum(),
+            "expected_type1": if_taken[taken].sum(),
+            "expected_type2": if_left[~taken].sum(),
+        }
+
+    def _blocks(self) -> Iterable[Block]:
+        f, rows = self._figures(), self.tidy().to_dicts()
+        yield self._answer()
+
+        def row(t: int) -> list[str]:
+            own = rows[t]
+            figures = fixed(own["score"]), fixed(own["mc_error"]), number(own["effect"])
+            return [own["term"], *figures, "yes" if own["selected"] else ""]
+
+        headers = ["Term", "P(active)", "MC error", "Effect if active", "Selected"]
+        most = int(np.clip(self.chosen.sum() + 4, 10, 40))
+        yield Table.shortened("", headers, strongest_first(self.scores).tolist(), row, most)
+        yield (
+            f"About {f['expected_active']:.1f} terms are active. The selection minimizes the expected "
+            f"Type I error ({f['expected_type1']:.2f}) plus Type II error ({f['expected_type2']:.2f}), "
+            f"weighted {self.selector.costs[0]:g} to {self.selector.costs[1]:g}, so it can include "
+            "terms that are less likely than not."
+        )
+        yield f"{self.selector.chains} chains, {f['draws']:,} draws, largest R-hat {f['rhat']:.3f}."
+
+    def _notes(self) -> Iterable[str]:
+        return coding_notes(self.frame)
+
+    def _plots(self) -> Plots:
+        labels, x = self.sample.formula.labels, "Probability of being active"
+        return {
+            "ranking": lambda ax: plots.ranked_bars(
+                ax, self._title, x, labels, self.scores, self.chosen
+            )
+        }
+
+
+def bayes_screen(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "binomial",
+    costs: tuple[float, float] = (1.0, 1.0),
+    heredity: str | bool = "weak",
+    chains: int = 4,
+    draws: int | None = None,
+    event: object = None,
+    keep: Keep = None,
+    weights: str | None = None,
+    missing: str | None = None,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> BayesScreenResult:
+    """Give each term its probability of being active, in a logistic or linear model.
+
+    Terms are selected to minimize the expected Type I plus Type II error rate. The prior is
+    generic: few active terms, with normal effects of unknown typical size.
+
+    Args:
+        costs: The weights of the Type I and the Type II error rate.
+        heredity: An interaction needs one parent ("weak"), all ("strong") or "none".
+        chains: How many chains to run and compare.
+        draws: Per chain. By default the chains run until they agree, within a limit.
+
+    >>> screen = ssd.bayes_screen("death ~ dw + asthma + copd", ssd.load_trauma(), seed=1)
+    >>> screen.tidy().sort("score")["term"][-1]
+    'dw'
+    """
+    method, run = BayesScreen(costs, heredity, chains, draws), Run(seed, n_jobs, progress)
+    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

@@ -1,0 +1,133 @@
+"""The spike-and-slab posterior: its prior, its chains, and whether they agree."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ssdstats.errors import SsdError
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.sampler import Chain, Prior, sample
+from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.likelihood import null_start
+from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.regression import compress
+from ssdstats.numerics.resample import check_units
+
+HEREDITY = ("weak", "strong", "none")
+LOGISTIC_SLABS = 2.0 ** np.arange(-2, 3)
+LINEAR_SLABS = 2.0 ** np.arange(-3, 5)  # in units of the error's standard deviation
+AGREEMENT = 1.05  # The largest R-hat of chains that have converged.
+_MOST_COLUMNS = 300
+_MOST_DOUBLINGS = 3
+_SPELL = 2e9
+
+
+def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) -> Prior:
+    """The share of main effects that are active is Beta(1, their number / 4): a few are expected."""
+    count, gaussian = basis.terms.size, basis.regression.gaussian
+    fixed_columns = 1 + int(basis.widths[basis.keep].sum())
+    if gaussian and fixed_columns >= basis.problem.total:
+        raise SsdError("The kept terms alone fit every row exactly.")
+    child, parent = np.array(basis.links(parents), np.int64).reshape(-1, 2).T
+    of_main = ~np.isin(parent, child) & ~basis.keep[child]
+    child, parent = child[of_main], parent[of_main]
+    mains = np.bincount(child, minlength=count)
+    pool = np.sum((mains == 0) & ~basis.keep)
+    sizes = np.arange(pool)
+    return Prior(
+        basis.starts, basis.keep, np.flatnonzero(~basis.keep), crossed=mains > 0,
+        needs=np.minimum(mains, {"weak": 1, "strong": count, "none": 0}[heredity]),
+        children=child[np.argsort(parent)],
+        child_starts=np.append(0, np.cumsum(np.bincount(parent, minlength=count))),
+        main_odds=np.log((sizes + 1) / (max(pool / 4, 1) + pool - sizes - 1)),
+        slabs=LINEAR_SLABS if gaussian else LOGISTIC_SLABS,
+        fixed_precision=1e-8 if gaussian else 1 / 25,
+        most_columns=min(basis.columns.size, fixed_columns + _MOST_COLUMNS),
+    )  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Figures for each term of a basis. Chains are split in halves to judge convergence."""
+
+    halves: Array  # (half chains, 3, terms), as in Chain.sums
+    draws: Array  # orthonormal coefficients, then the error's scale
+    sweeps: int  # per chain
+
+    @property
+    def inclusion(self) -> Array:
+        return self.halves[:, 0].mean(axis=0)
+
+    @property
+    def error(self) -> Array:
+        return self.halves[:, 0].std(axis=0, ddof=1) / math.sqrt(len(self.halves))
+
+    @property
+    def rhat(self) -> Array:
+        """Of each term's indicator. The 0.01 keeps a term that is hardly ever in from failing."""
+        shares = self.halves[:, 0]
+        return np.sqrt(
+            1 + shares.var(axis=0, ddof=1) / (np.mean(shares * (1 - shares), axis=0) + 0.01)
+        )
+
+    @property
+    def converged(self) -> bool:
+        return bool(np.all(self.rhat <= AGREEMENT))
+
+    @property
+    def risks(self) -> Array:
+        """What each term adds to the expected Type II error if left out, and Type I if taken."""
+        return self.halves[:, 1:].mean(axis=0)
+
+
+def _start(problem: Problem, prior: Prior, rng: np.random.Generator) -> Chain:
+    """Chains start from different models, so that their agreement means something."""
+    active, widths = prior.fixed.copy(), np.diff(prior.starts)
+    parentless = prior.free[~prior.crossed[prior.free] & (widths[prior.free] < 50)]
+    active[rng.permutation(parentless)[:3]] = True
+    slab = rng.integers(prior.slabs.size, size=1)
+    return Chain(active, null_start(problem, prior.starts[-1]), slab, np.zeros((3, active.size)))
+
+
+def _advance(
+    problem: Problem, prior: Prior, sweeps: int, chain: Chain, run: Run
+) -> tuple[Chain, Array, Array]:
+    """Warm up, then run two halves. Returns the state, the halves' means and some draws."""
+    chain = Chain(*(part.copy() for part in chain))
+    rng, size, half = run.rng, chain.beta.size, sweeps // 2
+    spell = max(int(_SPELL / (problem.total * 100 + problem.y.size * size * 20 + 2000 * size)), 1)
+    means, draws = [], []
+    for length, tally in ((sweeps // 5, 0.0), (half, 1 / half), (half, 1 / half)):
+        chain.sums[:] = 0
+        for done in range(0, length, spell):
+            count = min(spell, length - done)
+            kept = math.ceil(count * min(1, 250_000 / (size * half), 250 / half)) if tally else 0
+            draws.append(np.empty((kept, size + 1)))
+            run.check_interrupt()
+            sample(problem, prior, chain, rng, count, tally, draws[-1])
+        means.append(chain.sums.copy())
+    return chain, np.array(means[1:]), np.concatenate(draws)
+
+
+def sample_posterior(
+    basis: Basis, prior: Prior, chains: int, sweeps: int, extend: bool, run: Run
+) -> Posterior:
+    """With `extend`, chains that disagree go on for twice as long, a few times over."""
+    problem = compress(basis.orthonormal)
+    if not basis.regression.gaussian:
+        check_units(problem.weights)
+    if problem.y.size * basis.columns.size < 5000:  # Starting workers would take longer.
+        run = replace(run, seed=run.rng, n_jobs=1)
+    states = [_start(problem, prior, run.rng) for _ in range(chains)]
+    for doublings in range(_MOST_DOUBLINGS + 1):
+        length = sweeps << doublings
+        outcomes = run.map(partial(_advance, problem, prior, length), states, "Sampling")
+        states, halves, draws = map(list, zip(*outcomes, strict=True))
+        posterior = Posterior(np.concatenate(halves), np.concatenate(draws), length)
+        if posterior.converged or not extend:
+            break
+    return posterior

@@ -1,0 +1,178 @@
+"""Plans: small sets of rows, drawn from the outcome alone, and how design-like they are."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdError, check_choice, check_count
+from ssdstats.frame.build import Outcomes, Request, read_outcomes
+from ssdstats.frame.formula import quote
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.table import as_table
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.numerics.regression import FAMILIES, dense
+from ssdstats.numerics.resample import Units
+
+LEAST_RUNS = 10
+_SMALL_TABLE_RUNS = 40
+MOST_COLUMNS = 5000
+
+Population = Outcomes | ModelFrame
+
+
+def usual_runs(population: Population) -> int:
+    return max(int(population.weights.sum()) // 100, _SMALL_TABLE_RUNS)
+
+
+def balanced_plans(
+    population: Population, runs: int | None, count: int, rng: np.random.Generator
+) -> list[Array]:
+    """Disjoint plans, half events and half not; or half above the median and half below."""
+    y, binary = population.response.y, population.response.event is not None
+    units = Units.of(population.weights, y if binary else None)
+    strata = units.strata
+    if not binary:
+        shuffled = units.shuffled(rng)
+        strata = tuple(np.array_split(shuffled[np.argsort(y[shuffled], kind="stable")], 2))
+    scarce, plentiful = sorted(strata, key=len)
+    half = (
+        runs // 2
+        if runs
+        else max(min(usual_runs(population) // 2, scarce.size // count), LEAST_RUNS // 2)
+    )
+    other = runs - half if runs else half
+    if half * count > scarce.size or other * count > plentiful.size:
+        what = (
+            "rows on each side of the median"
+            if not binary
+            else "events"
+            if scarce is strata[0]
+            else "non-events"
+        )
+        raise SsdError(
+            f"{count} plans of {half + other} rows need {other * count:,} {what}, but the data have "
+            f"{scarce.size:,}. Use fewer plans or runs, or analyse all the rows."
+        )
+    parts = [
+        rng.permutation(stratum)[: size * count].reshape(count, size)
+        for stratum, size in ((scarce, half), (plentiful, other))
+    ]
+    return list(np.hstack(parts))
+
+
+def uniform_plans(
+    population: Population, runs: int, count: int, rng: np.random.Generator
+) -> list[Array]:
+    (units,) = Units.of(population.weights).strata
+    if runs > units.size:
+        raise SsdError(
+            f"A plan of {runs:,} runs needs that many rows, but the data have {units.size:,}."
+        )
+    return [rng.choice(units, runs, replace=False) for _ in range(count)]
+
+
+def plans_from_sheet(population: Population, sheet: Any) -> list[Array]:
+    sheet = as_table(sheet)
+    if (
+        not {"row", "plan"} <= set(sheet.columns)
+        or not sheet.height
+        or not sheet["row"].dtype.is_integer()
+    ):
+        raise SsdError(
+            "plans must be a number, or the frame from draw_plans, with the columns row and plan."
+        )
+    rows = sheet["row"].fill_null(-1).to_numpy()
+    places = np.searchsorted(population.rows, rows).clip(max=population.rows.size - 1)
+    if (population.rows[places] != rows).any() or (
+        np.bincount(places)[places] > population.weights[places]
+    ).any():
+        raise SsdError(
+            "plans repeats a row, or lists one without an outcome. Pass the table that it was drawn from."
+        )
+    plan = sheet["plan"].rank("dense").fill_null(0).to_numpy()
+    return [places[plan == number] for number in np.unique(plan)]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Some rows of the frame that was read, and their quality as a design."""
+
+    rows: Array  # of the user's table
+    frame: ModelFrame
+    constant_columns: int = 0
+    es2: float = np.nan
+    largest_correlation: float = np.nan
+    rejection: str | None = None
+
+    @classmethod
+    def measured(cls, read: ModelFrame, rows: Array) -> "Plan":
+        places = np.searchsorted(read.rows, rows[np.isin(rows, read.rows)])
+        frame = read.reweighted(np.bincount(places, minlength=read.rows.size))
+        if not frame.y.size or np.ptp(frame.y) == 0:
+            no_events = frame.family == "binomial" and not frame.y.any()
+            return cls(
+                np.sort(rows), frame, rejection="no events" if no_events else "one outcome only"
+            )
+        problem, columns = frame.regression.problem, frame.regression.varying[1:]
+        constant = read.regression.varying.size - 1 - columns.size
+        if columns.size < 2:
+            return cls(np.sort(rows), frame, constant)
+        values = np.repeat(dense(problem, columns), frame.weights.astype(np.int64), axis=1)
+        # For E(s2), a two-level column is coded -1 and +1, and any other is standardized.
+        ends = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+        two_level = ((values == ends[0]) | (values == ends[1])).all(axis=1, keepdims=True)
+        coded = np.where(two_level, np.sign(values), values)
+        squares = (
+            np.sum((coded.T @ coded) ** 2)
+            if frame.n < columns.size
+            else np.sum((coded @ coded.T) ** 2)
+        )
+        es2 = (squares - columns.size * frame.n**2) / (columns.size * (columns.size - 1))
+        largest = min(np.abs(np.triu(values @ values.T, 1)).max() / frame.n, 1.0)
+        return cls(np.sort(rows), frame, constant, max(es2, 0.0), largest)
+
+
+def draw_plans(
+    response: str,
+    data: Any,
+    *,
+    runs: int | None = None,
+    plans: int = 5,
+    family: str = "binomial",
+    event: object = None,
+    weights: str | None = None,
+    seed: Seed = None,
+) -> pl.DataFrame:
+    """Choose the rows whose covariates are worth collecting, from the outcome alone.
+
+    Returns `row` (counted from 0) and `plan`. Fill in the covariates of those rows, leave the
+    others missing, and pass this frame to `ssd_select` as `plans=`.
+
+    Args:
+        response: The outcome's column, or a formula, whose right side is not read.
+        runs: Rows in a plan; by default a hundredth of the table, and 40 on small tables.
+        plans: The number of plans.
+
+    >>> ssd.draw_plans("death", ssd.load_trauma().select("death"), seed=1).shape
+    (350, 2)
+    """
+    check_choice("family", family, FAMILIES)
+    check_count("plans", plans, 1, 1000)
+    if runs is not None:
+        check_count("runs", runs, 4)
+    table, response = as_table(data), str(response)
+    left = (
+        response.partition("~")[0]
+        if "~" in response and response not in table.columns
+        else quote(response)
+    )
+    outcomes = read_outcomes(f"{left} ~ 1", table, Request(family, event, weights=weights))
+    drawn = balanced_plans(outcomes, runs, plans, Run(seed).rng)
+    sheet = {
+        "row": outcomes.rows[np.concatenate(drawn)],
+        "plan": np.repeat(np.arange(plans) + 1, drawn[0].size),
+    }
+    return pl.DataFrame(sheet).sort("plan", "row")

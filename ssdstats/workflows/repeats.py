@@ -1,0 +1,57 @@
+"""Repeating a selection on resamples, and counting the repeats that fail."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ssdstats.errors import SsdError
+from ssdstats.numerics.parallel import Run
+from ssdstats.report.result import Selection
+
+Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True)
+class _Failure:
+    reason: str
+
+
+def _guarded(task: Callable[[Any, Run], Outcome], item: Any, run: Run) -> Outcome | _Failure:
+    try:
+        return task(item, run)
+    except (SsdError, np.linalg.LinAlgError) as error:
+        return _Failure(str(error))
+
+
+@dataclass(frozen=True)
+class Repeats(Generic[Outcome]):
+    outcomes: list[Outcome]
+    failed: int
+    cautions: tuple[str, ...]
+
+
+def repeat(
+    task: Callable[[Any, Run], Outcome], items: Sequence[Any], label: str, run: Run
+) -> Repeats[Outcome]:
+    """Map the task over the items. If most fail there is no honest answer, so that is an error."""
+    results = run.map(partial(_guarded, task), items, label)
+    reasons = [result.reason for result in results if isinstance(result, _Failure)]
+    message = (
+        f"{len(reasons)} of {len(items)} resamples failed. The first: {reasons[0]}"
+        if reasons
+        else ""
+    )
+    if 2 * len(reasons) > len(items):
+        raise SsdError(message)
+    outcomes = [result for result in results if not isinstance(result, _Failure)]
+    return Repeats(outcomes, len(reasons), (message,) if reasons else ())
+
+
+def check_selection(result: object, function: str) -> None:
+    if not isinstance(result, Selection):
+        raise SsdError(
+            f"{function} takes the result of a fit, screen or selection, not a {type(result).__name__}."
+        )

@@ -1,0 +1,106 @@
+"""The one table from names to selectors, and the adapter for a user's own function."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdstats.errors import SsdError, check_choice, listing
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.parallel import Run
+from ssdstats.report.result import Selection, Selector
+
+# Classes are named, not imported: some of the workflows listed here take a selector themselves.
+_METHODS: dict[str, tuple[str, dict[str, str]]] = {
+    "su": ("methods.su_screen.SuScreen", {}),
+    "chisq": ("methods.chisq_screen.ChisqScreen", {}),
+    **{
+        test: ("methods.chisq_screen.ChisqScreen", {"test": test})
+        for test in ("pearson", "lr", "fisher")
+    },
+    "fcbf": ("methods.fcbf.Fcbf", {}),
+    "cmim": ("methods.cmim.Cmim", {}),
+    "bayes": ("methods.bayes_screen.BayesScreen", {}),
+    "glm": ("methods.glm.Glm", {}),
+    "penalized": ("methods.penalized.Penalized", {}),
+    **{
+        name: ("methods.penalized.Penalized", {"penalty": name})
+        for name in ("lasso", "scad", "hard", "mcp")
+    },
+    "best_subset": ("methods.best_subset.BestSubset", {}),
+    "stepwise": ("methods.stepwise.Stepwise", {}),
+    "dantzig": ("methods.dantzig.Dantzig", {}),
+    "sequential": ("workflows.sequential.Sequential", {}),
+    "ssd": ("workflows.subsample.Subsample", {}),
+    "stability": ("workflows.stability.Stability", {}),
+}
+Method = str | Selector | Callable[[str, Any], Any]
+
+
+def selector(name: str, **options: Any) -> Selector:
+    """A method with its options settled, for `simulate` and `stability_select`.
+
+    Args:
+        name: "su", "pearson", "lr", "fisher", "fcbf", "cmim", "bayes", "glm", "lasso", "scad",
+            "hard", "mcp", "best_subset", "stepwise", "dantzig", "sequential", "ssd" or
+            "stability". A function's full name, such as "su_screen", works too.
+        options: The method's own. Those about the data (`family`, `keep`) and the run (`seed`)
+            belong to the call that uses the selector.
+
+    >>> ssd.selector("su", threshold=0.05).threshold
+    0.05
+    """
+    short = str(name).removesuffix("_screen").removesuffix("_select")
+    check_choice("The method's name", short, _METHODS)
+    path, preset = _METHODS[short]
+    module, _, class_name = path.rpartition(".")
+    method = getattr(import_module(f"ssdstats.{module}"), class_name)
+    known = [field.name for field in fields(method) if field.name not in preset]
+    if unknown := [option for option in options if option not in known]:
+        raise SsdError(
+            f"selector({name!r}) has no option {unknown[0]!r}. Its options are {listing(known, 20)}."
+        )
+    return method(**preset, **options)
+
+
+class _Picked(NamedTuple):
+    chosen: Array
+    scores: Array
+
+
+@dataclass(frozen=True)
+class OwnFunction:
+    """Calls `function(formula, data)`, which returns a result of this package or term names."""
+
+    function: Callable[[str, Any], Any]
+
+    def __call__(self, frame: ModelFrame, run: Run) -> _Picked:
+        formula = frame.formula
+        answer = self.function(formula.text(range(len(formula.terms))), frame.table())
+        names = getattr(answer, "selected", answer)
+        if not isinstance(names, Iterable) or isinstance(names, Mapping):
+            raise SsdError(
+                f"A selector function must return a result or term names, not {type(answer).__name__}."
+            )
+        chosen = formula.find_terms(names, "The selector function") | frame.keep
+        scores = chosen.astype(float)
+        if isinstance(answer, Selection):
+            own = dict(zip(answer.sample.formula.labels, answer.scores, strict=True))
+            scores = np.array(
+                [own.get(label, answer.scores.min(initial=0)) for label in formula.labels]
+            )
+        return _Picked(chosen, scores)
+
+
+def as_selector(method: Method) -> Selector:
+    if isinstance(method, str):
+        return selector(method)
+    if not callable(method):
+        raise SsdError(
+            f"A method is a name, a selector() or a function of (formula, data), not {method!r:.60}."
+        )
+    ours = is_dataclass(method) and type(method).__module__.startswith("ssdstats.")
+    return method if ours else OwnFunction(method)  # type: ignore[return-value, arg-type]

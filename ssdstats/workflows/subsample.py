@@ -1,0 +1,240 @@
+"""Supersaturated subsampling: section 4.2 of Parpoula, Drosou, Koukouvinos and Mylona."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
+from ssdstats.frame.build import Keep, Outcomes, Request, empty_rows, read_outcomes, read_predictors
+from ssdstats.frame.formula import columns_of
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.methods.bayes_screen import BayesScreen
+from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.numerics.regression import FAMILIES
+from ssdstats.report.model import Model
+from ssdstats.report.result import announce
+from ssdstats.workflows.plans import (
+    MOST_COLUMNS,
+    Plan,
+    Population,
+    balanced_plans,
+    plans_from_sheet,
+    uniform_plans,
+    usual_runs,
+)
+from ssdstats.workflows.rounds import PAPER_METHODS, SUBSET_METHODS
+from ssdstats.workflows.subsample_result import Evidence, SubsampleResult, vote_in_plans
+
+_MOST_UNCOLLECTED = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Subsample:
+    runs: int | None = None
+    plans: Any = 5
+    candidates: int | None = None
+    procedure: str = "balanced"
+    alpha: float = 0.05
+
+    def __post_init__(self) -> None:
+        check_choice("procedure", self.procedure, ("balanced", "paper"))
+        check_between("alpha", self.alpha, 0, 1)
+        if self.runs is not None:
+            check_count("runs", self.runs, 4)
+        if self.procedure == "balanced":
+            refuse_unused(
+                "with procedure='balanced', which reads no row that it does not use",
+                candidates=self.candidates,
+            )
+        if isinstance(self.plans, int | float | str | Integral | None) or self.procedure == "paper":
+            check_count("plans", self.plans, 1, 1000)
+            if self.procedure == "paper":
+                check_count(
+                    "candidates",
+                    100 if self.candidates is None else self.candidates,
+                    self.plans,
+                    100_000,
+                )
+        else:
+            refuse_unused("with plans already drawn", runs=self.runs)
+
+    def _draw(self, population: Population, rng: np.random.Generator) -> list[Array]:
+        if self.procedure == "paper":
+            runs = self.runs or max(min(usual_runs(population), len(population.formula.terms)), 4)
+            return uniform_plans(population, runs, self.candidates or 100, rng)
+        if isinstance(self.plans, Integral):
+            return balanced_plans(population, self.runs, int(self.plans), rng)
+        return plans_from_sheet(population, self.plans)
+
+    def gather(
+        self, population: Population, read: Callable[[Array], ModelFrame], run: Run
+    ) -> Evidence:
+        """Draw the plans and select. Covariates are reached only through `read`, once."""
+        drawn = self._draw(population, run.rng)
+        counts = np.minimum(
+            np.bincount(np.concatenate(drawn), minlength=population.rows.size), population.weights
+        )
+        frame = read(counts)
+        if frame.encoding.owner.size > MOST_COLUMNS:
+            raise SsdError(f"ssd_select takes at most {MOST_COLUMNS:,} columns. Use penalized().")
+        plans = [Plan.measured(frame, population.rows[places]) for places in drawn]
+        rows = population.rows[counts > 0]
+        if self.procedure == "paper":
+            return self._by_unanimity(frame, rows, self._least_correlated(plans), run)
+        if frame.family == "poisson":
+            raise SsdError("procedure='balanced' takes family='binomial' or 'gaussian'.")
+        pooled = BayesScreen()(frame, run)
+        return Evidence(
+            frame,
+            rows,
+            plans,
+            pooled.scores > 0.5,
+            pooled.scores,
+            self.alpha,
+            None,
+            pooled.cautions,
+        )
+
+    def _least_correlated(self, plans: list[Plan]) -> list[Plan]:
+        plans = [
+            replace(p, rejection="a fully correlated pair")
+            if p.largest_correlation > 1 - 1e-9
+            else p
+            for p in plans
+        ]
+        usable = [k for k, plan in enumerate(plans) if not plan.rejection]
+        if len(usable) < self.plans:
+            lacking = sum(plan.rejection != "a fully correlated pair" for plan in plans) - len(
+                usable
+            )
+            raise SsdError(
+                f"Only {len(usable)} of {len(plans)} candidate plans are usable, and {self.plans} are needed, each "
+                f"with at least 1 event: {lacking} have one outcome only, and {len(plans) - len(usable) - lacking} a "
+                "fully correlated pair of columns. Raise runs or candidates, or use procedure='balanced'."
+            )
+        usable.sort(key=lambda k: (round(plans[k].largest_correlation, 12), plans[k].es2))
+        for k in usable[self.plans :]:
+            plans[k] = replace(plans[k], rejection="more correlated than those kept")
+        return plans
+
+    def _by_unanimity(
+        self, frame: ModelFrame, rows: Array, plans: list[Plan], run: Run
+    ) -> Evidence:
+        candidates = np.ones(frame.keep.size, bool)
+        first = votes = vote_in_plans(plans, candidates, PAPER_METHODS, self.alpha, run)
+        # Terms rank by the plans that pass them, then by their p-values there.
+        scores = np.sum(
+            [vote.passed() + (1 - vote.least_p) / (len(first) + 1) for vote in first], axis=0
+        )
+        while True:
+            survivors = np.all([vote.passed() for vote in votes], axis=0) | frame.keep
+            if (
+                votes is not first and np.array_equal(survivors, candidates)
+            ) or not survivors.any():
+                break
+            candidates = survivors
+            votes = vote_in_plans(
+                plans, candidates, PAPER_METHODS + SUBSET_METHODS, self.alpha, run
+            )
+        return Evidence(frame, rows, plans, survivors, scores + survivors, self.alpha, first)
+
+    def result(
+        self,
+        evidence: Evidence,
+        model: Model,
+        origin: ModelFrame | Callable[[], ModelFrame],
+        run: Run,
+        note: str = "",
+    ) -> SubsampleResult:
+        notes = tuple(dict.fromkeys((*evidence.frame.notes, *model.frame.notes)))
+        return SubsampleResult(
+            sample=replace(model.frame.sample, formula=evidence.frame.formula, notes=notes), chosen=evidence.chosen,
+            scores=evidence.scores, selector=self, origin=origin, model=model, evidence=evidence, run=run,
+            procedure=self.procedure, plans_only=note, cautions=evidence.cautions + model.cautions(),
+        )  # fmt: skip
+
+    def __call__(self, frame: ModelFrame, run: Run) -> SubsampleResult:
+        evidence = self.gather(frame, frame.reweighted, run)
+        return self.result(evidence, _fit_all(frame.with_terms(evidence.chosen)), frame, run)
+
+
+def _fit_all(frame: ModelFrame) -> Model:
+    return Model.fitted(frame, np.ones(frame.keep.size, bool))
+
+
+def _final_model(outcomes: Outcomes, evidence: Evidence) -> tuple[Model, str]:
+    """The selected terms on all rows; failing that on the plans' rows, with the reason."""
+    read, table = evidence.frame.with_terms(evidence.chosen), outcomes.header.table
+    names = {name for variable in evidence.frame.formula.variables for name in columns_of(variable)}
+    undrawn = np.setdiff1d(outcomes.rows, evidence.rows, assume_unique=True)
+    covariates = (table.get_column(name) for name in names)
+    reason = "the other rows have no covariates."
+    if not names or empty_rows(covariates, undrawn).size <= _MOST_UNCOLLECTED * undrawn.size:
+        formula = replace(read.formula, named=frozenset(read.formula.variables))
+        kept = [label for label, flag in zip(formula.labels, read.keep, strict=True) if flag]
+        try:
+            whole = read_predictors(
+                replace(outcomes, formula=formula, request=replace(outcomes.request, keep=kept))
+            )
+            return _fit_all(whole), ""
+        except SsdError as error:
+            reason = f"the other rows cannot be used. {error}"
+    model = _fit_all(read)
+    if read.family == "binomial":  # Sampling by outcome shifts the intercept and nothing else.
+        everyone = float(np.average(outcomes.response.y, weights=outcomes.weights))
+        beta = model.estimate.beta.copy()
+        beta[0] += math.log(everyone / (1 - everyone)) - read.regression.problem.null_intercept
+        model = replace(model, estimate=replace(model.estimate, beta=beta))
+    return model, reason
+
+
+def ssd_select(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "binomial",
+    runs: int | None = None,
+    plans: Any = 5,
+    candidates: int | None = None,
+    procedure: str = "balanced",
+    alpha: float = 0.05,
+    event: object = None,
+    keep: Keep = None,
+    weights: str | None = None,
+    missing: str | None = None,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> SubsampleResult:
+    """Select terms from a few small plans of rows, then estimate them on all the rows.
+
+    This pays when covariates are costly to collect; see `draw_plans`. When all are at hand,
+    selecting on the full data is better. If the other rows have no covariates, the final model
+    uses the plans' rows, with its intercept corrected for the sampling.
+
+    Args:
+        runs: Rows in a plan; by default a hundredth of the table, and 40 on small tables.
+        plans: Their number, or the frame from `draw_plans`.
+        candidates: For "paper", how many plans to draw and choose among; 100 by default.
+        procedure: "balanced" draws as many events as non-events, pools the plans, and selects
+            the terms that are more likely active than not. "paper" follows the published steps.
+        alpha: The level of each method's vote within a plan.
+
+    >>> chosen = ssd.ssd_select("death ~ .", ssd.load_trauma(), seed=1)
+    >>> len(chosen.rows), chosen.plans["events"].to_list()
+    (350, [35, 35, 35, 35, 35])
+    """
+    check_choice("family", family, FAMILIES)
+    method, run = Subsample(runs, plans, candidates, procedure, alpha), Run(seed, n_jobs, progress)
+    outcomes = read_outcomes(formula, data, Request(family, event, keep, weights, missing))
+    evidence = method.gather(
+        outcomes, lambda counts: read_predictors(outcomes.reweighted(counts)), run
+    )
+    model, note = _final_model(outcomes, evidence)
+    return announce(method.result(evidence, model, partial(read_predictors, outcomes), run, note))

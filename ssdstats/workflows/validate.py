@@ -1,0 +1,284 @@
+"""How well a whole selection procedure predicts new rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ssdstats.errors import SsdError, check_choice, check_count, refuse_unused
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.metrics import ROC_GRID, area, calibration_slope, roc_points
+from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.numerics.resample import Fold, make_folds, weighted_quantiles
+from ssdstats.numerics.ties import strongest_first
+from ssdstats.report import plots
+from ssdstats.report.model import Model, mean_of
+from ssdstats.report.model_result import model_of
+from ssdstats.report.numbers import number, percent
+from ssdstats.report.result import Derived, Plots, Selection, Selector, announce
+from ssdstats.report.summary import Block, Table
+from ssdstats.workflows.repeats import check_selection, repeat
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+METHODS = {
+    "cv": "repeated cross-validation",
+    "bootstrap": "the out-of-bag bootstrap",
+    "optimism": "the optimism bootstrap",
+}
+_METRICS = {
+    "auc": "AUC",
+    "brier": "Brier score",
+    "mse": "Mean squared error",
+    "r2": "R2",
+    "slope": "Calibration slope",
+}
+
+
+class _Scored(NamedTuple):
+    """Predictions for some rows of the frame, each counted so many times."""
+
+    rows: Array
+    counts: Array
+    link: Array
+    baseline: float  # the prediction of the training rows' average
+
+
+def _score(model: Model, frame: ModelFrame, counts: Array) -> _Scored:
+    part = frame.reweighted(counts)
+    if model.frame.formula is not frame.formula:
+        part = part.with_terms(frame.formula.find_terms(model.frame.formula.labels, ""))
+    link = model.link(part.store, part.gaps) if part.y.size else np.empty(0)
+    baseline = float(
+        np.average(model.link(model.frame.store, model.frame.gaps), weights=model.frame.weights)
+    )
+    return _Scored(np.flatnonzero(counts), part.weights, link, baseline)
+
+
+def _refit(
+    frame: ModelFrame, method: Selector, scheme: str, fold: Fold | None, run: Run
+) -> tuple[Array, list[_Scored]]:
+    """Repeat the selection on one resample, and score the rows that judge it."""
+    counts, held = frame.units.bootstrap(run.rng) if fold is None else frame.units.split(fold)
+    training = frame.reweighted(counts)
+    training.check_response()
+    choice = method(training, run)
+    model = model_of(choice, training)
+    if not model.estimate.converged:
+        raise SsdError("The fit did not converge.")
+    if scheme == "optimism":
+        return choice.chosen, [_score(model, frame, frame.weights), _score(model, frame, counts)]
+    return choice.chosen, [_score(model, frame, held)]
+
+
+def _roc(frame: ModelFrame, scored: _Scored) -> tuple[Array, Array] | None:
+    y = frame.y[scored.rows]
+    if not y.size or np.ptp(y) == 0:
+        return None
+    return roc_points(scored.link.round(10), scored.counts * y, scored.counts * (1 - y))
+
+
+def _metrics(frame: ModelFrame, samples: list[_Scored]) -> dict[str, float]:
+    """The AUC is averaged over samples, since pooling would compare different models' scales."""
+    rows, counts, link = (
+        np.concatenate(parts) for parts in zip(*(s[:3] for s in samples), strict=True)
+    )
+    y, family = frame.y[rows], str(frame.family)
+    with np.errstate(over="ignore"):
+        error = float(np.average((y - mean_of(link, family)) ** 2, weights=counts))
+    # Refits that differ only in their average would otherwise show a slope.
+    slope = calibration_slope(
+        np.concatenate([s.link - s.baseline for s in samples]), y, counts, family
+    )
+    if family != "binomial":
+        variance = np.cov(frame.y, aweights=frame.weights, bias=True)
+        return {"mse": error, "r2": float(1 - error / variance), "slope": slope}
+    areas = [area(*points) for s in samples if (points := _roc(frame, s))]
+    return {"auc": float(np.mean(areas)) if areas else np.nan, "brier": error, "slope": slope}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Validation(Derived):
+    """The result of `validate`. Plots: "roc" (yes/no only), "calibration", "frequencies"."""
+
+    scheme: str
+    apparent: dict[str, float]
+    corrected: dict[str, float]
+    frequency: Array
+    fitted: _Scored
+    held_out: list[_Scored]
+    failed: int
+
+    @property
+    def _title(self) -> str:
+        return f"Validation of {self.source.label}, with the selection repeated"
+
+    @property
+    def _brief(self) -> str:
+        metric = next(iter(self.corrected))
+        return f"corrected {_METRICS[metric]} {number(self.corrected[metric])}"
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per `metric`: `apparent` on the fitted rows, `corrected`, and their difference."""
+        apparent, corrected = (
+            np.array(list(figures.values())) for figures in (self.apparent, self.corrected)
+        )
+        table = {"metric": list(self.apparent), "apparent": apparent, "corrected": corrected}
+        return pl.DataFrame(table | {"optimism": apparent - corrected}, nan_to_null=True)
+
+    @property
+    def frequencies(self) -> pl.DataFrame:
+        """A row per term: the share of resamples that chose it, and whether the result did."""
+        terms = pl.Series(self.source.frame.formula.labels, dtype=pl.String)
+        return pl.DataFrame({"term": terms, "frequency": self.frequency, "selected": self._chosen})
+
+    @property
+    def _chosen(self) -> Array:
+        return self.source.frame.formula.find_terms(self.selected, "")
+
+    def _figures(self) -> dict[str, Any]:
+        own = {
+            "method": self.scheme,
+            "replicates": len(self.held_out) + self.failed,
+            "failed": self.failed,
+        }
+        return (
+            super()._figures() | own | {name: self.corrected.get(name, np.nan) for name in _METRICS}
+        )
+
+    def _blocks(self) -> Iterable[Block]:
+        metric, terms, chosen = (
+            next(iter(self.corrected)),
+            self.source.frame.formula.labels,
+            self._chosen,
+        )
+        yield (
+            f"On new rows, expect {_METRICS[metric]} {number(self.corrected[metric])}, against "
+            f"{number(self.apparent[metric])} on the rows fitted. By {METHODS[self.scheme]}: "
+            f"{len(self.held_out):,} repeats of the whole selection, {self.failed} failed."
+        )
+        rows = [
+            [_METRICS[name], number(value), number(self.corrected[name])]
+            for name, value in self.apparent.items()
+        ]
+        yield Table("", ["Metric", "Apparent", "Corrected"], rows)
+        yield "A calibration slope under 1 means that the predictions are too extreme."
+        order = [
+            t
+            for t in strongest_first(self.frequency).tolist()
+            if chosen[t] or self.frequency[t] >= 0.1
+        ]
+        rows = [
+            [terms[t], percent(self.frequency[t]), "yes" if chosen[t] else ""] for t in order[:30]
+        ]
+        yield Table("The terms chosen most often", ["Term", "Frequency", "In the result"], rows)
+
+    def _calibration(self, samples: list[_Scored]) -> tuple[Array, Array]:
+        """Mean prediction and outcome in up to ten groups."""
+        frame = self.source.frame
+        rows, counts, link = (
+            np.concatenate(parts) for parts in zip(*(s[:3] for s in samples), strict=True)
+        )
+        groups = int(np.clip(frame.n // 20, 2, 10))
+        cuts = weighted_quantiles(link, counts, np.arange(1, groups) / groups)
+        group = np.unique(np.searchsorted(cuts, link), return_inverse=True)[1]
+        size = np.bincount(group, counts)
+        predicted, observed = (
+            np.bincount(group, counts * v) / size
+            for v in (mean_of(link, frame.family), frame.y[rows])
+        )
+        return predicted, observed
+
+    def _plots(self) -> Plots:
+        frame = self.source.frame
+        series = {"apparent": [self.fitted], "resampled": self.held_out}
+
+        def roc(ax: "Axes | None") -> "Axes":
+            curves = {}
+            for label, samples in series.items():
+                heights = [
+                    np.interp(ROC_GRID, *points) for s in samples if (points := _roc(frame, s))
+                ]
+                curves[label] = (
+                    np.append(0, ROC_GRID),
+                    np.append(0, np.mean(heights or [ROC_GRID], axis=0)),
+                )
+            return plots.curves(
+                ax, "ROC curve", "1 - specificity", "Sensitivity", curves, diagonal=True
+            )
+
+        def calibration(ax: "Axes | None") -> "Axes":
+            curves = {label: self._calibration(samples) for label, samples in series.items()}
+            return plots.curves(
+                ax, "Calibration", "Predicted", "Observed", curves, diagonal=True, marker="o"
+            )
+
+        def frequencies(ax: "Axes | None") -> "Axes":
+            title, x = "How often each term is chosen", "Share of resamples"
+            return plots.ranked_bars(
+                ax, title, x, frame.formula.labels, self.frequency, self._chosen
+            )
+
+        kinds: Plots = {"roc": roc} if frame.family == "binomial" else {}
+        return kinds | {"calibration": calibration, "frequencies": frequencies}
+
+
+def validate(
+    result: Selection,
+    *,
+    replicates: int = 100,
+    method: str = "cv",
+    folds: int | None = None,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Validation:
+    """Estimate how well a result predicts new rows, by repeating all of it on resamples.
+
+    Imputation, tuning and selection are all redone. A result without coefficients, such as a
+    screen, is followed by the unpenalized fit of its terms.
+
+    Args:
+        replicates: How many times to repeat the selection.
+        method: "cv" scores held-out folds, reshuffled until there are enough. "bootstrap" scores
+            the rows that a bootstrap sample leaves out. "optimism" is Harrell's correction,
+            which is too kind when there are many candidates for the rows.
+        folds: For "cv": 10 by default, stratified by outcome.
+
+    >>> fit = ssd.penalized("death ~ .", ssd.load_trauma())
+    >>> ssd.validate(fit, replicates=10, seed=1).tidy()["metric"].to_list()
+    ['auc', 'brier', 'slope']
+    """
+    check_selection(result, "validate")
+    check_count("replicates", replicates, 2, 100_000)
+    check_choice("method", method, METHODS)
+    run, frame = Run(seed, n_jobs, progress), result.frame
+    if frame.units.scarcest < 3:
+        raise SsdError(
+            f"Validation needs at least 3 {frame.scarcest_name}, not {frame.units.scarcest}."
+        )
+    plans: list[Fold | None] = [None] * replicates
+    if method == "cv":
+        check_count("folds", 10 if folds is None else folds, 2, 1000)
+        plans = [*make_folds(replicates, min(folds or 10, frame.units.scarcest), run.rng)]
+    else:
+        refuse_unused("unless method='cv'", folds=folds)
+    fitted = _score(model_of(result, frame), frame, frame.weights)
+    repeats = repeat(partial(_refit, frame, result.selector, method), plans, "Validation", run)
+    chosen, scored = zip(*repeats.outcomes, strict=True)
+    held_out = [samples[0] for samples in scored]
+    apparent, corrected = _metrics(frame, [fitted]), _metrics(frame, held_out)
+    if method == "optimism":
+        resampled = _metrics(frame, [samples[1] for samples in scored])
+        corrected = {name: apparent[name] - resampled[name] + corrected[name] for name in apparent}
+    return announce(
+        Validation(
+            source=result, scheme=method, apparent=apparent, corrected=corrected, frequency=np.mean(chosen, axis=0),
+            fitted=fitted, held_out=held_out, failed=repeats.failed, cautions=repeats.cautions,
+        )
+    )  # fmt: skip
