@@ -45,7 +45,7 @@ class Design(Result):
         order = Run(self.order_seed if seed is None else seed).rng.permutation(len(self.matrix))
         high = (self.matrix[order] > 0).astype(int)
         columns = [
-            pl.Series(name, list(levels), strict=False).gather(high[:, j])
+            pl.Series(list(levels), strict=False).gather(high[:, j]).alias(name)
             for j, (name, levels) in enumerate(zip(self.names, self.levels, strict=True))
         ]
         run = next(

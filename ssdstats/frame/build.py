@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ssdstats.errors import SsdError, check_choice, listing
-from ssdstats.frame.cells import is_missing
+from ssdstats.frame.cells import is_missing, take
 from ssdstats.frame.formula import Formula, label_of, parse
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.response import Response, code_response, read_weights
@@ -79,7 +79,7 @@ def empty_rows(columns: Iterable[pl.Series], suspects: Array) -> Array:
     for column in columns:
         if not suspects.size:
             break
-        suspects = suspects[is_missing(column.gather(suspects))]
+        suspects = suspects[is_missing(take(column, suspects))]
     return suspects
 
 

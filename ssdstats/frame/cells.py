@@ -54,7 +54,13 @@ def number_label(number: float) -> str:
     return str(int(number)) if number == int(number) and abs(number) < 1e16 else repr(float(number))
 
 
+def take(column: pl.Series, rows: Array) -> pl.Series:
+    """Series methods read a name such as "^a$" as a pattern, so it is taken off meanwhile."""
+    return column.alias("").gather(rows).alias(column.name)
+
+
 def is_missing(column: pl.Series) -> Array:
+    column = column.alias("")
     if column.dtype.is_float():
         return column.is_nan().fill_null(True).to_numpy()
     if column.dtype in (pl.String, pl.Categorical, pl.Enum):
@@ -64,17 +70,17 @@ def is_missing(column: pl.Series) -> Array:
 
 
 def read_column(column: pl.Series, as_factor: bool = False) -> Values:
-    dtype = column.dtype
+    name, dtype, column = column.name, column.dtype, column.alias("")
     if dtype in (pl.String, pl.Categorical, pl.Enum):
-        values = _read_text(column, as_factor)
+        values = _read_text(name, column, as_factor)
     elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         values = Values(column.cast(pl.Float64).to_numpy(), logical=dtype == pl.Boolean)
     elif dtype.is_temporal() and as_factor:
-        values = _read_text(column.cast(pl.String), as_factor)
+        values = _read_text(name, column.cast(pl.String), as_factor)
     else:
         kind = "a date or time" if dtype.is_temporal() else f"of type {dtype}"
-        raise NotAVariable(column.name, kind)
-    check_finite(column.name, values.numbers)
+        raise NotAVariable(name, kind)
+    check_finite(name, values.numbers)
     return to_factor(values) if as_factor else values
 
 
@@ -98,9 +104,9 @@ def to_factor(values: Values) -> Values:
     return Values(numbers, tuple(map(label, distinct)))
 
 
-def _read_text(column: pl.Series, as_factor: bool) -> Values:
+def _read_text(name: str, column: pl.Series, as_factor: bool) -> Values:
     """Work on the distinct spellings, then spread the result over the rows."""
-    name, declared = column.name, isinstance(column.dtype, pl.Enum)
+    declared = isinstance(column.dtype, pl.Enum)
     if isinstance(column.dtype, pl.Enum):
         spellings, coded = column.dtype.categories, column
     else:
@@ -109,7 +115,7 @@ def _read_text(column: pl.Series, as_factor: bool) -> Values:
     codes = coded.to_physical().cast(pl.Int64).fill_null(len(spellings)).to_numpy()
     counts = np.bincount(codes, minlength=len(spellings) + 1)[:-1]
     usable = np.flatnonzero(~is_missing(spellings) & (counts > 0))
-    text, counts = spellings.gather(usable).str.strip_chars().alias(name), counts[usable]
+    text, counts = spellings.gather(usable).str.strip_chars(), counts[usable]
     lookup = np.full(len(spellings) + 1, np.nan)
     if column.dtype == pl.String:
         lower = text.str.to_lowercase()
@@ -117,7 +123,7 @@ def _read_text(column: pl.Series, as_factor: bool) -> Values:
             lookup[usable] = (lower == "true").to_numpy()
             return Values(lookup[codes], logical=True)
         try:
-            numbers = _read_numbers(text, counts)
+            numbers = _read_numbers(name, text, counts)
         except SsdError:
             if not as_factor:
                 raise
@@ -152,7 +158,7 @@ def _merge_levels(
     return levels, [place[key] for key in keys], merged
 
 
-def _read_numbers(original: pl.Series, counts: Array) -> Array | None:
+def _read_numbers(name: str, original: pl.Series, counts: Array) -> Array | None:
     """The values as numbers, or None if they are not meant as numbers."""
     text = original.str.replace("\u2212", "-")
     if text.str.extract(f"({_UNIT})").str.strip_chars().n_unique() == 1:
@@ -164,7 +170,7 @@ def _read_numbers(original: pl.Series, counts: Array) -> Array | None:
         if 2 * counts[numeric].sum() <= counts.sum() and 2 * numeric.sum() <= numeric.size:
             return None
         raise SsdError(
-            f"Column {original.name!r} holds mostly numbers, but also "
+            f"Column {name!r} holds mostly numbers, but also "
             f"{listing(original.filter(~numeric), 4, quote=True)}. Replace that with a number or a "
             "missing value, or put the column in factor() if these are categories."
         )
@@ -179,7 +185,7 @@ def _read_numbers(original: pl.Series, counts: Array) -> Array | None:
         return by_comma
     if two_ways.any():
         raise SsdError(
-            f"Column {original.name!r} holds {original.filter(two_ways)[0]!r}, where the mark could "
+            f"Column {name!r} holds {original.filter(two_ways)[0]!r}, where the mark could "
             "be a decimal or a thousands separator, and no other value settles it. Convert the "
             "column to numbers (see decimal_comma= in polars.read_csv)."
         )

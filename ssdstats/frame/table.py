@@ -33,7 +33,8 @@ def as_table(data: Any) -> pl.DataFrame:
 
 def _from_pandas(data: Any) -> pl.DataFrame:
     columns = []
-    for name, values in data.items():
+    for name, named in data.items():
+        values = named.rename(None)
         if values.dtype == "category":
             levels = [str(level) for level in values.cat.categories]
             column = pl.Series(levels, dtype=pl.String).append(pl.Series([None], dtype=pl.String))

@@ -16,6 +16,7 @@ from ssdstats.frame.cells import (
     check_finite,
     level_key,
     read_column,
+    take,
 )
 from ssdstats.frame.formula import Variable, columns_of, label_of
 from ssdstats.frame.table import Header
@@ -53,7 +54,7 @@ class Reader:
     def column(self, name: str) -> pl.Series:
         role = "The formula" if self.training else "The model"
         column = self.header.table.to_series(self.header.position[self.header.find(name, role)])
-        return column if self.rows is None else column.gather(self.rows)
+        return column if self.rows is None else take(column, self.rows)
 
     def values(self, variable: Variable, as_factor: bool = False) -> Values:
         if isinstance(variable, Call):

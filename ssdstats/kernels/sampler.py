@@ -20,6 +20,7 @@ _TERMS, _CROSSED, _ELIGIBLE, _ORPHANS = 0, 1, 2, 3
 
 class Prior(NamedTuple):
     starts: Array  # term t has the columns starts[t]:starts[t + 1]
+    owner: Array  # each column's term
     fixed: Array  # terms that are always in
     free: Array  # the others' numbers
     crossed: Array  # which terms are interactions of main effects in the formula
@@ -47,6 +48,7 @@ class _Work(NamedTuple):
     counts: Array  # indexed by the names below
     present: Array  # for each interaction, how many of its main effects are in
     held: Array  # for each column, its row of `cross`, or -1
+    holder: Array  # for each row of `cross`, its column, or -1
     cross: Array  # weighted products of the model's columns with all columns
     own: Array  # each column's weighted products within its term
     pull: Array  # each column's product with the working response
@@ -75,11 +77,9 @@ def _list_model(problem: Problem, prior: Prior, active: Array, work: _Work) -> i
         allowed = work.present[t] >= prior.needs[t]
         eligible += prior.crossed[t] and allowed
         if not active[t]:
-            work.held[prior.starts[t]] = -1
             continue
-        stale = work.held[prior.starts[t]] < 0
         for j in range(prior.starts[t], prior.starts[t + 1]):
-            work.columns[count], work.held[j] = j, -1 if stale else work.held[j]
+            work.columns[count] = j
             count += 1
         for child in prior.children[prior.child_starts[t] : prior.child_starts[t + 1]]:
             work.present[child] += 1
@@ -90,12 +90,12 @@ def _list_model(problem: Problem, prior: Prior, active: Array, work: _Work) -> i
     work.counts[_ELIGIBLE], work.counts[_ORPHANS] = eligible, orphans
     for j in work.columns[:count]:
         row = 0
-        while work.held[j] < 0:
-            taken = False
-            for other in work.columns[:count]:
-                taken |= work.held[other] == row
-            if not taken:
-                work.held[j] = row
+        while work.held[j] < 0:  # Take the first row that no column of the model is using.
+            holder = work.holder[row]
+            if holder < 0 or (holder > 0 and not active[prior.owner[holder]]):
+                if holder > 0:
+                    work.held[holder] = -1
+                work.held[j], work.holder[row] = row, j
                 _weighted_products(problem, work, j, 0, work.cross[row])
             row += 1
     return count
@@ -185,6 +185,8 @@ def _reweigh(problem: Problem, prior: Prior, work: _Work, omega: Array) -> None:
     for i in range(omega.size):
         work.weight[i] = problem.weights[i] * omega[i]
     work.held[0] = -1
+    for row in range(work.holder.size):
+        work.holder[row] = -1
     for t in range(prior.fixed.size):
         first = prior.starts[t]
         for j in range(first, prior.starts[t + 1]):
@@ -246,7 +248,7 @@ def sample(
     for t in range(prior.fixed.size):
         widest = max(widest, prior.starts[t + 1] - prior.starts[t])
     work = _Work(
-        np.empty(room, np.int64), np.empty(room, np.int64), np.empty(4, np.int64), np.empty(prior.fixed.size), np.empty(p, np.int64), np.empty((room, p)),
+        np.empty(room, np.int64), np.empty(room, np.int64), np.empty(4, np.int64), np.empty(prior.fixed.size), np.empty(p, np.int64), np.empty(room, np.int64), np.empty((room, p)),
         np.empty((p, widest)), np.empty(p), np.empty((room, room)), np.empty(room), np.empty(p), np.empty(n),
         np.empty((1, n)), np.empty(p, np.int64),
     )  # fmt: skip

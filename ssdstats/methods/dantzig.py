@@ -15,7 +15,7 @@ from ssdstats.methods.penalized import CRITERION_NAMES
 from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.regression import CRITERIA, cross_products, evaluate, inverse_of
-from ssdstats.numerics.ties import first_least
+from ssdstats.numerics.ties import at_least, first_least
 from ssdstats.report import plots
 from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult
@@ -56,16 +56,36 @@ def solve_dantzig(correlation: Array, pull: Array, bound: float, start: Array) -
 
 
 def _reduced(frame: ModelFrame) -> tuple[Array, Array, Array]:
-    """The candidate columns, with their correlations and pull after the kept terms are fitted."""
-    basis, problem = frame.basis, frame.basis.problem
-    columns = np.arange(basis.columns.size)
+    """The candidates, and their correlations and pull after the kept terms are fitted.
+
+    A candidate is a combination of the regression's columns. Mostly it is one of them, but a
+    factor adds the indicator of its reference level, so that no level is special.
+    """
+    regression, basis, problem = frame.regression, frame.basis, frame.regression.problem
+    columns = np.arange(regression.owner.size)
     products = cross_products(problem, columns) / problem.total
     score = evaluate(problem, columns, np.zeros(columns.size))[1] / problem.total
-    kept = basis.positions(basis.keep)
-    free = basis.positions(~basis.keep & (basis.twin == np.arange(basis.terms.size)))[1:]
-    share = products[np.ix_(free, kept)] @ inverse_of(products[np.ix_(kept, kept)])
-    correlation = products[np.ix_(free, free)] - share @ products[np.ix_(kept, free)]
-    return basis.columns[free], correlation, score[free] - share @ score[kept]
+    free = ~basis.keep & (basis.twin == np.arange(basis.terms.size))
+    candidates = list(np.eye(columns.size)[basis.columns[basis.positions(free)[1:]]])
+    for t in basis.terms[free & (basis.widths > 1)]:
+        if frame.formula.main_effect[t] in frame.levels:
+            rest = -np.divide(
+                regression.owner == t,
+                problem.scale,
+                out=np.zeros(columns.size),
+                where=problem.scale > 0,
+            )
+            candidates.append(rest / np.sqrt(rest @ products @ rest))
+    mix, kept = (
+        np.array(candidates).reshape(-1, columns.size),
+        basis.columns[basis.positions(basis.keep)],
+    )
+    share = products[:, kept] @ inverse_of(products[np.ix_(kept, kept)])
+    return (
+        mix,
+        mix @ (products - share @ products[kept]) @ mix.T,
+        mix @ (score - share @ score[kept]),
+    )
 
 
 def _small_sample_charge(parameters: int, n: int) -> float:
@@ -89,20 +109,17 @@ class Dantzig:
             )
         if frame.encoding.owner.size > MOST_COLUMNS + 1:
             raise SsdError(f"dantzig takes at most {MOST_COLUMNS:,} columns. Use penalized().")
-        regression, (columns, correlation, pull) = frame.regression, _reduced(frame)
+        regression, (mix, correlation, pull) = frame.regression, _reduced(frame)
         bounds = max(np.abs(pull).max(initial=0), 1e-9) * np.linspace(1, 0, _STEPS, endpoint=False)
-        slopes, models = np.zeros((_STEPS, regression.owner.size)), np.tile(frame.keep, (_STEPS, 1))
+        slopes, models = np.zeros((_STEPS, pull.size)), np.tile(frame.keep, (_STEPS, 1))
         values = np.full(_STEPS, np.inf)
         with run.bar("Dantzig path", _STEPS) as advance:
             for k, bound in enumerate(bounds):
-                if k and columns.size:
-                    slopes[k, columns] = solve_dantzig(
-                        correlation, pull, bound, slopes[k - 1, columns]
-                    )
+                if k and pull.size:
+                    slopes[k] = solve_dantzig(correlation, pull, bound, slopes[k - 1])
                 sizes = np.abs(slopes[k])
-                models[k] |= regression.terms_of(
-                    np.flatnonzero((sizes > 0) & (sizes >= self.threshold * sizes.max()))
-                )
+                large = (sizes > 0) & at_least(sizes, self.threshold * sizes.max(initial=0))
+                models[k] |= regression.terms_of(np.flatnonzero(mix[large].any(axis=0)))
                 refit = regression.columns_of(models[k])
                 if k and np.array_equal(models[k], models[k - 1]):
                     values[k] = values[k - 1]
@@ -119,7 +136,7 @@ class Dantzig:
         return DantzigResult(
             sample=frame.sample, chosen=model.terms, selector=self, origin=frame, model=model,
             scores=np.where(entered.any(axis=0), bounds[entered.argmax(axis=0)], 0.0), cautions=model.cautions(),
-            bounds=bounds * regression.y_scale, slopes=slopes * regression.y_scale, models=models, values=values, index=index,
+            bounds=bounds * regression.y_scale, slopes=slopes @ mix * regression.y_scale, models=models, values=values, index=index,
         )  # fmt: skip
 
 

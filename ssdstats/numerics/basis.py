@@ -34,6 +34,10 @@ class Basis:
     def widths(self) -> Array:
         return np.diff(self.starts)
 
+    @property
+    def owner(self) -> Array:
+        return np.append(-1, np.repeat(np.arange(self.terms.size), self.widths))
+
     @cached_property
     def keep(self) -> Array:
         return self.regression.keep[self.terms]

@@ -11,6 +11,7 @@ from ssdstats.kernels.families import BINOMIAL, GAUSSIAN
 from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, newton
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.firth import firth_covariance, firth_objective, minimize
 from ssdstats.numerics.regression import (
     Regression,
@@ -18,6 +19,7 @@ from ssdstats.numerics.regression import (
     evaluate,
     independent,
     inverse_of,
+    linear_predictor,
     row_scratch,
 )
 
@@ -53,7 +55,7 @@ class Maximum:
     converged: bool
     steps: int
     curvature: Curvature
-    residual: Array
+    rows: Array  # as `evaluate` gives them
 
 
 def null_start(problem: Problem, size: int) -> Array:
@@ -79,30 +81,40 @@ def maximize(
         known = Curvature(np.array(hessian, order="C"), inverse_of(hessian), variance)
     outcome = newton(problem, columns, beta, known, rows[3], Goal(tolerance), rows)
     known = known._replace(variance=rows[3]) if outcome.renewed else known
-    return Maximum(beta, outcome.loss, outcome.status == CONVERGED, outcome.steps, known, rows[0])
+    return Maximum(beta, outcome.loss, outcome.status == CONVERGED, outcome.steps, known, rows)
 
 
 def diverging_columns(problem: Problem, columns: Array, maximum: Maximum | None = None) -> Array:
     """The columns whose maximum-likelihood estimates are infinite.
 
-    These are the ones that the rows not fitted perfectly leave undetermined.
+    These are the ones that the rows not fitted perfectly leave undetermined, unless the other
+    rows pull both ways on them.
     """
     if problem.family == GAUSSIAN or columns.size == 1:
         return columns[:0]
-    residual = (maximum or maximize(problem, columns)).residual
+    residual, variance = (maximum or maximize(problem, columns)).rows[:2]
     informative = np.abs(residual) > _CERTAIN
     if problem.family != BINOMIAL:
         informative |= problem.y > 0
     if informative.all():
         return columns[:0]
     rest = cross_products(problem, columns, informative.astype(float))
-    pinned = independent(rest)
-    if pinned.all():
+    loose = ~independent(rest)
+    if loose.any():
+        loose &= independent(cross_products(problem, columns))
+    if not loose.any():
         return columns[:0]
-    loose = ~pinned & independent(cross_products(problem, columns))
-    directions = inverse_of(rest) @ rest[:, loose]
-    involved = loose | (np.abs(directions) > 1e-6).any(axis=1)
-    return columns[1:][involved[1:]]
+    directions = np.eye(columns.size)[:, loose] - inverse_of(rest) @ rest[:, loose]
+    # At a true maximum a Newton step is nil. Toward infinity, it moves some row by about 1.
+    certain = ~informative
+    moves = np.array([linear_predictor(problem, columns, way)[certain] for way in directions.T]).T
+    root = np.sqrt(problem.weights * variance)[certain]
+    step, _, rank, _ = np.linalg.lstsq(
+        moves * root[:, None], root * (residual / variance)[certain], 1e-7
+    )
+    if rank == loose.sum() and np.abs(moves @ step).max() < 0.5:
+        return columns[:0]
+    return columns[1:][(np.abs(directions[1:]) > 1e-6).any(axis=1)]
 
 
 def separating_terms(
@@ -133,31 +145,34 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
     products = cross_products(problem, columns)
     usable = independent(products)
     columns, aliased = columns[usable], columns[~usable]
+    coordinates = Coordinates.of(problem, columns, products[np.ix_(usable, usable)])
+    own = coordinates.problem, coordinates.columns
     null_variance = evaluate(problem, columns[:1], null_start(problem, 1))[2][1]
-    null_hessian = products[np.ix_(usable, usable)] * null_variance[0]
-    maximum = maximize(problem, columns, None, null_hessian, null_variance, tolerance=1e-16)
-    separating = separating_terms(regression, columns, maximum)
-    if firth or (firth is None and separating.size):
-        start = null_start(problem, columns.size) if separating.size else maximum.beta
-        found = minimize(firth_objective(problem, columns), start, problem.noise)
-        loss, covariance = firth_covariance(problem, columns, found.beta)
-        return Estimate(
-            columns, found.beta, covariance, loss, found.converged, found.steps, True, separating,
-            aliased,
-        )  # fmt: skip
-    if regression.gaussian:
-        covariance = maximum.curvature.inverse * dispersion(problem, maximum.loss, columns.size)
+    null_hessian = coordinates.products * null_variance[0]
+    maximum = maximize(*own, None, null_hessian, null_variance, tolerance=1e-16)
+    beta, loss, converged, steps = maximum.beta, maximum.loss, maximum.converged, maximum.steps
+    separating = _no_terms()
+    if diverging_columns(*own, maximum).size:
+        separating = separating_terms(regression, columns, maximum)
+        converged = converged and not separating.size
+    firth = bool(separating.size) if firth is None else firth
+    if firth:
+        start = null_start(problem, columns.size) if separating.size else beta
+        beta, _, converged, steps = minimize(firth_objective(*own), start, problem.noise)
+        loss, covariance = firth_covariance(*own, beta)
+    elif regression.gaussian:
+        covariance = maximum.curvature.inverse * dispersion(problem, loss, columns.size)
     else:
-        covariance = inverse_information(problem, columns, maximum.beta)
-    converged = maximum.converged and not separating.size
+        covariance = _inverse_information(coordinates, beta)
     return Estimate(
-        columns, maximum.beta, covariance, maximum.loss, converged, maximum.steps, False,
-        separating, aliased,
+        columns, coordinates.outward(beta), coordinates.covariance(covariance), loss, converged,
+        steps, firth, separating, aliased,
     )  # fmt: skip
 
 
-def inverse_information(problem: Problem, columns: Array, beta: Array) -> Array:
-    return inverse_of(cross_products(problem, columns, evaluate(problem, columns, beta)[2][1]))
+def _inverse_information(coordinates: Coordinates, beta: Array) -> Array:
+    own = coordinates.problem, coordinates.columns
+    return inverse_of(cross_products(*own, evaluate(*own, beta)[2][1]))
 
 
 def dispersion(problem: Problem, loss: float, df: float) -> float:
@@ -180,9 +195,9 @@ def wald_tests(regression: Regression, estimate: Estimate) -> tuple[Array, Array
     owner, terms = regression.owner[estimate.columns][1:], regression.keep.size
     beta, covariance = estimate.beta[1:], estimate.covariance[1:, 1:]
     if estimate.firth:  # Firth's own standard errors are small enough to let one row pass.
-        covariance = inverse_information(regression.problem, estimate.columns, estimate.beta)[
-            1:, 1:
-        ]
+        coordinates = Coordinates.of(regression.problem, estimate.columns)
+        plain = _inverse_information(coordinates, coordinates.inward(estimate.beta))
+        covariance = coordinates.covariance(plain)[1:, 1:]
     df, variance = np.bincount(owner, minlength=terms), covariance.diagonal()
     statistic = np.zeros(terms)
     statistic[owner] = np.divide(beta**2, variance, out=np.zeros_like(beta), where=variance > 0)

@@ -68,7 +68,7 @@ def iterate(
             hessian = cross_products(problem, columns, rows[1]) / problem.total
         sizes, curvature = basis.sizes(beta), hessian.diagonal()
         pulls = basis.sizes(score + curvature * beta)
-        leaving = basis.positions((sizes > 0) & (sizes < _SMALL) & (pulls <= entry))[1:]
+        leaving = basis.positions((sizes > 0) & (sizes < _SMALL) & (pulls <= entry + tolerance))[1:]
         returning = (sizes < _SMALL) & (pulls > entry + tolerance) & solver.candidates
         moved = beta.copy()
         moved[leaving] = 0.0

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -46,9 +46,9 @@ def _thread_controller() -> Any:
 _ONE_BLAS_THREAD = _OneBlasThread()
 
 
-def _call(function: Callable[[Item, "Run"], Outcome], item: Item, run: "Run") -> Outcome:
+def _call(task: Callable[[], Outcome]) -> Outcome:
     with _ONE_BLAS_THREAD:
-        return function(item, run)
+        return task()
 
 
 @dataclass(frozen=True)
@@ -113,16 +113,20 @@ class Run:
             Run(seed, 1, False, self.abandoned if self.workers == 1 else abandoned)
             for seed in seeds
         )
-        calls = [(function, item, run) for item, run in zip(items, runs, strict=True)]
-        outcomes: Iterator[Outcome] = (_call(*call) for call in calls)
+        tasks = [partial(function, item, run) for item, run in zip(items, runs, strict=True)]
+        outcomes: Iterator[Outcome] = map(_call, tasks)
         finished = []
         with _ONE_BLAS_THREAD, self.bar(label, len(items)) as advance:
-            if len(items) > 1 and (workers := self.workers) > 1:
-                from joblib import Parallel, delayed
+            if len(items) > 1 and self.workers > 1:
+                from joblib import Parallel, delayed, wrap_non_picklable_objects
 
+                # Sent as one pickle, arrays arrive writable; read-only ones would recompile kernels.
+                sealed = (wrap_non_picklable_objects(task, keep_wrapper=False) for task in tasks)
                 require = "sharedmem" if shared_memory else None
-                pool = Parallel(workers, prefer="threads", require=require, return_as="generator")
-                outcomes = pool(delayed(_call)(*call) for call in calls)
+                pool = Parallel(
+                    self.workers, prefer="threads", require=require, return_as="generator"
+                )
+                outcomes = pool(map(delayed(_call), sealed))
             try:
                 for outcome in outcomes:
                     finished.append(outcome)

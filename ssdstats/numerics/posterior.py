@@ -39,7 +39,7 @@ def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) 
     pool = np.sum((mains == 0) & ~basis.keep)
     sizes = np.arange(pool)
     return Prior(
-        basis.starts, basis.keep, np.flatnonzero(~basis.keep), crossed=mains > 0,
+        basis.starts, basis.owner, basis.keep, np.flatnonzero(~basis.keep), crossed=mains > 0,
         needs=np.minimum(mains, {"weak": 1, "strong": count, "none": 0}[heredity]),
         children=child[np.argsort(parent)],
         child_starts=np.append(0, np.cumsum(np.bincount(parent, minlength=count))),

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize
 from ssdstats.numerics.likelihood import Estimate, chi_square_p, dispersion, maximize, null_start
 from ssdstats.numerics.regression import (
@@ -27,22 +28,30 @@ class Profile:
     estimate: Estimate
 
     @cached_property
+    def _coordinates(self) -> Coordinates:
+        return Coordinates.of(self.regression.problem, self.estimate.columns)
+
+    @cached_property
+    def _center(self) -> Array:
+        return self._coordinates.inward(self.estimate.beta)
+
+    @cached_property
     def _curvature(self) -> tuple[Array, Array, Array]:
-        problem, columns = self.regression.problem, self.estimate.columns
-        variance = evaluate(problem, columns, self.estimate.beta)[2][1]
+        problem, columns = self._coordinates.problem, self._coordinates.columns
+        variance = evaluate(problem, columns, self._center)[2][1]
         hessian = cross_products(problem, columns, variance)
         return hessian, inverse_of(hessian), variance
 
-    @cached_property
+    @property
     def _objective(self) -> Objective:
-        problem, columns = self.regression.problem, self.estimate.columns
+        problem, columns = self._coordinates.problem, self._coordinates.columns
         if self.estimate.firth:
             return firth_objective(problem, columns)
         return lambda beta: Point(*evaluate(problem, columns, beta)[:2], self._curvature[1])
 
     @cached_property
     def _least(self) -> float:
-        return self._objective(self.estimate.beta).value
+        return self._objective(self._center).value
 
     def _moved(self, beta: Array, held: Array, values: Array) -> Array:
         """The nearest point to `beta`, in the likelihood's metric, where held @ beta = values."""
@@ -69,8 +78,9 @@ class Profile:
             chi_square_p(self.regression, estimate, statistic, np.array(df))
         )
 
-    def _held_test(self, held: Array) -> tuple[float, float]:
-        found = self._hold(self.estimate.beta, held, np.zeros(len(held)))
+    def _held_test(self, contrasts: Array) -> tuple[float, float]:
+        held = np.linalg.qr(self._coordinates.contrasts(contrasts).T)[0].T
+        found = self._hold(self._center, held, np.zeros(len(held)))
         return self._compare(found.point.value, found.converged, len(held))
 
     def ratio_test(self, dropped: Array, spare: Array | None = None) -> tuple[float, float]:
@@ -78,23 +88,21 @@ class Profile:
 
         A coefficient that the `spare` (aliased) columns could stand in for cannot be tested.
         """
-        estimate, held = self.estimate, np.eye(dropped.size)[dropped]
+        problem, columns, held = (
+            self.regression.problem,
+            self.estimate.columns,
+            np.eye(dropped.size)[dropped],
+        )
         if spare is not None and spare.size:
-            rest = np.append(estimate.columns[~dropped], spare)
-            rank = independent(cross_products(self.regression.problem, rest)).sum()
-            if rank >= estimate.columns.size:
+            rest = np.append(columns[~dropped], spare)
+            if independent(cross_products(problem, rest)).sum() >= columns.size:
                 return math.nan, math.nan
-        if estimate.firth:  # The penalty stays that of the whole model.
+        # Firth's penalty stays that of the whole model, so its columns cannot just be left out.
+        if self.estimate.firth or self._coordinates.turn is not None:
             return self._held_test(held)
         kept, (hessian, _, variance) = ~dropped, self._curvature
-        start = self._moved(estimate.beta, held, np.zeros(len(held)))[kept]
-        reduced = maximize(
-            self.regression.problem,
-            estimate.columns[kept],
-            start,
-            hessian[np.ix_(kept, kept)],
-            variance,
-        )
+        start = self._moved(self._center, held, np.zeros(len(held)))[kept]
+        reduced = maximize(problem, columns[kept], start, hessian[np.ix_(kept, kept)], variance)
         return self._compare(reduced.loss, reduced.converged, len(held))
 
     def contrast_test(self, contrast: Array) -> float:
@@ -106,7 +114,11 @@ class Profile:
 
         Newton's method on the signed root of the likelihood ratio, kept inside a bracket.
         """
-        root, beta = float(ndtri(probability)), self.estimate.beta
+        root, beta, contrast = (
+            float(ndtri(probability)),
+            self._center,
+            self._coordinates.contrasts(contrast),
+        )
         side, goal, center = math.copysign(1, root), abs(root), contrast @ beta
         across = self._curvature[1] @ contrast
         spread = math.sqrt(contrast @ across)
@@ -117,9 +129,10 @@ class Profile:
             if found.converged:
                 beta = found.beta
                 reached = math.sqrt(max(2 * (found.point.value - self._least), 1e-300))
-                slope = -side * (across @ found.point.score) / spread**2 / reached
+                across = found.point.inverse @ contrast
+                slope = -side * (across @ found.point.score) / (across @ contrast) / reached
                 proposal = distance + (goal - reached) / slope if slope > 0 else math.inf
-                if abs(reached - goal) < 1e-4 and slope > 0:
+                if abs(reached - goal) < 1e-3 and slope > 0:
                     return float(center + side * proposal)
             if found.converged and reached < goal:
                 inside = distance

@@ -58,10 +58,9 @@ class Subsets:
         least = np.minimum.accumulate((size_cost + per_column * sizes)[::-1])[::-1].copy()
         columns = np.arange(basis.columns.size)
         score = evaluate(problem, columns, null_start(problem, columns.size))[1]
-        owner = np.append(-1, np.repeat(sizes[:-2], basis.widths))
         most_columns = int(min(problem.total - 1 - regression.gaussian, columns.size))
         return Space(
-            basis.starts, owner, self.needs, basis.sizes(score), per_column, size_cost, least,
+            basis.starts, basis.owner, self.needs, basis.sizes(score), per_column, size_cost, least,
             most_columns,
         )  # fmt: skip
 

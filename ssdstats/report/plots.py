@@ -201,6 +201,7 @@ def paths(
     shown = np.argsort(-np.abs(values[choice]))[: min(np.count_nonzero(values[choice]), 21)]
     others = np.setdiff1d(np.flatnonzero(values.any(axis=0)), shown)
     marker = "o" if at.size == 1 else ""
+    ax.plot(at, np.zeros(at.size), color=BLACK, linewidth=0.6)
     if others.size:
         ax.plot(at, values[:, others], color=GREY, linewidth=0.6, marker=marker)
     entries = {}

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ssdstats.errors import SsdError, check_count
+from ssdstats.frame.cells import take
 from ssdstats.frame.formula import columns_of, label_of
 from ssdstats.kernels.compiler import Array
 from ssdstats.methods.bayes_screen import BayesScreenResult
@@ -160,5 +161,5 @@ def follow_up(
             advance(1)
     rows = dict(zip(candidates.factors, frame.rows[run.rng.permutation(chosen)].T, strict=True))
     return pl.DataFrame(
-        [column.gather(rows[column.name]) for column in frame.data if column.name in rows]
+        [take(column, rows[column.name]) for column in frame.data if column.name in rows]
     )

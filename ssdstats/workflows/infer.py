@@ -18,7 +18,7 @@ from ssdstats.numerics.profile import Profile
 from ssdstats.report import plots
 from ssdstats.report.model import Model
 from ssdstats.report.model_result import RATIO_NAMES
-from ssdstats.report.notes import coding_notes
+from ssdstats.report.notes import coding_notes, twins
 from ssdstats.report.numbers import number, p_value, percent, ratio
 from ssdstats.report.result import Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
@@ -60,7 +60,6 @@ def _p_values(testing: ModelFrame, estimate: Estimate, terms: Array, signs: Arra
     regression, p = testing.regression, np.ones(terms.size)
     owner, profile = regression.owner[estimate.columns], Profile(regression, estimate)
     for t in np.unique(owner[1:]):
-        # With a dependent column left out, a test would credit this term with another's effect.
         two_sided = np.nan_to_num(profile.ratio_test(owner == t, estimate.aliased)[1], nan=1.0)
         agrees = signs[t] * estimate.beta[owner == t][0] > 0
         p[t] = (
@@ -243,6 +242,10 @@ class Infer:
         # Twice the median of valid p-values is valid. A failed split counts as no evidence.
         evidence = np.vstack([*p, np.ones((splits.failed, frame.keep.size))])
         p_values = np.minimum(2 * np.quantile(evidence, 0.5, axis=0, method="inverted_cdf"), 1.0)
+        twin = twins(frame)
+        p_values[np.bincount(twin, minlength=twin.size)[twin] > 1] = (
+            1.0  # Either might be the cause.
+        )
         figures, names = np.full((3, frame.encoding.owner.size), np.nan), frame.encoding.names
         for j in np.flatnonzero(np.append(shown, False)[frame.encoding.owner]):
             found = np.array([own[names[j]] for own in intervals if names[j] in own]).reshape(-1, 3)

@@ -147,9 +147,7 @@ class SubsampleResult(ModelResult):
     @property
     def _vote_counts(self) -> Array:
         """(plans, terms)."""
-        return np.array([vote.votes.sum(axis=0) for vote in self._rounds]).reshape(
-            -1, self.chosen.size
-        )
+        return np.array([vote.votes.sum(axis=0) for vote in self._rounds])
 
     def estimates(self, exponentiate: bool = False, standardized: bool = False) -> pl.DataFrame:
         """The final model's table, as `tidy()` gives it for other models."""

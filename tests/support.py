@@ -1,0 +1,160 @@
+"""Data and independent reference computations that several test files share."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+import ssdstats as ssd
+
+FAMILIES = ["binomial", "gaussian", "poisson"]
+PENALTIES = ["lasso", "scad", "hard", "mcp"]
+
+B = pl.DataFrame(
+    {"x": [0] * 10 + [1] * 10, "y": [1, 1] + [0] * 8 + [1] * 6 + [0] * 4, "z": [1, 2, 3, 4, 5] * 4}
+)
+
+SCREENS = {
+    "su": ssd.su_screen,
+    "pearson": ssd.chisq_screen,
+    "fisher": partial(ssd.chisq_screen, test="fisher"),
+    "screens": ssd.compare_screens,
+    "fcbf": ssd.fcbf,
+    "cmim": partial(ssd.cmim, k=2),
+}
+MODELS = {
+    "glm": ssd.glm,
+    **{name: partial(ssd.penalized, penalty=name) for name in PENALTIES},
+    "best_subset": ssd.best_subset,
+    "stepwise": ssd.stepwise,
+    "sequential": ssd.sequential_select,
+}
+RANDOMIZED = {
+    "cv": partial(ssd.penalized, tune="cv", folds=3, seed=1),
+    "bayes": partial(ssd.bayes_screen, draws=40, seed=1),
+    "stability": partial(ssd.stability_select, replicates=3, seed=1),
+    "ssd": partial(ssd.ssd_select, plans=2, seed=1),
+}
+ANALYSES = SCREENS | MODELS | RANDOMIZED
+
+
+def respond(eta, family, rng):
+    if family == "binomial":
+        return (rng.random(eta.size) < expit(eta)).astype(int)
+    return (
+        eta + rng.normal(size=eta.size)
+        if family == "gaussian"
+        else rng.poisson(np.exp(eta.clip(-8, 8) / 2))
+    )
+
+
+def mixed_table(seed, n=150, family="binomial"):
+    """Continuous, 0/1 and text columns, of which a, flag and site matter."""
+    rng = np.random.default_rng(seed)
+    shared = rng.normal(size=n)
+    a, b, c = rng.normal(size=(3, n)) + 0.5 * shared
+    flag, site = rng.integers(2, size=n), rng.choice(["north", "south", "west"], n)
+    y = respond(1.2 * a - 1.5 * flag + 1.3 * (site == "west"), family, rng)
+    return pl.DataFrame({"a": a, "b": b, "c": c, "flag": flag, "site": site, "y": y})
+
+
+def matrix_table(x, y):
+    return pl.DataFrame(x, [f"x{j + 1}" for j in range(x.shape[1])], orient="row").with_columns(y=y)
+
+
+def mean_of(eta, family):
+    return eta if family == "gaussian" else expit(eta) if family == "binomial" else np.exp(eta)
+
+
+def penalty_slope(name, lam, size):
+    """The derivatives as the papers print them."""
+    if name == "lasso":
+        return lam
+    if name == "scad":
+        return lam if size <= lam else max(3.7 * lam - size, 0) / 2.7
+    return 2 * max(lam - size, 0) if name == "hard" else max(lam - size / 3, 0)
+
+
+def blocks_of(data, terms):
+    """Each term's columns, by the names that `coef` uses."""
+    blocks = []
+    for term in terms:
+        if data[term].dtype == pl.String:
+            levels = sorted(set(data[term]))[1:]
+            blocks.append(
+                {f"{term}[T.{level}]": (data[term] == level).to_numpy() * 1.0 for level in levels}
+            )
+        else:
+            blocks.append({term: data[term].to_numpy() * 1.0})
+    return [block for block in blocks if block and np.ptp(np.array(list(block.values()))) > 0]
+
+
+def worst_violation(fit, data, family, penalty, keep=()):
+    """The optimality conditions along a path, from the data and the public coefficients alone."""
+    y, n, worst = data["y"].to_numpy(), data.height, 0.0
+    terms = [name for name in data.columns if name != "y"]
+    groups = []
+    for block in blocks_of(data, terms):
+        x = np.column_stack(list(block.values()))
+        centered = x - x.mean(axis=0)
+        groups.append((list(block), x, centered, np.linalg.qr(centered)[0] * np.sqrt(n)))
+    for row in fit.coef_path().iter_rows(named=True):
+        slopes = [np.array([row.get(name, 0.0) for name in names]) for names, *_ in groups]
+        eta = row["Intercept"] + sum(
+            (x @ b for (_, x, _, _), b in zip(groups, slopes, strict=True)), np.zeros(n)
+        )
+        residual = y - mean_of(eta, family)
+        worst = max(worst, abs(residual.mean()))
+        for (names, _, centered, basis), b in zip(groups, slopes, strict=True):
+            beta, score = basis.T @ (centered @ b) / n, basis.T @ residual / n
+            size = np.linalg.norm(beta)
+            lam = 0.0 if names[0].split("[")[0] in keep else row["lam"] * np.sqrt(len(names))
+            slope = penalty_slope(penalty, lam, size)
+            gap = (
+                np.linalg.norm(score - slope * beta / size)
+                if b.any()
+                else np.linalg.norm(score) - slope
+            )
+            worst = max(worst, gap)
+    return worst
+
+
+def least_deviance(x, y, family):
+    """Damped Newton steps by least squares; under separation this reaches the infimum."""
+    x = np.column_stack([np.ones(y.size), x])
+    left, values, _ = np.linalg.svd(x, full_matrices=False)
+    x = left[:, values > 1e-9 * values[0]]
+
+    def deviance(eta):
+        if family == "binomial":
+            return 2 * np.sum(np.logaddexp(0, eta) - y * eta)
+        if family == "gaussian":
+            return np.sum((y - eta) ** 2)
+        return 2 * np.sum(np.exp(np.minimum(eta, 300)) - y + y * (np.log(np.maximum(y, 1)) - eta))
+
+    eta = np.zeros(y.size)
+    for _ in range(300):
+        mean = mean_of(eta, family)
+        variance = {
+            "binomial": expit(eta) * expit(-eta),
+            "poisson": mean,
+            "gaussian": np.ones(y.size),
+        }[family]
+        step = x @ np.linalg.solve(
+            (x.T * variance) @ x + 1e-13 * np.eye(x.shape[1]), x.T @ (y - mean)
+        )
+        before = deviance(eta)
+        while deviance(eta + step) > before and np.abs(step).max() > 1e-12:
+            step /= 2
+        eta += step
+        if before - deviance(eta) < 1e-10:
+            break
+    return deviance(eta)
+
+
+def figures(result):
+    """A result's numbers by name: estimates for a model, and scores otherwise."""
+    if hasattr(result, "coef"):
+        return result.coef
+    return dict(result.tidy().select("term", "score").rows())

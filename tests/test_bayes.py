@@ -1,0 +1,184 @@
+"""The sampler against exact posteriors, and what is built on it."""
+
+import itertools
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from scipy import stats
+from scipy.special import betaln, expit, log_expit, ndtri
+from support import matrix_table, mixed_table
+
+import ssdstats as ssd
+from ssdstats.kernels.polya_gamma import draw_polya_gamma
+
+
+@pytest.mark.parametrize("eta", [0.01, 1.5, -3.0, 3.3, 12.0])
+def test_polya_gamma_by_its_laplace_transform(eta):
+    draws = np.empty(200_000)
+    draw_polya_gamma(np.full(draws.size, eta), np.ones(draws.size), np.random.default_rng(0), draws)
+    for t in (1, 5, 20):
+        expected = np.cosh(eta / 2) / np.cosh(np.sqrt(eta**2 / 4 + t / 2))
+        assert np.exp(-t * draws).mean() == approx(expected, abs=0.002)
+
+
+def beta_binomial(k, pool, rest):
+    return np.exp(betaln(1 + k, max(rest, 1) + pool - k) - betaln(1, max(rest, 1)))
+
+
+def orthonormal(x):
+    return np.linalg.qr(x - x.mean(axis=0))[0] * np.sqrt(len(x))
+
+
+def linear_evidence(z, y):
+    y, n = y - y.mean(), y.size
+    covariances = (np.eye(n) + slab**2 * z @ z.T for slab in 2.0 ** np.arange(-3, 5))
+    return np.mean(
+        [
+            np.linalg.det(c) ** -0.5 * (y @ np.linalg.solve(c, y)) ** (-(n - 1) / 2)
+            for c in covariances
+        ]
+    )
+
+
+def logistic_evidence(z, y):
+    normal = ndtri(stats.qmc.Sobol(1 + z.shape[1], seed=0).random(2**15))
+    etas = (5 * normal[:, :1] + slab * normal[:, 1:] @ z.T for slab in 2.0 ** np.arange(-2, 3))
+    return np.mean([np.exp(log_expit(eta * (2 * y - 1)).sum(axis=1)).mean() for eta in etas])
+
+
+def exact(blocks, y, evidence, prior):
+    models = np.array(list(itertools.product([0, 1], repeat=len(blocks))))
+    weights = np.array([
+        prior(model) and prior(model) * evidence(np.column_stack([np.empty((y.size, 0)), *itertools.compress(blocks, model)]), y)
+        for model in models
+    ])  # fmt: skip
+    return models, weights / weights.sum()
+
+
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+def test_against_enumeration(family):
+    x = ssd.load_design("cyclic_10x18").data.to_numpy()[:, [0, 1, 4, 9, 12, 15]]
+    y = x @ [2, 0, -1, 0, 0, 0] + np.random.default_rng(1).normal(size=10)
+    y = (y > 0) * 1 if family == "binomial" else y
+    evidence = logistic_evidence if family == "binomial" else linear_evidence
+    models, weights = exact(
+        list(x.T[:, :, None] * 1.0), y, evidence, lambda model: beta_binomial(model.sum(), 6, 1.5)
+    )
+    result = ssd.bayes_screen("y ~ .", matrix_table(x, y), family=family, draws=30_000, seed=1)
+    assert result.scores == approx(weights @ models, abs=0.012)
+    size = models.sum(axis=1, keepdims=True)
+    missed, false = (
+        weights @ (models / np.maximum(size, 1)),
+        weights @ ((1 - models) / np.maximum(6 - size, 1)),
+    )
+    assert result.chosen.tolist() == (missed > false).tolist()
+    assert result.glance()["expected_type2"].item() == approx(
+        missed[~result.chosen].sum(), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("heredity, needed", [("weak", 1), ("strong", 2), ("none", 0)])
+def test_interactions_against_enumeration(heredity, needed):
+    rng = np.random.default_rng(2)
+    x, pairs = rng.choice([-1.0, 1.0], (14, 3)), [(0, 1), (0, 2), (1, 2)]
+    y = x[:, 0] + 0.8 * x[:, 0] * x[:, 1] + rng.normal(size=14)
+
+    def prior(model):
+        eligible = np.array([model[a] + model[b] >= needed for a, b in pairs])
+        allowed = not model[3:][~eligible].any()
+        return allowed and beta_binomial(model[:3].sum(), 3, 1) * beta_binomial(
+            model[3:].sum(), eligible.sum(), eligible.sum() / 2
+        )
+
+    columns = [*x.T, *(x[:, a] * x[:, b] for a, b in pairs)]
+    models, weights = exact([orthonormal(c[:, None]) for c in columns], y, linear_evidence, prior)
+    result = ssd.bayes_screen(
+        "y ~ .^2", matrix_table(x, y), family="gaussian", heredity=heredity, draws=30_000, seed=1
+    )
+    assert result.scores == approx(weights @ models, abs=0.012)
+
+
+def test_a_factor_against_enumeration():
+    data = mixed_table(5, n=30, family="gaussian")
+    blocks = [
+        orthonormal(
+            data.select(name).to_dummies(drop_first=True).to_numpy()
+            if name == "site"
+            else data.select(name).to_numpy()
+        )
+        for name in data.columns[:5]
+    ]
+    models, weights = exact(
+        blocks,
+        data["y"].to_numpy(),
+        linear_evidence,
+        lambda model: beta_binomial(model.sum(), 5, 1.25),
+    )
+    assert ssd.bayes_screen(
+        "y ~ .", data, family="gaussian", draws=20_000, seed=1
+    ).scores == approx(weights @ models, abs=0.012)
+
+
+def test_costs_move_the_selection():
+    data = ssd.Scenario("cyclic_14x26", active=3, size=3).generate(2)
+    strict, usual, lenient = (
+        set(ssd.bayes_screen("y ~ .", data, costs=c, seed=1).selected)
+        for c in ((5, 1), (1, 1), (1, 5))
+    )
+    assert strict < usual < lenient
+
+
+def test_short_chains_do_not_pass_for_converged(trauma):
+    with pytest.warns(ssd.SsdWarning, match="did not converge"):
+        assert (
+            not ssd.bayes_screen("death ~ .", trauma, draws=10, seed=1).glance()["converged"].item()
+        )
+
+
+def test_it_beats_the_papers_rule_near_the_ceiling():
+    family = [
+        ssd.Scenario(name, active=(1, 5), size=(1, 5)) for name in ssd.list_designs()["name"][:9]
+    ]
+    methods = {"bayes": "bayes", "paper": ssd.selector("su", threshold=0.05)}
+    bayes, paper = ssd.simulate(family, methods, 60, seed=1).averages.to_dicts()
+    assert (
+        bayes["auc"] > paper["auc"]
+        and bayes["type1"] + bayes["type2"] < paper["type1"] + paper["type2"] - 0.03
+    )
+
+
+def test_follow_up_runs_split_an_aliased_pair():
+    data = (
+        ssd.load_design("cyclic_12x22")
+        .data.select("x1", "x2", "x3", twin="x1")
+        .with_columns(y=pl.col("x1") > 0)
+    )
+    sheet = ssd.follow_up(ssd.bayes_screen("y ~ .", data, seed=1), runs=3)
+    assert sheet.schema == data.drop("y").schema
+    assert (sheet["x1"] != sheet["twin"]).all()
+
+
+def test_follow_up_beats_random_runs():
+    design, errors = ssd.load_design("cyclic_12x22").data, []
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        beta = rng.permutation([3, -3, 3] + [0] * 19)
+        start = design.with_columns(y=rng.random(12) < expit(design.to_numpy() @ beta))
+        for guided in (True, False):
+            data = start
+            for _ in range(4):
+                screen = ssd.bayes_screen("y ~ .", data, seed=seed)
+                runs = (
+                    ssd.follow_up(screen, 4)
+                    if guided
+                    else pl.DataFrame(rng.choice([-1, 1], (4, 22)), design.columns)
+                )
+                data = pl.concat(
+                    [data, runs.with_columns(y=rng.random(4) < expit(runs.to_numpy() @ beta))]
+                )
+            errors.append(
+                np.sum((ssd.bayes_screen("y ~ .", data, seed=seed).scores - (beta != 0)) ** 2)
+            )
+    assert np.mean(errors[::2]) < np.mean(errors[1::2])

@@ -1,0 +1,147 @@
+import itertools
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from pytest import approx
+
+import ssdstats as ssd
+from ssdstats.designs import catalogue, constructions
+from ssdstats.designs.criteria import es2_bound
+
+LEAST_S_MAX = {
+    6: (2, 45),
+    8: (4, 28),
+    10: (6, 9),
+    12: (4, 99),
+    14: (6, 39),
+    16: (4, 240),
+    18: (6, 102),
+    20: (4, 475),
+    22: (6, 210),
+}
+
+
+def inner(matrix):
+    return np.abs((matrix.T @ matrix)[np.triu_indices(matrix.shape[1], 1)])
+
+
+def simple_bound(n, m):
+    return n * n * (m - n + 1) / ((n - 1) * (m - 1))
+
+
+@pytest.mark.parametrize("name", catalogue.NAMES)
+def test_bundled_designs(name):
+    data = ssd.load_design(name).data
+    assert_frame_equal(data, catalogue.construct(name))
+    s = inner(data.to_numpy())
+    assert not data.to_numpy().sum(axis=0).any() and s.max() < data.height
+    assert np.mean(s**2) == approx(simple_bound(*data.shape))
+    if name.startswith("cyclic"):
+        assert (s.max(), np.sum(s == s.max())) == LEAST_S_MAX[data.height]
+
+
+@pytest.mark.parametrize("n", [6, 8, 10, 12])
+def test_the_sharp_bound_is_met(n):
+    for m in range(n, 11 if n == 6 else 3 * n + 1):
+        matrix = ssd.make_design(n, m).data.to_numpy()
+        assert not matrix.sum(axis=0).any() and inner(matrix).max() < n
+        assert np.mean(inner(matrix) ** 2) == approx(es2_bound(n, m)), m
+
+
+@pytest.mark.parametrize(
+    "n, m", [(8, 30), (10, 47), (14, 17), (14, 32), (16, 19), (18, 20), (7, 12), (9, 14)]
+)
+def test_no_design_beats_the_bound(n, m):
+    assert ssd.make_design(n, m).glance()["es2"].item() >= es2_bound(n, m) - 1e-9
+
+
+@pytest.mark.parametrize("n, m, published", [(12, 26, 8.12311), (14, 24, 7.94), (18, 22, 6.35)])
+def test_published_sizes(n, m, published):
+    assert np.mean(inner(ssd.make_design(n, m).data.to_numpy()) ** 2) <= published
+
+
+@pytest.mark.parametrize("n", [4, 8, 12, 16, 20, 24, 28, 36, 40, 48])
+def test_hadamard_matrices(n):
+    matrix = np.column_stack([np.ones(n), constructions.orthogonal_columns(n)])
+    assert np.array_equal(matrix.T @ matrix, n * np.eye(n))
+
+
+def test_lins_and_wus_designs():
+    for matrix in (constructions.half_fraction(12), constructions.interaction_columns(12)):
+        assert not matrix.sum(axis=0).any() and inner(matrix).max() < 12
+        assert np.mean(inner(matrix) ** 2) == approx(es2_bound(*matrix.shape))
+
+
+@pytest.mark.parametrize("criterion", ["ues2", "bayes_d"])
+def test_other_criteria_against_enumeration(criterion):
+    columns = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=4)])
+    models = [columns[[0, *chosen]].T for chosen in itertools.combinations(range(1, 16), 6)]
+    figures = ssd.make_design(5, 6, criterion=criterion).glance().row(0, named=True)
+    if criterion == "ues2":
+        assert (
+            figures["ue_s2"]
+            == approx(min(np.mean(inner(model) ** 2) for model in models))
+            == figures["ue_s2_bound"]
+        )
+    else:
+        prior = np.diag([0, *[0.2] * 6])
+        assert figures["bayes_d"] == approx(
+            max(np.linalg.det(model.T @ model + prior) for model in models) ** (1 / 7)
+        )
+
+
+def test_var_s_plus_trades_mean_for_variance():
+    plus, usual = (
+        ssd.make_design(12, 26, criterion=name).glance().row(0, named=True)
+        for name in ("var_s+", "ues2")
+    )
+    assert plus["mean_s"] > 0 and plus["var_s"] < 0.85 * usual["var_s"]
+    assert plus["ue_s2"] <= plus["ue_s2_bound"] / 0.8 and not plus["aliased_pairs"]
+
+
+@pytest.mark.parametrize(
+    "runs, factors, cause",
+    [
+        (6, 11, "only 10 different"),
+        (3, 4, "runs"),
+        (12, 5000, "factors"),
+        (8, ["a", "a"], "different"),
+    ],
+)
+def test_impossible_sizes(runs, factors, cause):
+    with pytest.raises(ssd.SsdError, match=cause):
+        ssd.make_design(runs, factors)
+
+
+def test_the_run_sheet_is_the_design_at_real_levels():
+    design = ssd.make_design(
+        8, {"heat": (150, 180.5), "catalyst": ("new", "old"), "stirred": (False, True)}, seed=3
+    )
+    sheet = design.run_sheet()
+    assert sheet["run"].to_list() == list(range(1, 9))
+    coded = (
+        sheet.select(
+            heat=pl.col("heat") > 160, catalyst=pl.col("catalyst") == "old", stirred="stirred"
+        ).cast(pl.Int64)
+        * 2
+        - 1
+    )
+    assert sorted(coded.rows()) == sorted(design.data.rows()) and coded.rows() != design.data.rows()
+    assert_frame_equal(sheet, design.run_sheet())
+    assert ssd.evaluate_design(sheet).glance()["es2"].item() == 0
+
+
+def test_evaluating_a_poor_design():
+    matrix = np.array([[1, 0, 1], [1, 0, 1], [0, 1, 1], [0, 1, 0]])
+    design = ssd.evaluate_design(matrix)
+    assert design.aliased == (("x1", "x2"),)
+    assert design.glance().select("balanced", "es2", "s_max", "es2_bound").row(0) == (
+        False,
+        8,
+        4,
+        None,
+    )
+    with pytest.raises(ssd.SsdError, match="'b' has 3"):
+        ssd.evaluate_design(pl.DataFrame({"a": [0, 1, 0, 1], "b": [1, 2, 3, 1]}))

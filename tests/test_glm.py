@@ -1,0 +1,155 @@
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from pytest import approx
+from scipy import optimize, stats
+from support import FAMILIES, least_deviance, matrix_table, mixed_table
+
+import ssdstats as ssd
+from ssdstats.kernels.families import BINOMIAL, POISSON
+from ssdstats.numerics.columns import store_blocks
+from ssdstats.numerics.regression import cross_products, evaluate, standardize
+
+FORMULA = "y ~ a + b + flag + site"
+
+
+def reference(formula, data, family, **options):
+    if family == "gaussian":
+        return smf.ols(formula, data.to_pandas()).fit()
+    return smf.glm(
+        formula, data.to_pandas(), family=getattr(sm.families, family.title())(), **options
+    ).fit(tol=1e-13)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("seed", range(3))
+def test_against_statsmodels(family, seed):
+    data = mixed_table(seed, family=family)
+    fit, other = ssd.glm(FORMULA, data, family=family), reference(FORMULA, data, family)
+    table = fit.tidy()
+    expected = {"estimate": other.params, "std_error": other.bse, "p_value": other.pvalues}
+    expected |= {"conf_low": other.conf_int()[0], "conf_high": other.conf_int()[1]}
+    for column, values in expected.items():
+        assert table[column].to_numpy() == approx(
+            values[table["term"].to_list()].to_numpy(), abs=1e-6
+        )
+    assert fit.glance()["log_likelihood"].item() == approx(other.llf, abs=1e-6)
+    assert fit.predict().to_numpy() == approx(other.predict(), abs=1e-6)
+    assert fit.to_statsmodels().bse.to_numpy() == approx(table["std_error"].to_numpy(), abs=1e-6)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_whole_factor_tests(family):
+    data = mixed_table(1, family=family)
+    full, reduced = reference(FORMULA, data, family), reference(FORMULA + " - site", data, family)
+    expected = (
+        full.compare_f_test(reduced)[1]
+        if family == "gaussian"
+        else stats.chi2.sf(reduced.deviance - full.deviance, 2)
+    )
+    assert ssd.glm(FORMULA, data, family=family).term_tests().row(-1)[1::2] == (
+        2,
+        approx(expected, rel=1e-6),
+    )
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_profile_limits_raise_the_deviance_by_the_quantile(family):
+    data = mixed_table(2, n=60, family=family)
+    fit = ssd.glm("y ~ a + flag", data, family=family, interval="profile", alpha=0.1)
+    for limit in fit.tidy().select("conf_low", "conf_high").row(2):
+        held = reference("y ~ a", data, family, offset=limit * data["flag"].to_numpy())
+        assert held.deviance - fit.glance()["deviance"].item() == approx(
+            stats.chi2.ppf(0.9, 1), abs=1e-5
+        )
+
+
+def test_firth_against_logistf(from_r):
+    for case in from_r["firth"]:
+        table = ssd.glm(case["formula"], from_r["data"], firth=True).tidy()
+        for column in ("estimate", "std_error", "conf_low", "conf_high", "p_value"):
+            assert table[column].to_list() == approx(case[column], abs=1e-5)
+
+
+def test_firth_for_counts_adds_a_half_to_each_group():
+    data = pl.DataFrame({"g": ["a"] * 4 + ["b"] * 5, "y": [3, 1, 4, 2, 0, 0, 0, 0, 0]})
+    with pytest.warns(ssd.SsdWarning, match="Separation by g"):
+        fit = ssd.glm("y ~ g", data, family="poisson")
+    assert fit.predict(data[3:5]).to_list() == approx([10.5 / 4, 0.5 / 5])
+
+
+def test_forced_maximum_likelihood_does_not_pass_for_converged(from_r):
+    with pytest.warns(ssd.SsdWarning) as caught:
+        fit = ssd.glm("binomial ~ x1 + rare", from_r["data"], firth=False)
+    assert "did not converge" in str(caught[-1].message)
+    assert not fit.glance()["converged"].item()
+    assert fit.tidy()["p_value"].is_null().all()
+
+
+def is_separated(x, y):
+    """Whether some direction moves no row the wrong way, and some row the right way."""
+    signed = np.column_stack([np.ones(y.size), x]) * (2 * y - 1)[:, None]
+    return (
+        optimize.linprog(-signed.sum(axis=0), -signed, np.zeros(y.size), bounds=(-1, 1)).fun < -1e-7
+    )
+
+
+def test_separation_agrees_with_linear_programming():
+    rng, verdicts = np.random.default_rng(0), []
+    for _ in range(200):
+        x = rng.normal(size=(rng.integers(12, 40), 4))
+        x[:, 2:] = x[:, 2:] > 0.8
+        y = (x[:, 0] * 2 + rng.logistic(size=len(x)) > 0).astype(int)
+        fit = ssd.glm("y ~ .", matrix_table(x, y))
+        verdicts.append(fit.glance()["separated"].item())
+        assert verdicts[-1] == is_separated(x, y)
+        if not verdicts[-1]:
+            assert fit.glance()["deviance"].item() == approx(
+                least_deviance(x, y, "binomial"), abs=1e-7
+            )
+    assert 40 < sum(verdicts) < 160
+
+
+def test_an_outlier_is_not_separation():
+    data = mixed_table(0).with_columns(
+        a=pl.when(pl.col("a") == pl.col("a").max()).then(1e6).otherwise("a")
+    )
+    assert not ssd.glm("y ~ a + flag", data).glance()["separated"].item()
+
+
+def test_raw_powers_of_a_year():
+    year = np.arange(1980, 2021).repeat(3).astype(float)
+    data = pl.DataFrame({"year": year, "y": np.sin(year / 7) + np.arange(year.size) % 3})
+    raw, orthogonal = (
+        ssd.glm("y ~ " + terms, data, family="gaussian")
+        for terms in ("year + I(year^2) + I(year^3)", "poly(year, 3)")
+    )
+    assert raw.predict().to_numpy() == approx(orthogonal.predict().to_numpy(), abs=1e-6)
+    assert raw.tidy()["p_value"][3] == approx(orthogonal.tidy()["p_value"][3], rel=1e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_kernels_derivatives(family):
+    rng = np.random.default_rng(0)
+    x = np.vstack([np.ones(2500), rng.normal(size=(3, 2500)), rng.integers(3, size=(3, 2500))])
+    y, weights = rng.integers(2, size=2500) * 1.0, rng.integers(1, 4, 2500) * 1.0
+    problem = standardize(
+        store_blocks([x], 7, 2500)[0], np.arange(-1, 6), np.zeros(6, bool), y, weights, family
+    ).problem
+    columns, beta = np.arange(7), rng.normal(size=7)
+    loss, score, rows = evaluate(problem, columns, beta)
+    eta = beta @ ((x - problem.center[:, None]) * problem.scale[:, None])
+    exact = {BINOMIAL: np.logaddexp(0, eta) - y * eta, POISSON: np.exp(eta) - y * eta - y}
+    assert loss == approx(
+        weights @ exact.get(problem.family, (problem.y - eta) ** 2 / 2), rel=1e-13
+    )
+    moved = [
+        [evaluate(problem, columns, beta + h * unit) for unit in np.eye(7)] for h in (1e-5, -1e-5)
+    ]
+    assert [(down[0] - up[0]) / 2e-5 for up, down in zip(*moved, strict=True)] == approx(
+        score, rel=1e-6
+    )
+    hessian = np.array([(down[1] - up[1]) / 2e-5 for up, down in zip(*moved, strict=True)])
+    assert cross_products(problem, columns, rows[1]) == approx(hessian, rel=1e-5, abs=1e-4)
