@@ -12,6 +12,8 @@ if (args[1] == "praznik") {
   call <- function() praznik::miScores(factors, classes, threads = 1)
 } else if (args[1] == "cv.glmnet") {
   call <- function() glmnet::cv.glmnet(x, y, family = "binomial", lambda = lam, nfolds = 10)
+} else if (args[1] == "glmnet, thresh 1e-9") {
+  call <- function() glmnet::glmnet(x, y, family = "binomial", lambda = lam, control = list(thresh = 1e-9))
 } else {
   call <- function() glmnet::glmnet(x, y, family = "binomial", lambda = lam)
 }
@@ -23,5 +25,5 @@ while (sum(times) < 2 && length(times) < 50) {
   call()
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
 }
-if (args[1] == "glmnet") writeBin(as.vector(as.matrix(coef(fit))), file("coef"))
+if (startsWith(args[1], "glmnet")) writeBin(as.vector(as.matrix(coef(fit))), file("coef"))
 cat(median(times))

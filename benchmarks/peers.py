@@ -98,9 +98,16 @@ def lasso():
     for name, make in INPUTS.items():
         (lam, ours, kkt), (x, y) = our_path(name, "lasso"), arrays(make())
         peers = {job: outside(job, x, y, lam) for job in ("glmnet", "adelie")}
-        times = {job: elapsed for job, (elapsed, _) in peers.items()}
-        theirs = lasso_violation(x, y, lam, peers[min(times, key=times.get)][1])
-        yield row("Lasso path", name, ours, times, f"optimality {kkt:.0e}, peer {theirs:.0e}")
+        for _ in range(
+            2
+        ):  # The faster peer; and if it is less exact than 1e-5, again when it is not.
+            times = {job: elapsed for job, (elapsed, _) in peers.items()}
+            fastest = min(times, key=times.get)
+            theirs = lasso_violation(x, y, lam, peers.pop(fastest)[1])
+            yield row("Lasso path", name, ours, times, f"optimality {kkt:.0e}, peer {theirs:.0e}")
+            if theirs <= 1e-5:
+                break
+            peers["glmnet, thresh 1e-9"] = outside("glmnet, thresh 1e-9", x, y, lam)
 
 
 def skglm_path(x, y, penalty, lams, limit):

@@ -28,9 +28,9 @@ def discrete(seed, n=300, classes=3):
 
 
 @pytest.mark.parametrize("classes", [2, 5])
-@pytest.mark.parametrize("seed", range(3))
-def test_against_scipy_and_scikit_learn(seed, classes):
-    x, y = discrete(seed, classes=classes)
+@pytest.mark.parametrize("seed, n", [(0, 40), (1, 300), (2, 150_001)])
+def test_against_scipy_and_scikit_learn(seed, n, classes):
+    x, y = discrete(seed, n, classes)
     data = matrix_table(x, y)
     su = ssd.su_screen("y ~ .", data).tidy().to_dicts()
     tests = {
@@ -47,7 +47,7 @@ def test_against_scipy_and_scikit_learn(seed, classes):
         for name, power in (("pearson", 1), ("lr", 0)):
             expected = stats.chi2_contingency(table, correction=False, lambda_=power)
             assert [tests[name][j][key] for key in ("statistic", "p_value", "df")] == approx(
-                expected[:3], abs=1e-10
+                expected[:3], rel=1e-10, abs=1e-10
             )
         if table.shape == (2, 2):
             assert tests["fisher"][j]["p_value"] == approx(

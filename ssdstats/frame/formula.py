@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class Formula:
     @cached_property
     def main_effect(self) -> Array:
         """Each term's variable, or -1 for an interaction."""
-        return np.array([term[0] if len(term) == 1 else -1 for term in self.terms], np.int64)
+        return np.array([-1 if term[1:] else term[0] for term in self.terms], np.int64)
 
     @cached_property
     def calls(self) -> list[int]:
@@ -171,7 +172,12 @@ def parse(text: str, header: Header, rows: int, reserved: Iterable[str] = ()) ->
             named.add(piece)
             piece = f"v{number.setdefault(piece, len(number))}"
         elif piece == ".":
-            dot = [(number.setdefault(n, len(number)),) for n in header.names if n not in left_out]
+            fresh = [name for name in header.names if name not in left_out and name not in number]
+            known = [
+                number[name] for name in number if isinstance(name, str) and name not in left_out
+            ]
+            dot = list(zip([*known, *range(len(number), len(number) + len(fresh))], strict=False))
+            number.update(zip(fresh, itertools.count(len(number))))
             piece = "dot"
         elif kind not in ("number", "word") and piece not in tuple("+-*:^/()"):
             raise SsdError(
@@ -239,6 +245,8 @@ def _scan_call(text: str, first: re.Match[str], tokens: Any, header: Header) -> 
 
 @lru_cache(maxsize=64)
 def _syntax_tree(skeleton: str) -> Any:
+    if skeleton.isalnum():  # A lone term, as in "y ~ .", need not wait for the parser to load.
+        return SimpleNamespace(token=skeleton)
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 

@@ -28,7 +28,8 @@ def code_response(name: str, values: Values, family: str | None, event: object) 
     """Code a response without missing values. Screens have no family and need no event."""
     numbers = values.numbers
     low, high = numbers.min(), numbers.max()
-    two_valued = low < high and bool(((numbers == low) | (numbers == high)).all())
+    is_high = numbers == high
+    two_valued = np.count_nonzero(is_high) + np.count_nonzero(numbers == low) == numbers.size
     if low == high:
         only = _labels(values, np.array([low]))[0]
         raise SsdError(f"The response {name!r} is {only!r} in every row used: nothing to explain.")
@@ -58,13 +59,13 @@ def code_response(name: str, values: Values, family: str | None, event: object) 
     )
     if which is None:
         if family is None:
-            return Response(name, (numbers == high).astype(float), classes=tuple(labels))
+            return Response(name, is_high.astype(float), classes=tuple(labels))
         shown = [label if values.levels is None else repr(label) for label in labels]
         raise SsdError(
             f"The response {name!r} has the values {shown[0]} and {shown[1]}. Say which is the "
             f"event: event={shown[0]} or event={shown[1]}."
         )
-    y = (numbers == (low, high)[which]).astype(float)
+    y = (is_high if which else ~is_high).astype(float)
     return Response(name, y, labels[which], labels[1 - which])
 
 

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,7 @@ from ssdstats.frame.formula import Variable, columns_of, label_of
 from ssdstats.frame.table import Header
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.columns import InfiniteValue, column_values, store_blocks
+from ssdstats.numerics.columns import InfiniteValue, column_values, row_values, store_blocks
 
 _PLAIN_NUMBERS = {
     pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8,
@@ -78,8 +79,8 @@ class Reader:
         table, position = self.header.table, self.header.position
         numeric = [type(dtype) in _PLAIN_NUMBERS for dtype in table.dtypes] + [False]
         places = [position.get(variable, -1) for variable in variables]  # type: ignore[arg-type]
-        start = 0
-        for plain, run in itertools.groupby(numeric[place] for place in places):
+        start, names = 0, cast(Sequence[str], variables)
+        for plain, run in itertools.groupby(map(numeric.__getitem__, places)):
             stop = start + len(list(run))
             if not plain:
                 yield from (self._general(v, variables[v])[None] for v in range(start, stop))
@@ -89,7 +90,7 @@ class Reader:
             else:
                 width = 100_000 // max(table.height, 1)
                 for first in range(start, stop, width):
-                    block = _select(table, places[first : min(first + width, stop)]).to_numpy()
+                    block = table[names[first : min(first + width, stop)]].to_numpy()
                     yield (block if self.rows is None else block[self.rows]).T
             start = stop
 
@@ -103,11 +104,6 @@ class Reader:
         if values.levels is not None:
             self.levels[v] = values.levels
         return values.numbers
-
-
-def _select(table: pl.DataFrame, places: list[int]) -> pl.DataFrame:
-    # By position: polars would read some names, such as "*" or "^a$", as patterns.
-    return pl.DataFrame([table.to_series(place) for place in places])
 
 
 def named_like_identifier(name: str) -> bool:
@@ -127,8 +123,10 @@ def reasons_to_set_aside(
     for v in np.flatnonzero(gaps).tolist():
         if np.isnan(column_values(store, v + 1)).all():
             reasons[v] = "empty"
-    names = [variable if isinstance(variable, str) else "()" for variable in variables]
-    suspects = [v for v, name in enumerate(names) if named_like_identifier(name)]
+    # Two rows rule out most columns of a wide table, sparing a look at each name.
+    a, b = (row_values(store, row)[1:] for row in (0, -1))
+    plausible = np.flatnonzero(gaps | ((a != b) & (a % 1 == 0))).tolist()
+    suspects = [v for v in plausible if named_like_identifier(label_of(variables[v]))]
     for v in {*reader.levels, *suspects} - reasons.keys():
         if variables[v] in named:
             continue

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, leaf, plain
+from ssdstats.kernels.compiler import Array, helper, inlined, kernel, leaf, plain
 
 # A column is dependent when the earlier ones leave less than this share of its square.
 DEPENDENT = 1e-11
 
 
-@helper
+@inlined
 def dot(a: Array, b: Array) -> float:
     """Inner product over the length of `a`."""
     total = 0.0
@@ -19,7 +19,7 @@ def dot(a: Array, b: Array) -> float:
     return total
 
 
-@helper
+@inlined
 def add_scaled(target: Array, factor: float, source: Array) -> None:
     for i in range(target.size):
         target[i] += factor * source[i]

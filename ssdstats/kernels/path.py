@@ -10,7 +10,7 @@ from ssdstats.kernels.families import GAUSSIAN
 from ssdstats.kernels.linalg import assign, dot, fill, update_hessian
 from ssdstats.kernels.newton import floored_variance
 from ssdstats.kernels.passes import Problem, add_products, gram, sweep
-from ssdstats.kernels.penalty import Penalty, norm, threshold, total_penalty, violation
+from ssdstats.kernels.penalty import Penalty, entry_pull, norm, total_penalty, violation
 from ssdstats.kernels.quadratic import Quadratic, minimize
 
 _MOST_STEPS = 400
@@ -36,21 +36,38 @@ class Trace(NamedTuple):
 
 @helper
 def _outside_violation(
-    problem: Problem, rest: Grouping, penalty: Penalty, lam: float, rows: Array, score: Array
+    problem: Problem,
+    rest: Grouping,
+    penalty: Penalty,
+    lam: float,
+    rows: Array,
+    bound: Array,
+    score: Array,
 ) -> tuple[float, bool]:
-    """How far the groups left at zero are from optimal, and whether one of them would jump."""
-    fill(score, 0.0)
-    add_products(problem, rest.columns, plain(0), rows[2], score)
-    largest = 0.0
-    for g in range(rest.strength.size):
-        largest = max(largest, norm(score[rest.starts[g] : rest.starts[g + 1]]) / rest.strength[g])
-    largest /= problem.total
-    curvature = dot(problem.weights, rows[1]) / problem.total + 1e-14
-    widest = 1.0
-    for g in range(rest.strength.size):
-        widest = max(widest, rest.strength[g])
-    excess = (largest - penalty.slope * lam) * widest
-    return excess, threshold(penalty, lam, largest, curvature) > 0
+    """How far the groups left at zero are from optimal, and whether one of them would jump.
+
+    `bound` caps each group's score at the residuals of the last call, kept in rows[4]. A score
+    moves no further than the residuals have, so most groups need no pass over their rows.
+    """
+    residual, weighted, last = rows[0], rows[2], rows[4]
+    overlap, last_square, square = dot(weighted, last), 1e-300, dot(weighted, residual)
+    for i in range(last.size):
+        last_square += problem.weights[i] * last[i] * last[i]
+    shrink = overlap / last_square
+    drift = math.sqrt(max(square - shrink * overlap, 0.0) / problem.total) + 1e-7 * lam
+    assign(last, residual)
+    entry = lam * entry_pull(penalty, dot(problem.weights, rows[1]) / problem.total)
+    excess, jumps = -math.inf, False
+    for g in range(bound.size):
+        bound[g] = abs(shrink) * bound[g] + drift
+        if bound[g] > entry * rest.strength[g]:
+            columns = rest.columns[rest.starts[g] : rest.starts[g + 1]]
+            fill(score[: columns.size], 0.0)
+            add_products(problem, columns, plain(0), weighted, score)
+            bound[g] = norm(score[: columns.size]) / problem.total
+            excess = max(excess, bound[g] - penalty.slope * lam * rest.strength[g])
+            jumps |= bound[g] > entry * rest.strength[g]
+    return excess, jumps
 
 
 @helper
@@ -119,17 +136,20 @@ def descend(
     that the true objective rejects its jump.
     """
     columns, size, groups = working.columns, working.columns.size, working.strength.size
-    rows = np.empty((4, problem.y.size))
+    rows = np.empty((5, problem.y.size))
     squares, vectors = np.empty((3, size, size)), np.empty((8, size))
     hessian, levels, flags = squares[0], vectors[0, :groups], np.empty((2, groups), np.bool_)
     score, trial, trial_score, step = vectors[1], vectors[2], vectors[3], vectors[4]
     change, scratch, full_score = vectors[5], vectors[6], vectors[7]
-    quadratic_rows, active = np.empty((5, size)), np.empty(size, np.int64)
+    quadratic_rows, listed = np.empty((5, size)), np.empty(size + 1, np.int64)
+    listed[-1] = 0
     model = Quadratic(
         squares[1], quadratic_rows[0], quadratic_rows[1], working.starts, levels,
-        flags[0], flags[1], squares[2], quadratic_rows[2:], active,
+        flags[0], flags[1], squares[2], listed, quadratic_rows[2:],
     )  # fmt: skip
-    rest_score = np.empty(rest.columns.size)
+    rest_score, bound = np.empty(rest.columns.size), np.empty(rest.strength.size)
+    fill(bound, 0.0)
+    fill(rows[4], 0.0)
     loss = _mean_sweep(problem, columns, beta, score, rows)
     noise, renew, concave = problem.noise / problem.total, True, penalty.flat < 1e50
     for index in range(lams.size):
@@ -150,7 +170,7 @@ def descend(
                 renew, age = False, 0
             for g in range(groups):
                 model.may_jump[g] = concave and lam < jump_below[g] and attempt < _LAST_JUMP
-            _propose(model, penalty, hessian, beta, score, max(0.2 * tolerance, 0.003 * worst))
+            _propose(model, penalty, hessian, beta, score, max(0.2 * tolerance, 0.015 * worst))
             jumps = _most_misjudged(model, beta, score) >= 0
             if worst <= tolerance and not jumps:
                 break
@@ -187,7 +207,9 @@ def descend(
                 renew = True
         trace.steps[index] += steps
         if rest.columns.size:
-            excess, would_jump = _outside_violation(problem, rest, penalty, lam, rows, rest_score)
+            excess, would_jump = _outside_violation(
+                problem, rest, penalty, lam, rows, bound, rest_score
+            )
             if excess > tolerance or (concave and would_jump and index > 0):
                 return index
             worst = max(worst, excess)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ssdstats.kernels.compiler import Array, helper, leaf
+from ssdstats.kernels.compiler import Array, helper, inlined, leaf
 from ssdstats.kernels.linalg import dot
 
 
@@ -35,7 +35,7 @@ def value(penalty: Penalty, lam: float, size: float) -> float:
     return penalty.slope * (lam * size - 0.5 * bent * bent / (penalty.flat - penalty.bend))
 
 
-@leaf
+@helper
 def threshold(penalty: Penalty, lam: float, pull: float, curvature: float) -> float:
     """The t >= 0 that minimizes curvature * t^2 / 2 - pull * t + penalty(t), convex or not."""
     bend, flat = penalty.bend * lam, penalty.flat * lam
@@ -52,7 +52,17 @@ def threshold(penalty: Penalty, lam: float, pull: float, curvature: float) -> fl
     return best
 
 
-@helper
+@leaf
+def entry_pull(penalty: Penalty, curvature: float) -> float:
+    """The pull, in units of lam, beyond which `threshold` is not zero.
+
+    A jump over the hump pays once its gain, pull^2 / (2 curvature), tops the penalty's plateau.
+    """
+    jump = math.sqrt(max(curvature, 1e-6) * penalty.slope * (penalty.bend + penalty.flat))
+    return min(penalty.slope, jump)
+
+
+@inlined
 def norm(vector: Array) -> float:
     return abs(vector[0]) if vector.size == 1 else math.sqrt(dot(vector, vector))
 

@@ -1,8 +1,9 @@
 """The inner step of the penalized solver: a penalized quadratic, by coordinate descent."""
 
+import math
 from typing import NamedTuple
 
-from ssdstats.kernels.compiler import Array, helper, plain
+from ssdstats.kernels.compiler import Array, helper, inlined
 from ssdstats.kernels.linalg import (
     add_scaled,
     assign,
@@ -33,12 +34,12 @@ class Quadratic(NamedTuple):
     levels: Array  # each group's lam
     may_jump: Array  # groups that go to their global minimum, not just downhill
     jumped: Array  # groups that did
-    factor: Array  # scratch, as large as `hessian`
+    factor: Array  # Cholesky factor of an earlier Newton system, on the columns in `listed`
+    listed: Array  # integers, (columns + 1,); the last is how many
     scratch: Array  # (3, columns)
-    active: Array  # integer scratch, (columns,)
 
 
-@helper
+@inlined
 def _update_group(model: Quadratic, penalty: Penalty, g: int) -> None:
     first, width = model.starts[g], model.starts[g + 1] - model.starts[g]
     beta, score = model.beta[first : first + width], model.score[first : first + width]
@@ -73,49 +74,69 @@ def _update_group(model: Quadratic, penalty: Penalty, g: int) -> None:
 
 
 @helper
-def _newton_system(model: Quadratic, penalty: Penalty, concave: float) -> int:
-    """Fill the Newton system of the non-zero groups, and return its size."""
-    count = 0
+def _extend_factor(model: Quadratic, penalty: Penalty, concave: float) -> bool:
+    """Add the non-zero groups that the factor lacks. False if the system has no minimum."""
+    done = count = model.listed[-1]
+    present = model.scratch[1]
+    fill(present, 0.0)
+    for j in model.listed[:done]:
+        present[j] = 1.0
     for g in range(1, model.levels.size):
         first, last = model.starts[g], model.starts[g + 1]
-        size = norm(model.beta[first:last])
+        size = 0.0 if present[first] else norm(model.beta[first:last])
         if size == 0.0:
             continue
         across = derivative(penalty, model.levels[g], size) / size
         along = -concave * concavity(penalty, model.levels[g], size)
         for j in range(first, last):
-            model.active[count] = j
-            model.scratch[0, count] = model.score[j] - across * model.beta[j]
+            model.listed[count] = j
             row, source = model.factor[count], model.hessian[j]
             for k in range(count + 1):
-                row[k] = source[model.active[k]]
+                row[k] = source[model.listed[k]]
             for k in range(first, j + 1):
                 radial = model.beta[j] / size * (model.beta[k] / size)
                 row[count - j + k] += along * radial
                 if last - first > 1:
                     row[count - j + k] += across * ((k == j) - radial)
             count += 1
-    return count
+    model.listed[-1] = count
+    return cholesky(model.factor, count, done)
 
 
 @helper
-def _newton_step(model: Quadratic, penalty: Penalty) -> None:
-    """Solve for the non-zero groups at once, where single coordinates would crawl."""
-    count = 0
-    for attempt in range(2):  # If the penalty's concavity leaves no minimum, linearize it.
-        count = _newton_system(model, penalty, 1.0 - attempt)
-        if cholesky(model.factor, count, plain(0)):
+def _newton_step(model: Quadratic, penalty: Penalty, reuse: bool) -> None:
+    """Move the non-zero groups at once, where single coordinates would crawl.
+
+    An earlier factor gives a good direction for far less than a new one costs.
+    """
+    # Failing that, factor anew; if the penalty's concavity leaves no minimum, linearize it.
+    for attempt in range(not reuse, 3):
+        if attempt:
+            model.listed[-1] = 0
+        if _extend_factor(model, penalty, 1.0 * (attempt < 2)):
+            reuse = attempt == 0
             break
+    count = model.listed[-1]
     step, change, trial = model.scratch[0, :count], model.scratch[1], model.scratch[2]
+    for g in range(1, model.levels.size):
+        first, last = model.starts[g], model.starts[g + 1]
+        size = norm(model.beta[first:last])
+        across = derivative(penalty, model.levels[g], size) / size if size else 0.0
+        for j in range(first, last):
+            trial[j] = model.score[j] - across * model.beta[j] if size else 0.0
+    for k in range(count):
+        step[k] = trial[model.listed[k]]
     solve_lower(model.factor, step)
+    descent = dot(step, step)
     solve_upper(model.factor, step)
     fill(change, 0.0)
     fill(trial, 0.0)
     for k in range(count):
-        trial[model.active[k]] = step[k]
-        add_scaled(change, step[k], model.hessian[model.active[k]])
+        j = model.listed[k]
+        trial[j] = step[k] = step[k] if model.beta[j] else 0.0
+        add_scaled(change, step[k], model.hessian[j])
     gain, bend = dot(trial, model.score), dot(trial, change)
-    length, stopper = 1.0, -1
+    length, stopper = min(descent / bend, 2.0) if reuse and bend > 0 else 1.0, -1
     for g in range(1, model.levels.size):
         j = model.starts[g]
         single = model.starts[g + 1] == j + 1 and model.levels[g] > 0
@@ -125,7 +146,7 @@ def _newton_step(model: Quadratic, penalty: Penalty) -> None:
     for _ in range(8):
         assign(trial, model.beta)
         for k in range(count):
-            trial[model.active[k]] += length * step[k]
+            trial[model.listed[k]] += length * step[k]
         if stopper >= 0:
             trial[stopper] = 0.0
         rise = total_penalty(penalty, model.levels, model.starts, trial) - before
@@ -139,7 +160,7 @@ def _newton_step(model: Quadratic, penalty: Penalty) -> None:
 @helper
 def minimize(model: Quadratic, penalty: Penalty, tolerance: float) -> None:
     """Descend until the optimality conditions of the model hold to `tolerance`."""
-    waited = 0
+    reused, previous = 0, math.inf
     for _ in range(300):
         nonzero = 0
         for g in range(1, model.levels.size):
@@ -149,9 +170,10 @@ def minimize(model: Quadratic, penalty: Penalty, tolerance: float) -> None:
             if pulled or model.may_jump[g] or not resting:
                 _update_group(model, penalty, g)
                 nonzero += model.beta[j] != 0.0
-        if violation(penalty, model.levels, model.starts, model.beta, model.score) <= tolerance:
+        worst = violation(penalty, model.levels, model.starts, model.beta, model.score)
+        if worst <= tolerance:
             return
-        waited += 1
-        if waited > 1 + nonzero // 24:
-            _newton_step(model, penalty)
-            waited = 0
+        if worst > 0.2 * previous:
+            reused = reused + 1 if reused < nonzero // 10 else 0
+            _newton_step(model, penalty, reused > 0)
+        previous = worst if previous == math.inf or worst < 0.2 * previous else 0.0

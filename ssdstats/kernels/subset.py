@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.kernels.compiler import Array, helper, kernel, plain
-from ssdstats.kernels.linalg import add_scaled, assign, fill, multiply
+from ssdstats.kernels.linalg import assign, fill, multiply
 from ssdstats.kernels.newton import ABOVE_TARGET, BELOW_TARGET, Curvature, Goal, newton
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import (
@@ -83,11 +83,13 @@ def _drop_position(stack: Stack, depth: int, position: int) -> None:
         share = pivot_row[old] * reciprocal
         stack.columns[less, a] = stack.columns[width, old]
         stack.beta[less, a] = beta[old] - share * beta[position]
-        for first, last, skip in ((0, position, 0), (position, less, 1)):
-            begin, end, source = a * less + first, a * less + last, old * width + first + skip
-            assign(stack.hessian[less, begin:end], stack.hessian[width, source:])
-            assign(stack.inverse[less, begin:end], inverse[source:])
-            add_scaled(stack.inverse[less, begin:end], -share, pivot_row[first + skip :])
+        hessian_row, inverse_row = stack.hessian[width, old * width :], inverse[old * width :]
+        new_hessian, new_inverse = stack.hessian[less, a * less :], stack.inverse[less, a * less :]
+        for b in range(less):
+            after = b >= position
+            new_hessian[b] = hessian_row[b + 1] if after else hessian_row[b]
+            own = inverse_row[b + 1] if after else inverse_row[b]
+            new_inverse[b] = own - share * (pivot_row[b + 1] if after else pivot_row[b])
     stack.width[depth] = less
 
 
@@ -125,7 +127,7 @@ def explore(
     """
     terms, widest = len(space.needs), len(stack.beta) - 1
     wald, pull = np.empty(terms), np.empty(widest)
-    depth, nodes, doubt = 0, 0, math.inf
+    depth, nodes, doubt = plain(0), 0, math.inf
     while depth >= 0 and (budget > 0 or nodes < 2):
         state, width, source = stack.state[depth], stack.width[depth], stack.source[depth]
         size = fixed = 0

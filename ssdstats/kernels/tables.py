@@ -4,6 +4,7 @@ import numpy as np
 
 from ssdstats.kernels.columns import MISSING_BYTE, Columns
 from ssdstats.kernels.compiler import Array, helper, kernel, leaf
+from ssdstats.kernels.linalg import assign
 
 
 @leaf
@@ -18,46 +19,57 @@ def byte_ranges(narrow: Array, out: Array) -> None:
 
 
 @helper
-def _tally(
-    codes: Array, low: int, places: Array, weights: Array, classes: int, cells: Array
+def _locate(codes: Array, low: int, last: int, stride: int, cell: Array) -> None:
+    """Move each row to its level's cell. A missing value is beyond all, so it goes to the `last`."""
+    for i in range(cell.size):
+        level = np.int32(codes[i]) if codes[i] == codes[i] else np.int32(MISSING_BYTE)
+        level = min(np.uint32(level - np.int32(low)), np.uint32(last))
+        cell[i] += np.uint32(level * np.uint32(stride))
+
+
+@leaf
+def count(
+    store: Columns,
+    low: Array,
+    levels: int,
+    classes: Array,
+    weights: Array,
+    out: Array,
+    scratch: Array,
 ) -> None:
-    last = np.uint64(cells.size // (4 * classes) - 1)
-    stride = np.uint64(4 * classes)
-    for i in range(codes.size):
-        level = min(np.uint64(np.int64(codes[i]) - low), last) if codes[i] == codes[i] else last
-        cells[level * stride + np.uint64(places[i])] += weights[i]
+    """Cross columns with each row of `classes`, adding to out[row, bundle, levels, class, copy].
 
-
-@kernel
-def count(store: Columns, low: Array, classes: Array, weights: Array, out: Array) -> None:
-    """Cross each column with each row of `classes`, into out[row, column, level, class].
-
-    A value's level is its excess over `low`. Missing values are left out.
+    A value's level is its excess over `low`; the last level collects missing values. Each bundle
+    of consecutive columns is crossed jointly, for one increment a row and not one a column.
+    Copies of a cell keep neighbouring rows from waiting on the same counter.
     """
-    levels, width = out.shape[2], out.shape[3]
-    # Four copies of each cell keep neighbouring rows from waiting on the same counter.
-    cells, places = np.empty((levels + 1) * width * 4, np.int64), np.empty(weights.size, np.uint32)
+    _, bundles, joint, width, copies = out.shape
+    block, size = scratch.shape[1], store.slot.size // bundles
     for r in range(len(classes)):
-        for i in range(weights.size):
-            places[i] = 4 * classes[r, i] + (i & 3)
-        for j in range(store.slot.size):
-            for c in range(cells.size):
-                cells[c] = 0
-            if store.slot[j] >= 0:
-                _tally(store.narrow[store.slot[j]], low[j], places, weights, width, cells)
-            else:
-                _tally(store.wide[~store.slot[j]], low[j], places, weights, width, cells)
-            for level in range(levels):
-                for k in range(width):
-                    c = 4 * (level * width + k)
-                    out[r, j, level, k] = cells[c] + cells[c + 1] + cells[c + 2] + cells[c + 3]
+        for start in range(0, weights.size, block):
+            amounts, own = weights[start : start + block], classes[r, start:]
+            places, cell = scratch[0, : amounts.size], scratch[1, : amounts.size]
+            for i in range(places.size):
+                places[i] = own[i] * copies + (i & (copies - 1))
+            for bundle in range(bundles):
+                stride = joint * width * copies
+                cells = out[r, bundle].reshape(stride)
+                assign(cell, places)
+                for j in range(bundle * size, (bundle + 1) * size):
+                    slot, stride = store.slot[j], stride // levels
+                    if slot >= 0:
+                        _locate(store.narrow[slot, start:], low[j], levels - 1, stride, cell)
+                    else:
+                        _locate(store.wide[~slot, start:], low[j], levels - 1, stride, cell)
+                for i in range(amounts.size):
+                    cells[cell[i]] += amounts[i]
 
 
 @kernel
 def hypergeometric(row: float, column: float, total: float) -> tuple[float, Array]:
     """The first value of the corner cell that has any probability, and the probabilities."""
     mode = np.floor((row + 1) * (column + 1) / (total + 2))
-    reach = 200 + 40 * np.sqrt(row * column * (total - row) * (total - column) / total**3)
+    reach = 200 + 38 * np.sqrt(row * column * (total - row) * (total - column) / total**3)
     first = max(0.0, row + column - total, np.floor(mode - reach))
     chance = np.empty(int(min(row, column, mode + reach) - first) + 1)
     peak, rest = int(mode - first), total - row - column

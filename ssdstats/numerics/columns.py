@@ -53,6 +53,10 @@ def column_values(store: Columns, j: int) -> Array:
     return np.where(store.narrow[slot] == MISSING_BYTE, np.nan, store.narrow[slot])
 
 
+def row_values(store: Columns, row: int) -> Array:
+    return np.concatenate([store.narrow[:, row], store.wide[::-1, row]])[store.slot]
+
+
 def pick_columns(store: Columns, columns: Array) -> Columns:
     return store._replace(slot=store.slot[columns])
 

@@ -131,18 +131,43 @@ class Factors:
         padded = np.maximum(2 ** np.ceil(np.log2(self.levels)).astype(np.int64), 4)
         for size in set(padded.tolist()):
             group = np.flatnonzero(padded == size)
-            tables = np.empty((len(classes), group.size, self.levels[group].max(), width))
-            count(pick_columns(self.store, group), self.low[group], classes, weights, tables)
-            stack, place = _distinct(tables.reshape(-1, *tables.shape[2:]), self.weights.sum())
+            tables = self._count(group, classes, weights, width)
+            stack, place = _distinct(tables.reshape(-1, *tables.shape[2:]), self.weights)
             index[:, group] = held + place.reshape(len(classes), -1)
             stacks.append(stack)
             held += len(stack)
         return Tables(stacks, index)
 
+    def _count(self, group: Array, classes: Array, weights: Array, width: int) -> Array:
+        """(data sets, factors, levels, classes). Many rows repay larger tables of counters."""
+        levels, room = int(self.levels[group].max()) + 1, min(weights.size // 100, 4096) // width
+        copies = 8 if room >= 8 * levels else 1
+        size = max(int(math.log(max(room // copies, 1), levels) + 1e-9), 1)
+        padded = np.resize(group, -(-group.size // size) * size)
+        counts = np.zeros(
+            (len(classes), padded.size // size, levels**size, width, copies), np.int64
+        )
+        scratch = np.empty((2, 2048), np.uint32)
+        count(
+            pick_columns(self.store, padded),
+            self.low[padded],
+            levels,
+            classes,
+            weights,
+            counts,
+            scratch,
+        )
+        joint = counts.sum(axis=-1, dtype=float).reshape(*counts.shape[:2], *[levels] * size, width)
+        own = [
+            joint.sum(axis=tuple(2 + other for other in range(size) if other != k))
+            for k in range(size)
+        ]
+        return np.stack(own, axis=2).reshape(len(classes), -1, levels, width)[:, : group.size, :-1]
 
-def _distinct(tables: Array, total: float) -> tuple[Array, Array]:
+
+def _distinct(tables: Array, weights: Array) -> tuple[Array, Array]:
     cells = tables[0].size
-    if len(tables) < 200 or cells * math.log2(total + 1) > 52:
+    if len(tables) < 200 or cells * math.log2((total := weights.sum()) + 1) > 52:
         return tables, np.arange(len(tables))
     keys = tables.reshape(-1, cells) @ (total + 1) ** np.arange(cells)
     values = np.unique(keys)

@@ -25,6 +25,9 @@ class Point(NamedTuple):
     value: float
     score: Array  # the negative gradient
     inverse: Array  # of a positive definite stand-in for the Hessian
+    augmented: Array | None = (
+        None  # Firth only: row variances, with the hat values added to the data
+    )
 
 
 Objective = Callable[[Array], Point]
@@ -59,19 +62,10 @@ def firth_objective(problem: Problem, columns: Array) -> Objective:
         hat = _leverage(problem, columns, factor.T @ inverse, rows[1])
         skew = 0.5 - (problem.y - rows[0]) if problem.family == BINOMIAL else 0.5
         add_products(problem, columns, 0, problem.weights * hat * skew, score)
-        return Point(loss - np.log(factor.diagonal()).sum(), score, inverse)
+        augmented = rows[1] * (1 + hat) if problem.family == BINOMIAL else rows[1]
+        return Point(loss - np.log(factor.diagonal()).sum(), score, inverse, augmented)
 
     return objective
-
-
-def firth_covariance(problem: Problem, columns: Array, beta: Array) -> tuple[float, Array]:
-    """The loss, and the inverse information of the data augmented by their hat values."""
-    loss, _, rows = evaluate(problem, columns, beta)
-    hessian = cross_products(problem, columns, rows[1])
-    if problem.family == BINOMIAL:
-        hat = _leverage(problem, columns, lower_factor(hessian).T @ inverse_of(hessian), rows[1])
-        hessian = cross_products(problem, columns, rows[1] * (1 + hat))
-    return loss, inverse_of(hessian)
 
 
 def constrain(inverse: Array, held: Array) -> Array:

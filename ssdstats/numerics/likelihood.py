@@ -12,7 +12,7 @@ from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, newton
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.conditioning import Coordinates
-from ssdstats.numerics.firth import firth_covariance, firth_objective, minimize
+from ssdstats.numerics.firth import firth_objective, minimize
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
@@ -158,8 +158,11 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
     firth = bool(separating.size) if firth is None else firth
     if firth:
         start = null_start(problem, columns.size) if separating.size else beta
-        beta, _, converged, steps = minimize(firth_objective(*own), start, problem.noise)
-        loss, covariance = firth_covariance(*own, beta)
+        beta, point, converged, steps = minimize(firth_objective(*own), start, problem.noise)
+        loss, covariance = (
+            evaluate(*own, beta)[0],
+            inverse_of(cross_products(*own, point.augmented)),
+        )
     elif regression.gaussian:
         covariance = maximum.curvature.inverse * dispersion(problem, loss, columns.size)
     else:

@@ -11,7 +11,7 @@ from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.families import BINOMIAL
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.path import Grouping, Trace, descend
-from ssdstats.kernels.penalty import Penalty
+from ssdstats.kernels.penalty import Penalty, entry_pull
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.regression import compress, evaluate
@@ -98,10 +98,9 @@ class PathSolver:
     @cached_property
     def largest_lam(self) -> float:
         """A lam at which the solver returns the empty model, and not much larger."""
-        (pulls, curvature), (slope, bend, flat) = self._first_pulls, self.penalty
+        pulls, curvature = self._first_pulls
         pull = pulls[~self.basis.keep].max(initial=0.0)
-        # A jump over the hump pays when its gain, pull^2 / 2 curvature, tops the plateau.
-        lam = max(pull / slope, pull / math.sqrt(max(curvature, 1e-6) * slope * (bend + flat)))
+        lam = pull / entry_pull(self.penalty, curvature)
         lam = lam * (1 + 1e-6) if pull > 1e-9 else 0.1
         while self.concave and self.basis.keep.any():
             beta = self.follow(np.array([lam]), self.empty_model).beta[0]

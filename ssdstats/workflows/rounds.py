@@ -20,7 +20,7 @@ from ssdstats.report.summary import Table
 
 PAPER_METHODS = ("logistic", "scad", "lasso", "hard")
 SUBSET_METHODS = ("bic", "aic")
-_SUBSET_SECONDS = 10.0
+_SUBSET_SECONDS = 3.0
 
 
 def fit_method(method: str, frame: ModelFrame, run: Run) -> ModelResult:
