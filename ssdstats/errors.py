@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from typing import Any
 
 
 class SsdError(ValueError):
@@ -20,8 +21,9 @@ def listing(items: Iterable[object], most: int = 8, quote: bool = False) -> str:
     return ", ".join(words)
 
 
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if not any(type(value) is type(choice) and value == choice for choice in choices):
+def check_choice(name: str, value: Any, choices: Collection[object]) -> None:
+    plain = value.item() if getattr(value, "shape", None) == () else value  # a numpy scalar
+    if not any(type(plain) is type(choice) and plain == choice for choice in choices):
         raise SsdError(f"{name}={value!r} is not one of {listing(choices, 30, quote=True)}.")
 
 

@@ -12,6 +12,7 @@ from support import matrix_table, mixed_table
 
 import ssdstats as ssd
 from ssdstats.kernels.polya_gamma import draw_polya_gamma
+from ssdstats.numerics import posterior
 
 
 @pytest.mark.parametrize("eta", [0.01, 1.5, -3.0, 3.3, 12.0])
@@ -50,10 +51,16 @@ def logistic_evidence(z, y):
 
 def exact(blocks, y, evidence, prior):
     models = np.array(list(itertools.product([0, 1], repeat=len(blocks))))
-    weights = np.array([
-        prior(model) and prior(model) * evidence(np.column_stack([np.empty((y.size, 0)), *itertools.compress(blocks, model)]), y)
-        for model in models
-    ])  # fmt: skip
+    weights = np.array(
+        [
+            prior(model)
+            and prior(model)
+            * evidence(
+                np.column_stack([np.empty((y.size, 0)), *itertools.compress(blocks, model)]), y
+            )
+            for model in models
+        ]
+    )
     return models, weights / weights.sum()
 
 
@@ -100,7 +107,10 @@ def test_interactions_against_enumeration(heredity, needed):
     assert result.scores == approx(weights @ models, abs=0.012)
 
 
-def test_a_factor_against_enumeration():
+@pytest.mark.parametrize("room", [300, 5])
+def test_a_factor_against_enumeration(monkeypatch, room):
+    """With room for all the columns' products, and with room for all but one column's."""
+    monkeypatch.setattr(posterior, "_MOST_COLUMNS", room)
     data = mixed_table(5, n=30, family="gaussian")
     blocks = [
         orthonormal(
@@ -114,7 +124,7 @@ def test_a_factor_against_enumeration():
         blocks,
         data["y"].to_numpy(),
         linear_evidence,
-        lambda model: beta_binomial(model.sum(), 5, 1.25),
+        lambda model: (model.sum() + model[4] <= room) * beta_binomial(model.sum(), 5, 1.25),
     )
     assert ssd.bayes_screen(
         "y ~ .", data, family="gaussian", draws=20_000, seed=1

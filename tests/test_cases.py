@@ -40,11 +40,18 @@ def test_the_base_table():
 @pytest.mark.parametrize(
     "no, yes, dtype",
     [
-        (False, True, None), ("no", "yes", None), (-1, 1, None), ("FALSE", "True", None), ("N", "Y", None),
-        (" 0", "1 ", None), ("well", "ill", pl.Enum(["well", "ill"])), ("no", "yes", pl.Categorical),
-        ("no", "yes", pl.Enum(["yes", "no"])), (0.0, 1.0, None),
+        (False, True, None),
+        ("no", "yes", None),
+        (-1, 1, None),
+        ("FALSE", "True", None),
+        ("N", "Y", None),
+        (" 0", "1 ", None),
+        ("well", "ill", pl.Enum(["well", "ill"])),
+        ("no", "yes", pl.Categorical),
+        ("no", "yes", pl.Enum(["yes", "no"])),
+        (0.0, 1.0, None),
     ],
-)  # fmt: skip
+)
 def test_the_obvious_event(no, yes, dtype):
     y = pl.Series([yes if value else no for value in B["y"]], dtype=dtype)
     assert ssd.glm("y ~ x", B.with_columns(y=y)).coef["x"] == SLOPE

@@ -18,7 +18,10 @@ from ssdstats.report.model_result import ModelResult
 from ssdstats.report.result import Result, Selection
 
 HOSTILE = "<b>a_1 & $x^$ 5%"
-LONG = "a name that runs on and on, well past what any table could give it room for, and then some more"
+LONG = (
+    "a name that runs on and on, well past what any table could give it room for, and then some "
+    "more"
+)
 KINDS = [*ANALYSES, "dantzig", "compare", "validate", "infer", "design", "simulate"]
 MODEL_COLUMNS = [
     "term",
@@ -78,7 +81,8 @@ def result(request, results):
 
 def test_every_result_class_is_here(results):
     def leaves(base):
-        return {leaf for sub in base.__subclasses__() for leaf in leaves(sub) or {sub}}
+        ours = [sub for sub in base.__subclasses__() if sub.__module__.startswith("ssdstats.")]
+        return {leaf for sub in ours for leaf in leaves(sub) or {sub}}
 
     for name in ssd.__all__:
         getattr(ssd, name)

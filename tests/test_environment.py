@@ -80,7 +80,10 @@ def test_nowhere_to_write_a_cache(tmp_path):
     environment = os.environ | dict.fromkeys(
         ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked)
     )
-    script = "import ssdstats as s; print(s.__file__, s.su_screen('y ~ x', {'x': [0, 1] * 9, 'y': [0, 1] * 9}).selected)"
+    script = (
+        "import ssdstats as s; print(s.__file__, s.su_screen('y ~ x', {'x': [0, 1] * 9, 'y': [0, "
+        "1] * 9}).selected)"
+    )
     run = python(script, cwd=tmp_path, env=environment)
     assert (
         run.stdout == f"{tmp_path / 'ssdstats' / '__init__.py'} ('x',)\n"

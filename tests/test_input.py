@@ -78,10 +78,16 @@ def test_excel(tmp_path):
 def test_other_containers_and_types():
     frame = CLEAN.to_pandas()
     forms = [
-        CLEAN.lazy(), CLEAN.to_arrow(), CLEAN.to_dict(as_series=False), frame.convert_dtypes(), frame.astype(object),
-        frame.astype({"site": "category", "y": "category", "flag": "boolean"}), frame.set_index(frame.index[::-1]),
-        CLEAN.cast({"a": pl.Decimal(10, 2), "flag": pl.Int128, "site": pl.Categorical}), CLEAN.cast(pl.String),
-    ]  # fmt: skip
+        CLEAN.lazy(),
+        CLEAN.to_arrow(),
+        CLEAN.to_dict(as_series=False),
+        frame.convert_dtypes(),
+        frame.astype(object),
+        frame.astype({"site": "category", "y": "category", "flag": "boolean"}),
+        frame.set_index(frame.index[::-1]),
+        CLEAN.cast({"a": pl.Decimal(10, 2), "flag": pl.Int128, "site": pl.Categorical}),
+        CLEAN.cast(pl.String),
+    ]
     for data in forms:
         assert list(ssd.glm("y ~ .", data).coef.values()) == approx(
             list(ssd.glm("y ~ .", CLEAN).coef.values())
@@ -149,6 +155,11 @@ def test_short_labels_keep_their_case():
     ]
 
 
+def test_labels_that_look_alike_are_one_level():
+    cities = pl.Series(["Z\u00fcrich", "Zu\u0308rich", "Bern", "Bern\u200b", "BERN\xa0"] * 4)
+    assert len(ssd.glm("y ~ city", B.with_columns(city=cities)).coef) == 2
+
+
 def test_formulas_mean_what_they_do_in_r(from_r):
     for case in from_r["linear"]:
         fit = ssd.glm("gaussian ~ " + case["right"], from_r["data"], family="gaussian")
@@ -171,14 +182,29 @@ def test_small_integers_do_not_overflow():
 @pytest.mark.parametrize(
     "formula, cause",
     [
-        ("y", "needs one '~'"), ("~ x", "left of"), ("y ~", "Cannot read"), ("y ~ x z", "Cannot read"),
-        ("y ~ x - 1", "intercept"), ("y ~ 0 + x", "intercept"), ("y ~ x + y", "also appears"),
-        ("y ~ offset(z)", "offset"), ("y ~ log(x)", "-inf"), ("y ~ sqrt(z - 2)", "nan"), ("y ~ log(z", "bracket"),
-        ("y ~ x | z", r"'\|'"), ("y ~ 2", "not a term"), ("y ~ z^0.5", "whole number"), ("y ~ I(z.real)", "not a column"),
-        ("y ~ I([z][0])", "Cannot compute"), ("y ~ open('f')", "do not support"), ("y ~ I(9**9**9 * z)", "inf"),
-        ("y ~ poly(x, 3)", "poly"), ("z ~ x", "has 5"), ("I(y > 2) ~ x", "every row"),
+        ("y", "needs one '~'"),
+        ("~ x", "left of"),
+        ("y ~", "Cannot read"),
+        ("y ~ x z", "Cannot read"),
+        ("y ~ x - 1", "intercept"),
+        ("y ~ 0 + x", "intercept"),
+        ("y ~ x + y", "also appears"),
+        ("y ~ offset(z)", "offset"),
+        ("y ~ log(x)", "-inf"),
+        ("y ~ sqrt(z - 2)", "nan"),
+        ("y ~ log(z", "bracket"),
+        ("y ~ x | z", r"'\|'"),
+        ("y ~ 2", "not a term"),
+        ("y ~ z^0.5", "whole number"),
+        ("y ~ I(z.real)", "not a column"),
+        ("y ~ I([z][0])", "Cannot compute"),
+        ("y ~ open('f')", "do not support"),
+        ("y ~ I(9**9**9 * z)", "inf"),
+        ("y ~ poly(x, 3)", "poly"),
+        ("z ~ x", "has 5"),
+        ("I(y > 2) ~ x", "every row"),
     ],
-)  # fmt: skip
+)
 def test_bad_formulas(formula, cause):
     with pytest.raises(SsdError, match=cause):
         ssd.glm(formula, B)
@@ -187,12 +213,20 @@ def test_bad_formulas(formula, cause):
 @pytest.mark.parametrize(
     "options, cause",
     [
-        ({"family": "logit"}, "family"), ({"keep": "xx"}, "nearest is 'x'"), ({"weights": "w"}, "frequencies"),
-        ({"missing": "omit"}, "missing"), ({"event": 7}, "not a value"), ({"lam": [0.1, 0.2]}, "decreasing"),
-        ({"lam": 0.1, "tune": "cv"}, "no effect"), ({"folds": 5}, "no effect"), ({"lam": -1}, "lam"),
-        ({"family": "gaussian", "event": 1}, "event="), ({"n_jobs": 0}, "n_jobs"), ({"seed": 1.5}, "seed"),
+        ({"family": "logit"}, "family"),
+        ({"keep": "xx"}, "nearest is 'x'"),
+        ({"weights": "w"}, "frequencies"),
+        ({"missing": "omit"}, "missing"),
+        ({"event": 7}, "not a value"),
+        ({"lam": [0.1, 0.2]}, "decreasing"),
+        ({"lam": 0.1, "tune": "cv"}, "no effect"),
+        ({"folds": 5}, "no effect"),
+        ({"lam": -1}, "lam"),
+        ({"family": "gaussian", "event": 1}, "event="),
+        ({"n_jobs": 0}, "n_jobs"),
+        ({"seed": 1.5}, "seed"),
     ],
-)  # fmt: skip
+)
 def test_bad_options(options, cause):
     with pytest.raises(SsdError, match=cause):
         ssd.penalized("y ~ x + z", B.with_columns(w=0.5), **options)

@@ -165,6 +165,19 @@ def test_leave_one_out_by_hand():
     assert fit.path["cv"].to_numpy() == approx(np.mean(errors, axis=0), rel=1e-5)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("penalty", ["lasso", "scad"])
+def test_spectra(family, penalty):
+    """Smooth curves, whose neighbouring points correlate above 0.9999."""
+    rng = np.random.default_rng(0)
+    peaks = np.exp(-(((np.linspace(0, 1, 100) - np.linspace(0, 1, 12)[:, None]) / 0.25) ** 2))
+    amounts = rng.normal(size=(200, 12))
+    x = amounts @ peaks + 10 * rng.normal(size=(200, 1)) + 1e-3 * rng.normal(size=(200, 100))
+    data = matrix_table(x, respond(2 * amounts[:, 3] - amounts[:, 5], family, rng))
+    fit = ssd.penalized("y ~ .", data, family=family, penalty=penalty)
+    assert worst_violation(fit, data, family, penalty) <= 1e-5
+
+
 def test_wide_data_find_the_signal():
     fit = ssd.penalized("y ~ .", correlated(0, 200, 2000))
     assert fit.selected == ("x1", "x2", "x3") and fit.glance()["tune"].item() == "ebic"

@@ -191,10 +191,16 @@ def test_a_stream_gives_the_same_as_memory(tmp_path, monkeypatch, formula, optio
     monkeypatch.setattr(stream, "_MOST_DISTINCT", 500)
     row = pl.int_range(4500)
     data = mixed_table(0, n=4500).with_columns(
-        pl.when(row % 7 > 0).then("b"), pl.when(row % 50 > 0).then("y"), (pl.col("flag") * -1).alias("copy"), id=row, w=row % 3,
-        site=pl.when(row > 4000).then(pl.col("site").str.to_uppercase()).otherwise("site"), name=pl.format("p{}", row),
-        c=pl.col("c").round(1).cast(pl.String).str.replace(".", ",", literal=True), late=pl.when(row > 3000).then("a"),
-    )  # fmt: skip
+        pl.when(row % 7 > 0).then("b"),
+        pl.when(row % 50 > 0).then("y"),
+        (pl.col("flag") * -1).alias("copy"),
+        id=row,
+        w=row % 3,
+        site=pl.when(row > 4000).then(pl.col("site").str.to_uppercase()).otherwise("site"),
+        name=pl.format("p{}", row),
+        c=pl.col("c").round(1).cast(pl.String).str.replace(".", ",", literal=True),
+        late=pl.when(row > 3000).then("a"),
+    )
     data = pl.concat([data, data.clear(3)]).rename({"copy": "^copy$"})
     data.write_parquet(tmp_path / "t.parquet")
     streamed, eager = (

@@ -134,8 +134,9 @@ def test_a_search_cut_short_reports_a_true_gap(trauma):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_ctrl_c_ends_the_search():
     script = (
-        "import ssdstats as ssd; data = ssd.load_trauma(); ssd.best_subset('death ~ dw + copd', data); print(flush=True);"
-        "ssd.best_subset('death ~ .', data, criterion='aic', time_limit=None)"
+        "import ssdstats as ssd; data = ssd.load_trauma(); ssd.best_subset('death ~ dw + copd', "
+        "data); print(flush=True);ssd.best_subset('death ~ .', data, criterion='aic', "
+        "time_limit=None)"
     )
     restore = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
     with subprocess.Popen(

@@ -1,4 +1,4 @@
-"""How good a two-level design is, and how good one of its size could be. Designs are (runs, factors)."""
+"""How good a two-level design (runs, factors) is, and how good one of its size could be."""
 
 import math
 

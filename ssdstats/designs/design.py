@@ -44,10 +44,12 @@ class Design(Result):
         """
         order = Run(self.order_seed if seed is None else seed).rng.permutation(len(self.matrix))
         high = (self.matrix[order] > 0).astype(int)
-        columns = [
-            pl.Series(list(levels), strict=False).gather(high[:, j]).alias(name)
-            for j, (name, levels) in enumerate(zip(self.names, self.levels, strict=True))
-        ]
+        columns = []
+        for j, (name, levels) in enumerate(zip(self.names, self.levels, strict=True)):
+            both = pl.Series(list(levels), strict=False)
+            # As an Enum, text keeps the low level as the reference.
+            both = both.cast(pl.Enum(both)) if both.dtype == pl.String else both
+            columns.append(both.gather(high[:, j]).alias(name))
         run = next(
             name for name in ("run", "run_id", "run_number", "run_no") if name not in self.names
         )
@@ -129,10 +131,16 @@ class Design(Result):
                 if met
                 else f"is {f['efficiency']:.1%} efficient against the lower bound"
             )
-            yield f"The design is balanced. Its E(s2) of {f['es2']:.4f} {verdict}, {f['es2_bound']:.4f}."
+            yield (
+                f"The design is balanced. Its E(s2) of {f['es2']:.4f} {verdict}, "
+                f"{f['es2_bound']:.4f}."
+            )
         else:
             uneven = self.tidy().filter(~pl.col("balanced"))["term"]
-            yield f"Unbalanced factors: {listing(uneven)}. The E(s2) bound needs balance, so judge by UE(s2)."
+            yield (
+                f"Unbalanced factors: {listing(uneven)}. The E(s2) bound needs balance, so judge "
+                "by UE(s2)."
+            )
         pairs = listing(f"{a} = {b}" for a, b in self.aliased)
         yield f"Fully aliased pairs: {pairs}." if pairs else "No two factors are fully aliased."
         rows = [

@@ -136,6 +136,9 @@ def evaluate_design(frame: Any) -> Design:
         named[column.name] = (column[int(high.argmin())], column[int(high.argmax())])
     check_count("The number of factors", len(named), 2, _MOST_EVALUATED)
     return Design(
-        matrix=np.column_stack(columns), names=list(named), levels=list(named.values()), construction="given",
+        matrix=np.column_stack(columns),
+        names=list(named),
+        levels=list(named.values()),
+        construction="given",
         notes=(f"Set aside as empty or as run numbers: {listing(aside)}.",) if aside else (),
-    )  # fmt: skip
+    )

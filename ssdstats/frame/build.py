@@ -52,10 +52,17 @@ class Outcomes:
     n_dropped: int
     notes: tuple[str, ...]
 
+    def with_terms(self, formula: Formula, keep: Keep) -> "Outcomes":
+        return replace(self, formula=formula, request=replace(self.request, keep=keep))
+
     def reweighted(self, counts: Array) -> "Outcomes":
         kept = np.flatnonzero(counts)
         return replace(
-            self, response=self.response.take(kept), rows=self.rows[kept], weights=counts[kept]
+            self,
+            response=self.response.take(kept),
+            rows=self.rows[kept],
+            weights=counts[kept],
+            n_dropped=0,
         )
 
 

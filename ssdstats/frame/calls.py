@@ -157,8 +157,8 @@ class _Interpreter:
         broken = ~np.isfinite(result) & ~missing
         if broken.any():
             raise SsdError(
-                f"{self.call.label} gives {result[broken][0]} in {broken.sum():,} row(s), first at the "
-                f"value {numbers[0][broken][0]:g} (columns: {listing(self.call.columns)})."
+                f"{self.call.label} gives {result[broken][0]} in {broken.sum():,} row(s), first "
+                f"at the value {numbers[0][broken][0]:g} (columns: {listing(self.call.columns)})."
             )
         return Values(np.where(missing, np.nan, result), logical=result.dtype == bool)
 

@@ -1,5 +1,7 @@
 """Making sense of one column as people type it: missing marks, numbers in text, and levels."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +12,15 @@ from ssdstats.kernels.compiler import Array
 
 YES_WORDS, NO_WORDS = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
 _MISSING = r"^(|NA|\.|\?|(?i:#?n/a|nan))$"
+_INVISIBLE = re.compile("[\0\u200b\ufeff]")
 _EXPONENT = r"([eE][+-]?\d+)?$"
 _POINT_STYLE = rf"^[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+|(?i:inf(inity)?)){_EXPONENT}"
 _COMMA_STYLE = rf"^[+-]?((\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d+)?|,\d+){_EXPONENT}"
 _SPACED = "^[+-]?[1-9]\\d{0,2}([ '\u2019\xa0\u202f]\\d{3})+([.,]\\d+)?$"
 _UNIT = r"^[$€£]\s?|\s?[%$€£]$"
 _DATE = (
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d{2,4}"
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)"
+    r"|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d{2,4}"
     r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})([ T]\d\d?:\d\d.*)?$"
 )
 
@@ -45,7 +49,7 @@ class NotAVariable(SsdError):
 
 def level_key(label: str) -> str:
     """Labels with one key are one level. Short labels such as genotypes keep their case."""
-    label = label.strip()
+    label = _INVISIBLE.sub("", unicodedata.normalize("NFKC", label)).strip()
     folded = label.casefold()
     return folded if len(label) > 2 or folded in ("no", "y", "n") else label
 
@@ -78,7 +82,7 @@ def read_column(column: pl.Series, as_factor: bool = False) -> Values:
     elif dtype.is_temporal() and as_factor:
         values = _read_text(name, column.cast(pl.String), as_factor)
     else:
-        kind = "a date or time" if dtype.is_temporal() else f"of type {dtype}"
+        kind = "a date or time" if dtype.is_temporal() else f"data of type {dtype}"
         raise NotAVariable(name, kind)
     check_finite(name, values.numbers)
     return to_factor(values) if as_factor else values

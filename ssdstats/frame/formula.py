@@ -185,7 +185,10 @@ def parse(text: str, header: Header, rows: int, reserved: Iterable[str] = ()) ->
                 "symbols in backticks, and arithmetic in I()."
             )
         skeleton.append(piece)
-    terms = _Expander(dot, rows).expand(_syntax_tree(" ".join(skeleton)))
+    try:
+        terms = _Expander(dot, rows).expand(_syntax_tree(" ".join(skeleton)))
+    except RecursionError:
+        raise SsdError("The formula nests its terms too deeply.") from None
     formula = Formula(
         response, list(number), sorted(filter(None, terms), key=len), frozenset(named)
     )

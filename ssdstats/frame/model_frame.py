@@ -13,13 +13,9 @@ from ssdstats.frame.response import Response
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.basis import Basis, make_basis
-from ssdstats.numerics.columns import column_values, pick_columns, take_rows
+from ssdstats.numerics.columns import InfiniteValue, column_values, pick_columns, take_rows
 from ssdstats.numerics.regression import Regression, standardize
 from ssdstats.numerics.resample import Units, check_units
-
-
-class ConstantResponse(SsdError):
-    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +68,7 @@ class ModelFrame:
 
     def check_response(self) -> None:
         if not self.y.size or self.y.min() == self.y.max():
-            raise ConstantResponse(
-                f"The response {self.response.name!r} does not vary in these rows."
-            )
+            raise SsdError(f"The response {self.response.name!r} does not vary in these rows.")
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -84,9 +78,15 @@ class ModelFrame:
     def regression(self) -> Regression:
         self.check_response()
         columns = self.encoding.encode(self.store, self.gaps)
-        return standardize(
-            columns, self.encoding.owner, self.keep, self.y, self.weights, str(self.family)
-        )
+        try:
+            return standardize(
+                columns, self.encoding.owner, self.keep, self.y, self.weights, str(self.family)
+            )
+        except InfiniteValue as error:
+            name = self.encoding.names[error.position]
+            raise SsdError(
+                f"Column {name!r} is too large or too small to square; rescale it."
+            ) from None
 
     @cached_property
     def basis(self) -> Basis:

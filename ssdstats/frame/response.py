@@ -9,6 +9,8 @@ from ssdstats.errors import SsdError, listing
 from ssdstats.frame.cells import NO_WORDS, YES_WORDS, Values, level_key, read_column, to_factor
 from ssdstats.kernels.compiler import Array
 
+MOST_WEIGHT = 10**10
+
 
 @dataclass(frozen=True, eq=False)
 class Response:
@@ -44,7 +46,8 @@ def code_response(name: str, values: Values, family: str | None, event: object) 
             "Recode it to two, as with I(y == 'a')"
             if values.levels
             else (
-                "For a measurement or a count pass family='gaussian' or 'poisson'; or recode it, as with I(y > 0)"
+                "For a measurement or a count pass family='gaussian' or 'poisson'; or recode it, "
+                "as with I(y > 0)"
             )
         )
         raise SsdError(
@@ -123,4 +126,8 @@ def read_weights(column: pl.Series) -> Array:
     if np.isnan(values.numbers).any():
         raise SsdError(f"{complaint} missing values.")
     _check_counts(values.numbers, complaint)
+    if values.numbers.sum() > MOST_WEIGHT:
+        raise SsdError(
+            f"The weights in {column.name!r} sum to more than the limit, {MOST_WEIGHT:,}."
+        )
     return np.round(values.numbers)

@@ -170,7 +170,8 @@ def read_like_training(
         if unseen := [level for level in own if _match_key(level) not in known]:
             raise SsdError(
                 f"Column {name!r} has the level {listing(unseen, 4, quote=True)}, which the model "
-                f"has not seen. It knows {listing((levels[v][c] for c in known.values()), quote=True)}."
+                "has not seen. It knows "
+                f"{listing((levels[v][c] for c in known.values()), quote=True)}."
             )
         lookup = np.array([*(known[_match_key(level)] for level in own), np.nan])
         return lookup[np.nan_to_num(values.numbers, nan=-1).astype(np.int64)]

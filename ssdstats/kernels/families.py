@@ -14,13 +14,14 @@ BINOMIAL, GAUSSIAN, POISSON = 0, 1, 2
 
 _EXP_SERIES = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
 _ATANH_SERIES = np.array([2 / (2 * k + 1) for k in range(14, -1, -1)])
+_LARGEST = 300.0  # Its exponential can still be squared.
 _LOG_TWO = math.log(2)
 
 
 @helper
 def _exp(x: float) -> float:
-    x = -300.0 if x < -300.0 else x
-    x = 300.0 if x > 300.0 else x
+    x = -_LARGEST if x < -_LARGEST else x
+    x = _LARGEST if x > _LARGEST else x
     power = np.floor(x * (1 / _LOG_TWO) + 0.5)
     rest = x - power * _LOG_TWO
     value = 0.0
@@ -58,7 +59,7 @@ def respond(
             variance[i] = smaller * larger
     elif family == POISSON:
         for i in range(y.size):
-            eta = residual[i]
+            eta = _LARGEST if residual[i] > _LARGEST else residual[i]
             mean = _exp(eta)
             loss += weights[i] * (mean - y[i] + y[i] * (log_y[i] - eta))
             residual[i] = y[i] - mean

@@ -72,7 +72,13 @@ def _outside_violation(
 
 @helper
 def _propose(
-    model: Quadratic, penalty: Penalty, hessian: Array, beta: Array, score: Array, tolerance: float
+    model: Quadratic,
+    penalty: Penalty,
+    hessian: Array,
+    damping: float,
+    beta: Array,
+    score: Array,
+    tolerance: float,
 ) -> None:
     """Minimize the penalized quadratic model. Profiling the intercept out decouples the rest."""
     pivot = hessian[0, 0] + 1e-300
@@ -80,6 +86,7 @@ def _propose(
         share, row, source = hessian[0, i] / pivot, model.hessian[i], hessian[i]
         for j in range(beta.size):
             row[j] = source[j] - share * hessian[0, j]
+        row[i] += damping
         row[0] = model.hessian[0, i] = 0.0
         model.score[i] = score[i] - share * score[0]
     model.score[0] = 0.0
@@ -153,7 +160,7 @@ def descend(
     loss = _mean_sweep(problem, columns, beta, score, rows)
     noise, renew, concave = problem.noise / problem.total, True, penalty.flat < 1e50
     for index in range(lams.size):
-        lam, steps, age, worst = lams[index], 0, 0, math.inf
+        lam, steps, age, worst, damping = lams[index], 0, 0, math.inf, 0.0
         for g in range(groups):
             levels[g] = lam * working.strength[g]
         for attempt in range(_MOST_STEPS):
@@ -170,7 +177,9 @@ def descend(
                 renew, age = False, 0
             for g in range(groups):
                 model.may_jump[g] = concave and lam < jump_below[g] and attempt < _LAST_JUMP
-            _propose(model, penalty, hessian, beta, score, max(0.2 * tolerance, 0.015 * worst))
+            _propose(
+                model, penalty, hessian, damping, beta, score, max(0.2 * tolerance, 0.015 * worst)
+            )
             jumps = _most_misjudged(model, beta, score) >= 0
             if worst <= tolerance and not jumps:
                 break
@@ -189,6 +198,8 @@ def descend(
                 if accepted:
                     break
                 length *= 0.4
+            # Where the loss is nearly flat, the model wanders off and must be held back.
+            damping = max(10 * damping, 1e-3 * worst) if length < 0.1 and not jumps else damping / 4
             if accepted:
                 for j in range(size):
                     step[j], change[j] = trial[j] - beta[j], score[j] - trial_score[j]

@@ -23,6 +23,8 @@ from ssdstats.kernels.penalty import (
     violation,
 )
 
+_PATIENCE = 8  # sweeps
+
 
 class Quadratic(NamedTuple):
     """A model of the loss around some point. Group 0 is the intercept."""
@@ -104,10 +106,11 @@ def _extend_factor(model: Quadratic, penalty: Penalty, concave: float) -> bool:
 
 
 @helper
-def _newton_step(model: Quadratic, penalty: Penalty, reuse: bool) -> None:
+def _newton_step(model: Quadratic, penalty: Penalty, reuse: bool) -> bool:
     """Move the non-zero groups at once, where single coordinates would crawl.
 
-    An earlier factor gives a good direction for far less than a new one costs.
+    An earlier factor gives a good direction for far less than a new one costs. Returns whether
+    the step was cut short by a coefficient reaching zero.
     """
     # Failing that, factor anew; if the penalty's concavity leaves no minimum, linearize it.
     for attempt in range(not reuse, 3):
@@ -153,27 +156,45 @@ def _newton_step(model: Quadratic, penalty: Penalty, reuse: bool) -> None:
         if rise + length * (0.5 * length * bend - gain) <= 1e-14 * before:
             assign(model.beta, trial)
             add_scaled(model.score, -length, change)
-            return
+            return stopper >= 0
         length, stopper = 0.4 * length, -1
+    return False
+
+
+@helper
+def _most_pulled(model: Quadratic, penalty: Penalty) -> int:
+    """The single column at zero that is furthest from optimal, or 0 if all are optimal."""
+    leader, most = 0, 0.0
+    for g in range(1, model.levels.size):
+        j = model.starts[g]
+        excess = abs(model.score[j]) - penalty.slope * model.levels[g]
+        if model.starts[g + 1] == j + 1 and model.beta[j] == 0.0 and excess > most:
+            leader, most = g, excess
+    return leader
 
 
 @helper
 def minimize(model: Quadratic, penalty: Penalty, tolerance: float) -> None:
     """Descend until the optimality conditions of the model hold to `tolerance`."""
     reused, previous = 0, math.inf
-    for _ in range(300):
+    for sweeps in range(300):
+        # Highly correlated columns that enter together push each other out again, so when
+        # progress is slow they are admitted one at a time.
+        leader = _most_pulled(model, penalty) if sweeps > _PATIENCE else -1
         nonzero = 0
         for g in range(1, model.levels.size):
             j = model.starts[g]
             resting = model.starts[g + 1] == j + 1 and model.beta[j] == 0.0
-            pulled = abs(model.score[j]) > penalty.slope * model.levels[g]
-            if pulled or model.may_jump[g] or not resting:
+            pulled = abs(model.score[j]) > penalty.slope * model.levels[g] or model.may_jump[g]
+            if not resting or (pulled and (leader < 0 or leader == g)):
                 _update_group(model, penalty, g)
                 nonzero += model.beta[j] != 0.0
         worst = violation(penalty, model.levels, model.starts, model.beta, model.score)
         if worst <= tolerance:
             return
-        if worst > 0.2 * previous:
+        # A step cut short is followed up at once: a sweep would bring that coefficient back.
+        unsettled = worst > 0.2 * previous
+        while unsettled:
             reused = reused + 1 if reused < nonzero // 10 else 0
-            _newton_step(model, penalty, reused > 0)
+            unsettled = _newton_step(model, penalty, reused > 0)
         previous = worst if previous == math.inf or worst < 0.2 * previous else 0.0

@@ -12,9 +12,10 @@ import numpy as np
 from ssdstats.kernels.compiler import Array, helper, inlined, kernel, plain
 from ssdstats.kernels.families import GAUSSIAN
 from ssdstats.kernels.linalg import cholesky, dot, fill, solve_lower, solve_upper
-from ssdstats.kernels.passes import Problem, add_products, predictor, read_rows, sweep
+from ssdstats.kernels.passes import Problem, add_products, gram, predictor, read_rows, sweep
 from ssdstats.kernels.polya_gamma import draw_polya_gamma
 
+_BLOCK = 2048  # Rows that stay in the cache while every column of the model uses them.
 _TERMS, _CROSSED, _ELIGIBLE, _ORPHANS = 0, 1, 2, 3
 
 
@@ -49,6 +50,7 @@ class _Work(NamedTuple):
     present: Array  # for each interaction, how many of its main effects are in
     held: Array  # for each column, its row of `cross`, or -1
     holder: Array  # for each row of `cross`, its column, or -1
+    fresh: Array  # the columns whose rows are yet to be filled
     cross: Array  # weighted products of the model's columns with all columns
     own: Array  # each column's weighted products within its term
     pull: Array  # each column's product with the working response
@@ -61,11 +63,17 @@ class _Work(NamedTuple):
 
 
 @inlined
-def _weighted_products(problem: Problem, work: _Work, j: int, first: int, out: Array) -> None:
-    """Of column j with the `out.size` columns from `first` on."""
-    read_rows(problem, work.every[j : j + 1], plain(0), work.weight, work.scratch)
-    fill(out, 0.0)
-    add_products(problem, work.every[first : first + out.size], plain(0), work.scratch[0], out)
+def _add_weighted(
+    problem: Problem, work: _Work, j: int, first: int, start: int, out: Array
+) -> None:
+    """Products of column j with the `out.size` columns from `first` on, over a block of rows."""
+    weight = work.weight[start : start + _BLOCK]
+    read_rows(problem, work.every[j : j + 1], start, weight, work.scratch)
+    if start == 0:
+        fill(out, 0.0)
+    add_products(
+        problem, work.every[first : first + out.size], start, work.scratch[0, : weight.size], out
+    )
 
 
 @inlined
@@ -88,6 +96,7 @@ def _list_model(problem: Problem, prior: Prior, active: Array, work: _Work) -> i
             terms, crossed, orphans = terms + 1, crossed + prior.crossed[t], orphans + (not allowed)
     work.counts[_TERMS], work.counts[_CROSSED] = terms, crossed
     work.counts[_ELIGIBLE], work.counts[_ORPHANS] = eligible, orphans
+    fresh = 0
     for j in work.columns[:count]:
         row = 0
         while work.held[j] < 0:  # Take the first row that no column of the model is using.
@@ -95,9 +104,12 @@ def _list_model(problem: Problem, prior: Prior, active: Array, work: _Work) -> i
             if holder < 0 or (holder > 0 and not active[prior.owner[holder]]):
                 if holder > 0:
                     work.held[holder] = -1
-                work.held[j], work.holder[row] = row, j
-                _weighted_products(problem, work, j, 0, work.cross[row])
+                work.held[j], work.holder[row], work.fresh[fresh] = row, j, j
+                fresh += 1
             row += 1
+    for start in range(0, problem.y.size if fresh else 0, _BLOCK):
+        for j in work.fresh[:fresh]:
+            _add_weighted(problem, work, j, 0, start, work.cross[work.held[j]])
     return count
 
 
@@ -180,18 +192,24 @@ def _settle(problem: Problem, prior: Prior, active: Array, work: _Work) -> int:
     return count
 
 
-@helper
+@kernel
 def _reweigh(problem: Problem, prior: Prior, work: _Work, omega: Array) -> None:
-    for i in range(omega.size):
+    """Start afresh under new row weights. If there is room, all products are held at once."""
+    whole = len(work.cross) == work.held.size
+    if whole:
+        gram(problem, work.every, omega, work.cross)
+    for i in range(0 if whole else omega.size):
         work.weight[i] = problem.weights[i] * omega[i]
-    work.held[0] = -1
+    for j in range(work.held.size):
+        work.held[j] = j if whole else -1
     for row in range(work.holder.size):
         work.holder[row] = -1
-    for t in range(prior.fixed.size):
-        first = prior.starts[t]
-        for j in range(first, prior.starts[t + 1]):
-            work.held[j] = -1
-            _weighted_products(problem, work, j, first, work.own[j, : j + 1 - first])
+    for j in range(1, work.held.size):
+        first = prior.starts[prior.owner[j]]
+        for k in range(j + 1 - first if whole else 0):
+            work.own[j, k] = work.cross[j, first + k]
+        for start in range(0, 0 if whole else omega.size, _BLOCK):
+            _add_weighted(problem, work, j, first, start, work.own[j, : j + 1 - first])
 
 
 @helper
@@ -248,10 +266,23 @@ def sample(
     for t in range(prior.fixed.size):
         widest = max(widest, prior.starts[t + 1] - prior.starts[t])
     work = _Work(
-        np.empty(room, np.int64), np.empty(room, np.int64), np.empty(4, np.int64), np.empty(prior.fixed.size), np.empty(p, np.int64), np.empty(room, np.int64), np.empty((room, p)),
-        np.empty((p, widest)), np.empty(p), np.empty((room, room)), np.empty(room), np.empty(p), np.empty(n),
-        np.empty((1, n)), np.empty(p, np.int64),
-    )  # fmt: skip
+        columns=np.empty(room, np.int64),
+        terms=np.empty(room, np.int64),
+        counts=np.empty(4, np.int64),
+        present=np.empty(prior.fixed.size),
+        held=np.empty(p, np.int64),
+        holder=np.empty(room, np.int64),
+        fresh=np.empty(room, np.int64),
+        cross=np.empty((room, p)),
+        own=np.empty((p, widest)),
+        pull=np.empty(p),
+        factor=np.empty((room, room)),
+        solved=np.empty(room),
+        precision=np.empty(p),
+        weight=np.empty(n),
+        scratch=np.empty((1, _BLOCK)),
+        every=np.empty(p, np.int64),
+    )
     rows, omega, uniform = np.empty((3, n)), np.empty(n), np.empty(2 * prior.free.size + 1)
     beta, trial, gaussian = chain.beta, np.empty(p), problem.family == GAUSSIAN
     for j in range(p):

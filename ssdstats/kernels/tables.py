@@ -20,11 +20,11 @@ def byte_ranges(narrow: Array, out: Array) -> None:
 
 @helper
 def _locate(codes: Array, low: int, last: int, stride: int, cell: Array) -> None:
-    """Move each row to its level's cell. A missing value is beyond all, so it goes to the `last`."""
+    """Move each row to its level's cell. A missing value is beyond all, and goes `last`."""
     for i in range(cell.size):
         level = np.int32(codes[i]) if codes[i] == codes[i] else np.int32(MISSING_BYTE)
-        level = min(np.uint32(level - np.int32(low)), np.uint32(last))
-        cell[i] += np.uint32(level * np.uint32(stride))
+        place = min(np.uint32(level - np.int32(low)), np.uint32(last))
+        cell[i] += np.uint32(place * np.uint32(stride))
 
 
 @leaf

@@ -45,15 +45,18 @@ class BayesScreen:
             raise SsdError("bayes_screen takes family='binomial' or 'gaussian'.")
         if frame.encoding.owner.size > _MOST_COLUMNS:
             raise SsdError(
-                f"bayes_screen takes at most {_MOST_COLUMNS:,} columns. Screen with su_screen first."
+                f"bayes_screen takes at most {_MOST_COLUMNS:,} columns. Screen with su_screen "
+                "first."
             )
         basis = frame.basis
         heredity = (
-            self.heredity if isinstance(self.heredity, str) else ("none", "strong")[self.heredity]
+            self.heredity
+            if isinstance(self.heredity, str)
+            else ("none", "strong")[int(self.heredity)]
         )
         prior = make_prior(basis, frame.formula.parents, heredity)
         # A linear model's sweeps are cheap, and its modes are sharper.
-        sweeps = self.draws or (2000 if frame.family == "gaussian" else 250)
+        sweeps = self.draws or (1000 if frame.family == "gaussian" else 200)
         posterior = sample_posterior(basis, prior, self.chains, sweeps, self.draws is None, run)
         if_left, if_taken = posterior.risks
         chosen = basis.keep | (self.costs[1] * if_left > self.costs[0] * if_taken)
@@ -62,10 +65,16 @@ class BayesScreen:
             f"{posterior.sweeps:,} draws each), so the probabilities are rough. Raise draws."
         )
         return BayesScreenResult(
-            sample=frame.sample, chosen=basis.for_all_terms(chosen),
-            scores=basis.for_all_terms(np.where(basis.keep, 1.0, np.minimum(posterior.inclusion, 1.0))),
-            selector=self, origin=frame, posterior=posterior, cautions=() if posterior.converged else (caution,),
-        )  # fmt: skip
+            sample=frame.sample,
+            chosen=basis.for_all_terms(chosen),
+            scores=basis.for_all_terms(
+                np.where(basis.keep, 1.0, np.minimum(posterior.inclusion, 1.0))
+            ),
+            selector=self,
+            origin=frame,
+            posterior=posterior,
+            cautions=() if posterior.converged else (caution,),
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -125,10 +134,10 @@ class BayesScreenResult(Selection):
         most = int(np.clip(self.chosen.sum() + 4, 10, 40))
         yield Table.shortened("", headers, strongest_first(self.scores).tolist(), row, most)
         yield (
-            f"About {f['expected_active']:.1f} terms are active. The selection minimizes the expected "
-            f"Type I error ({f['expected_type1']:.2f}) plus Type II error ({f['expected_type2']:.2f}), "
-            f"weighted {self.selector.costs[0]:g} to {self.selector.costs[1]:g}, so it can include "
-            "terms that are less likely than not."
+            f"About {f['expected_active']:.1f} terms are active. The selection minimizes the "
+            f"expected Type I error ({f['expected_type1']:.2f}) plus Type II error "
+            f"({f['expected_type2']:.2f}), weighted {self.selector.costs[0]:g} to "
+            f"{self.selector.costs[1]:g}, so it can include terms that are less likely than not."
         )
         yield f"{self.selector.chains} chains, {f['draws']:,} draws, largest R-hat {f['rhat']:.3f}."
 

@@ -55,9 +55,16 @@ class BestSubset(SubsetOptions):
             cautions += (f"The search was cut short. {doubt}; raise time_limit or set max_size.",)
         scores = frame.basis.for_all_terms(_weights(found.best.value) @ found.best.state)
         return BestSubsetResult(
-            sample=frame.sample, chosen=chosen, scores=scores, selector=self, origin=frame, model=model,
-            cautions=cautions, subsets=subsets, search=found,
-        )  # fmt: skip
+            sample=frame.sample,
+            chosen=chosen,
+            scores=scores,
+            selector=self,
+            origin=frame,
+            model=model,
+            cautions=cautions,
+            subsets=subsets,
+            search=found,
+        )
 
 
 def _weights(values: Array) -> Array:

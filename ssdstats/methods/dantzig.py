@@ -39,9 +39,12 @@ def solve_dantzig(correlation: Array, pull: Array, bound: float, start: Array) -
     while True:
         block, target = correlation[np.ix_(used, used)], pull[used]
         program = linprog(
-            np.ones(2 * target.size), np.block([[block, -block], [-block, block]]),
-            np.append(bound + target, bound - target), method="highs-ds", options={"presolve": False},
-        )  # fmt: skip
+            np.ones(2 * target.size),
+            np.block([[block, -block], [-block, block]]),
+            np.append(bound + target, bound - target),
+            method="highs-ds",
+            options={"presolve": False},
+        )
         if not program.success:
             raise SsdError(f"The Dantzig program failed: {program.message}")
         beta, dual = np.zeros(pull.size), np.zeros(pull.size)
@@ -105,7 +108,8 @@ class Dantzig:
     def __call__(self, frame: ModelFrame, run: Run) -> "DantzigResult":
         if frame.family != "gaussian":
             raise SsdError(
-                "dantzig is for a continuous response (family='gaussian'). For yes/no, use bayes_screen."
+                "dantzig is for a continuous response (family='gaussian'). For yes/no, use "
+                "bayes_screen."
             )
         if frame.encoding.owner.size > MOST_COLUMNS + 1:
             raise SsdError(f"dantzig takes at most {MOST_COLUMNS:,} columns. Use penalized().")
@@ -134,10 +138,19 @@ class Dantzig:
         index, entered = first_least(values), models & ~frame.keep
         model = Model.fitted(frame, models[index])
         return DantzigResult(
-            sample=frame.sample, chosen=model.terms, selector=self, origin=frame, model=model,
-            scores=np.where(entered.any(axis=0), bounds[entered.argmax(axis=0)], 0.0), cautions=model.cautions(),
-            bounds=bounds * regression.y_scale, slopes=slopes @ mix * regression.y_scale, models=models, values=values, index=index,
-        )  # fmt: skip
+            sample=frame.sample,
+            chosen=model.terms,
+            selector=self,
+            origin=frame,
+            model=model,
+            scores=np.where(entered.any(axis=0), bounds[entered.argmax(axis=0)], 0.0),
+            cautions=model.cautions(),
+            bounds=bounds * regression.y_scale,
+            slopes=slopes @ mix * regression.y_scale,
+            models=models,
+            values=values,
+            index=index,
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -158,7 +171,7 @@ class DantzigResult(ModelResult):
 
     @property
     def path(self) -> pl.DataFrame:
-        """A row per bound `delta`: the `terms` that pass the threshold, and their refit's criterion."""
+        """A row per bound `delta`: the `terms` that pass, and their refit's `criterion`."""
         terms = [self._names(np.flatnonzero(model)) for model in self.models]
         criterion = np.where(np.isfinite(self.values), self.values, np.nan)
         table = {
@@ -175,7 +188,8 @@ class DantzigResult(ModelResult):
 
     def _blocks(self) -> Iterable[Block]:
         yield self._answer(
-            f" by {CRITERION_NAMES[self.selector.criterion]}, with R2 = {self._figures()['r_squared']:.4f}"
+            f" by {CRITERION_NAMES[self.selector.criterion]}, with R2 = "
+            f"{self._figures()['r_squared']:.4f}"
         )
         yield from self._model_blocks()
 

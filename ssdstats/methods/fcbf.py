@@ -76,7 +76,10 @@ class FcbfResult(ScreenResult):
         yield self._ranking(
             ["SU", "Redundant to"], lambda t: [fixed(self.scores[t], 4), covers[t] or ""]
         )
-        yield "FCBF removes redundant terms. It is not a test: unrelated terms can pass a low threshold."
+        yield (
+            "FCBF removes redundant terms. It is not a test: unrelated terms can pass a low "
+            "threshold."
+        )
 
     def _plots(self) -> Plots:
         return self._ranking_plot(self._title, "Symmetrical uncertainty")

@@ -1,8 +1,8 @@
 """Generalized linear models, with Firth's fit where maximum likelihood has no answer."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.columns import column_values
-from ssdstats.numerics.likelihood import wald_tests
+from ssdstats.numerics.likelihood import cautious_covariance, wald_tests
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.profile import Profile
 from ssdstats.report import plots
@@ -35,6 +35,16 @@ MODEL_NAMES: dict[str | None, str] = {
 }
 
 
+_MOST_PROFILED = 60
+
+
+def _profile_row(
+    profile: Profile, alpha: float, contrast: Array, run: Run
+) -> tuple[float, float, float]:
+    low, high = (profile.limit(contrast, p) for p in (alpha / 2, 1 - alpha / 2))
+    return profile.contrast_test(contrast), low, high
+
+
 @dataclass(frozen=True)
 class Glm:
     firth: bool | None = None
@@ -51,9 +61,15 @@ class Glm:
             raise SsdError("firth=True is for the binomial and Poisson families.")
         model = Model.fitted(frame, np.ones(frame.keep.size, bool), self.firth)
         return GlmResult(
-            sample=frame.sample, chosen=model.terms, scores=wald_tests(frame.regression, model.estimate)[0],
-            selector=self, origin=frame, model=model, cautions=model.cautions(), run=run,
-        )  # fmt: skip
+            sample=frame.sample,
+            chosen=model.terms,
+            scores=wald_tests(frame.regression, model.estimate)[0],
+            selector=self,
+            origin=frame,
+            model=model,
+            cautions=model.cautions(),
+            run=run,
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -71,37 +87,49 @@ class GlmResult(ModelResult):
         )
 
     @property
+    def _too_large_to_profile(self) -> bool:
+        return (
+            self.model.estimate.firth
+            and not self.selector.interval
+            and self.model.places.size > _MOST_PROFILED
+        )
+
+    @property
     def _profiled(self) -> bool:
         """For a linear model the t interval is the exact profile interval."""
-        wanted = self.selector.interval or ("profile" if self.model.estimate.firth else "wald")
-        return wanted == "profile" and self.sample.family != "gaussian"
+        usual = (
+            "profile" if self.model.estimate.firth and not self._too_large_to_profile else "wald"
+        )
+        return (self.selector.interval or usual) == "profile" and self.sample.family != "gaussian"
 
     @cached_property
     def _profile(self) -> Profile:
         return Profile(self.frame.regression, self.model.estimate)
 
-    def _profile_row(self, contrast: Array) -> tuple[float, float, float]:
-        tail = self.selector.alpha / 2
-        low, high = (self._profile.limit(contrast, p) for p in (tail, 1 - tail))
-        return self._profile.contrast_test(contrast), low, high
-
     @cached_property
     def _profiled_slopes(self) -> Array:
-        rows = []
-        with self.run.bar("Profile intervals", self.model.places.size - 1) as advance:
-            for contrast in np.eye(self.model.places.size)[1:]:
-                rows.append(self._profile_row(contrast))
-                advance(1)
-        return np.array(rows).reshape(-1, 3)
+        task = partial(_profile_row, self._profile, self.selector.alpha)
+        size = self.model.places.size
+        run = self.run if self.frame.y.size * size**3 > 1e7 else Run(n_jobs=1)
+        return np.array(run.map(task, list(np.eye(size)[1:]), "Profile intervals")).reshape(-1, 3)
 
     def _inference(self, standardized: bool) -> Array:
         if not self.model.estimate.converged:
             return super()._inference(standardized)
-        estimate, error = self.model.estimates(standardized)
+        model = self.model
+        if self._too_large_to_profile:
+            cautious = cautious_covariance(self.frame.regression, model.estimate)
+            model = replace(model, estimate=replace(model.estimate, covariance=cautious))
+        estimate, error = model.estimates(standardized)
         z, level = estimate / error, 1 - self.selector.alpha / 2
         if self._profiled:
             intercept, factor = self.model.contrasts(standardized)
-            p, low, high = np.vstack([self._profile_row(intercept), self._profiled_slopes]).T
+            p, low, high = np.vstack(
+                [
+                    _profile_row(self._profile, self.selector.alpha, intercept, self.run),
+                    self._profiled_slopes,
+                ]
+            ).T
             return np.array([z, p, low * factor, high * factor])
         if self.sample.family == "gaussian":
             df = self.sample.n - z.size
@@ -168,6 +196,13 @@ class GlmResult(ModelResult):
         headers = ["Term", "Estimate", "SE", *filter(None, [ratio_name]), f"{self._level} CI", "p"]
         yield Table.shortened("", headers, range(estimate.size), row, most=80)
         kind = "penalized likelihood" if model.estimate.firth else "likelihood"
+        if self._too_large_to_profile:
+            yield (
+                "Intervals and p-values: Wald, from the unpenalized information, which is more "
+                "cautious than these standard errors. interval='profile' is better, but slow at "
+                "this size."
+            )
+            return
         usual = "t tests" if self.sample.family == "gaussian" else "Wald"
         yield f"Intervals and p-values: {f'profile {kind}' if self._profiled else usual}."
         widths = np.bincount(
@@ -190,20 +225,25 @@ class GlmResult(ModelResult):
             return ""
         return (
             f"The counts vary {number(dispersion, 1)} times as much as a Poisson model allows, so "
-            f"these standard errors are too small by a factor of about {number(dispersion**0.5, 1)}."
+            "these standard errors are too small by a factor of about "
+            f"{number(dispersion**0.5, 1)}."
         )
 
     def _notes(self) -> Iterable[str]:
-        return *coding_notes(self.frame, with_aliases=False), self._aliased_note()
+        return *coding_notes(self.frame, with_aliases=False), *self._model_notes()
 
     def _plots(self) -> Plots:
         def forest(ax: "Axes | None") -> "Axes":
             low, high = self._inference(False)[2:, 1:]
             ratio_name = RATIO_NAMES.get(self.sample.family)
             return plots.forest(
-                ax, f"{self._title}, with {self._level} intervals", ratio_name or "Estimate",
-                self.model.names[1:], {"": (self.model.estimates()[0][1:], low, high)}, bool(ratio_name),
-            )  # fmt: skip
+                ax,
+                f"{self._title}, with {self._level} intervals",
+                ratio_name or "Estimate",
+                self.model.names[1:],
+                {"": (self.model.estimates()[0][1:], low, high)},
+                bool(ratio_name),
+            )
 
         return {"forest": forest}
 
@@ -220,6 +260,7 @@ def glm(
     keep: Keep = None,
     weights: str | None = None,
     missing: str | None = None,
+    n_jobs: int | None = None,
     progress: bool = True,
 ) -> GlmResult:
     """Fit a logistic, linear or Poisson regression.
@@ -230,12 +271,12 @@ def glm(
     Args:
         firth: True or False forces Firth's fit or maximum likelihood.
         interval: "wald", or "profile" for profile intervals and likelihood-ratio p-values. The
-            default is "profile" for a Firth fit and "wald" otherwise.
+            default is "profile" for a Firth fit of up to 60 coefficients, and "wald" otherwise.
         alpha: Intervals have confidence 1 - alpha.
 
     >>> fit = ssd.glm("death ~ unconscious + ambulance_arrival", ssd.load_trauma())
     >>> fit.tidy(exponentiate=True)["term"].to_list()
     ['Intercept', 'unconscious', 'ambulance_arrival']
     """
-    method, run = Glm(firth, interval, alpha), Run(progress=progress)
+    method, run = Glm(firth, interval, alpha), Run(None, n_jobs, progress)
     return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

@@ -86,11 +86,18 @@ class Penalized:
         ever, entry = path.entered.any(axis=0), np.zeros(frame.basis.terms.size)
         entry[ever] = path.lams[path.entered[:, ever].argmax(axis=0)] * frame.regression.y_scale
         return PenalizedResult(
-            sample=frame.sample, chosen=frame.basis.for_all_terms(path.entered[index] | frame.basis.keep),
-            scores=frame.basis.for_all_terms(entry), selector=self, origin=frame,
-            model=model, cautions=model.cautions() + cautions, solutions=path, index=index, tune=tune,
+            sample=frame.sample,
+            chosen=frame.basis.for_all_terms(path.entered[index] | frame.basis.keep),
+            scores=frame.basis.for_all_terms(entry),
+            selector=self,
+            origin=frame,
+            model=model,
+            cautions=model.cautions() + cautions,
+            solutions=path,
+            index=index,
+            tune=tune,
             validated=validated,
-        )  # fmt: skip
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -175,11 +182,14 @@ class PenalizedResult(ModelResult):
             yield "The penalized solution diverges, so the selected terms were refitted without it."
         elif estimate.separating.size:
             yield (
-                f"Separation by {listing(self._names(estimate.separating))}: only the penalty keeps "
-                "these estimates finite, and the standard errors are model-based."
+                f"Separation by {listing(self._names(estimate.separating))}: only the penalty "
+                "keeps these estimates finite, and the standard errors are model-based."
             )
         if self.solutions.saturated:
-            yield f"The path ends at lam = {self._lams[-1]:.3g}, where the model fits the data perfectly."
+            yield (
+                f"The path ends at lam = {self._lams[-1]:.3g}, where the model fits the data "
+                "perfectly."
+            )
 
     def _plots(self) -> Plots:
         def path(ax: "Axes | None") -> "Axes":

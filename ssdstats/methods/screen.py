@@ -173,9 +173,14 @@ class Screen(ABC, Generic[AnyScreenResult]):
     def _shared(self, screened: Screened, chosen: Array, scores: Array, p: Array) -> dict[str, Any]:
         """The fields of every screen's result; `p` has a value for each distinct table."""
         return {
-            "sample": screened.sample, "chosen": chosen | screened.keep, "scores": scores, "selector": self,
-            "origin": screened.origin, "screened": screened, "p_values": p[screened.counted.tables.index[0]],
-        }  # fmt: skip
+            "sample": screened.sample,
+            "chosen": chosen | screened.keep,
+            "scores": scores,
+            "selector": self,
+            "origin": screened.origin,
+            "screened": screened,
+            "p_values": p[screened.counted.tables.index[0]],
+        }
 
 
 @dataclass(frozen=True, kw_only=True)

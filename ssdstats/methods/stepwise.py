@@ -59,10 +59,17 @@ class Stepwise(SubsetOptions):
             raise SsdError("The starting model did not converge; look for extreme columns.")
         chosen, model = chosen_model(frame, states[-1], loss)
         return StepwiseResult(
-            sample=frame.sample, chosen=chosen, scores=wald_tests(frame.regression, model.estimate)[0],
-            selector=self, origin=frame, model=model, cautions=model.cautions(), subsets=subsets,
-            states=frame.basis.for_all_terms(np.array(states)), values=subsets.reported(np.array(values)),
-        )  # fmt: skip
+            sample=frame.sample,
+            chosen=chosen,
+            scores=wald_tests(frame.regression, model.estimate)[0],
+            selector=self,
+            origin=frame,
+            model=model,
+            cautions=model.cautions(),
+            subsets=subsets,
+            states=frame.basis.for_all_terms(np.array(states)),
+            values=subsets.reported(np.array(values)),
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -77,11 +84,14 @@ class StepwiseResult(ModelResult):
 
     @property
     def _title(self) -> str:
-        return f"Stepwise selection ({self.selector.direction}) by {CRITERION_NAMES[self.subsets.criterion]}"
+        return (
+            f"Stepwise selection ({self.selector.direction}) by "
+            f"{CRITERION_NAMES[self.subsets.criterion]}"
+        )
 
     @property
     def steps(self) -> pl.DataFrame:
-        """A row per step: the `action`, the `term`, and the model's `size` and `criterion` after."""
+        """A row per step: the `action`, the `term`, and the `size` and `criterion` after it."""
         step, changed = np.nonzero(self.states[1:] != self.states[:-1])
         actions = np.where(self.states[step + 1, changed], "add", "drop")
         return pl.DataFrame(

@@ -110,7 +110,7 @@ class SuScreenResult(ScreenResult):
 
     @property
     def rules(self) -> pl.DataFrame:
-        """For each fixed threshold: how many terms pass, and the share of unrelated ones that would."""
+        """For each fixed threshold: the terms that pass, and the chance for an unrelated one."""
         cutoffs = self._cutoffs()
         strict = np.array([isinstance(threshold, str) for threshold in cutoffs])
         return pl.DataFrame(

@@ -171,5 +171,5 @@ def search(subsets: Subsets, top: int, time_limit: float, run: Run) -> Search:
                 )
             finally:
                 tree.deadline = 0.0  # After Ctrl-C the workers stop at the end of their spell.
-    gap = max(float(tree.best.value[0]) - tree.least_open(), 0.0)
-    return Search(tree.best, gap, tree.finished(), tree.nodes)
+    gap = float(tree.best.value[0] - tree.least_open())
+    return Search(tree.best, gap if gap > TIE else 0.0, tree.finished(), tree.nodes)

@@ -116,7 +116,7 @@ class Factors:
         )
 
     def cross(self, classes: Array) -> Tables:
-        """Tables against each row of `classes`. Rows of the data with a class of -1 are left out."""
+        """Tables against each row of `classes`. A class of -1 leaves that observation out."""
         weights = self.weights.astype(np.int64)
         if classes.min() < 0:
             weights, classes = weights * (classes >= 0).all(axis=0), np.maximum(classes, 0)

@@ -14,11 +14,13 @@ from ssdstats.numerics.regression import (
     dense,
     evaluate,
     inverse_of,
+    linear_predictor,
     lower_factor,
 )
 
 _BLOCK = 1024
 _MEMORY = 8
+_LONGEST_STEP = 5.0  # in the linear predictor
 
 
 class Point(NamedTuple):
@@ -77,7 +79,8 @@ def constrain(inverse: Array, held: Array) -> Array:
 def minimize(
     objective: Objective,
     beta: Array,
-    noise: float,
+    problem: Problem,
+    columns: Array,
     held: Array | None = None,
     tolerance: float = 1e-13,
 ) -> Minimum:
@@ -90,9 +93,11 @@ def minimize(
         decrement = step @ point.score
         if not decrement > tolerance or point.value == math.inf:
             return Minimum(beta, point, point.value < math.inf, steps)
-        length = 1.0
+        # A long step can leave a small group of rows with no information, and so no way back.
+        reach = np.abs(linear_predictor(problem, columns, step)).max() if decrement > 1 else 0.0
+        length = 1 / max(reach / max(_LONGEST_STEP, steps), 1.0)
         while (trial := objective(beta + length * step)).value > (
-            point.value - 0.05 * length * decrement + 10 * noise
+            point.value - 0.05 * length * decrement + 10 * problem.noise
         ):
             length *= 0.5
             if length < 1e-12:

@@ -158,7 +158,7 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
     firth = bool(separating.size) if firth is None else firth
     if firth:
         start = null_start(problem, columns.size) if separating.size else beta
-        beta, point, converged, steps = minimize(firth_objective(*own), start, problem.noise)
+        beta, point, converged, steps = minimize(firth_objective(*own), start, *own)
         loss, covariance = (
             evaluate(*own, beta)[0],
             inverse_of(cross_products(*own, point.augmented)),
@@ -193,14 +193,20 @@ def chi_square_p(regression: Regression, estimate: Estimate, statistic: Array, d
     return chdtrc(df, statistic)
 
 
+def cautious_covariance(regression: Regression, estimate: Estimate) -> Array:
+    """For Wald tests. Firth's own standard errors are small enough to let one row pass."""
+    if not estimate.firth:
+        return estimate.covariance
+    coordinates = Coordinates.of(regression.problem, estimate.columns)
+    return coordinates.covariance(
+        _inverse_information(coordinates, coordinates.inward(estimate.beta))
+    )
+
+
 def wald_tests(regression: Regression, estimate: Estimate) -> tuple[Array, Array]:
     """Each term's Wald statistic and p-value; 0 and 1 for a term outside the model."""
     owner, terms = regression.owner[estimate.columns][1:], regression.keep.size
-    beta, covariance = estimate.beta[1:], estimate.covariance[1:, 1:]
-    if estimate.firth:  # Firth's own standard errors are small enough to let one row pass.
-        coordinates = Coordinates.of(regression.problem, estimate.columns)
-        plain = _inverse_information(coordinates, coordinates.inward(estimate.beta))
-        covariance = coordinates.covariance(plain)[1:, 1:]
+    beta, covariance = estimate.beta[1:], cautious_covariance(regression, estimate)[1:, 1:]
     df, variance = np.bincount(owner, minlength=terms), covariance.diagonal()
     statistic = np.zeros(terms)
     statistic[owner] = np.divide(beta**2, variance, out=np.zeros_like(beta), where=variance > 0)

@@ -120,7 +120,7 @@ class Run:
             if len(items) > 1 and self.workers > 1:
                 from joblib import Parallel, delayed, wrap_non_picklable_objects
 
-                # Sent as one pickle, arrays arrive writable; read-only ones would recompile kernels.
+                # In one pickle, arrays arrive writable; read-only ones would recompile kernels.
                 sealed = (wrap_non_picklable_objects(task, keep_wrapper=False) for task in tasks)
                 require = "sharedmem" if shared_memory else None
                 pool = Parallel(

@@ -23,11 +23,12 @@ LINEAR_SLABS = 2.0 ** np.arange(-3, 5)  # in units of the error's standard devia
 AGREEMENT = 1.05  # The largest R-hat of chains that have converged.
 _MOST_COLUMNS = 300
 _MOST_DOUBLINGS = 3
+_MOST_EXTENDED = 1e12  # operations, about half a minute
 _SPELL = 2e9
 
 
 def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) -> Prior:
-    """The share of main effects that are active is Beta(1, their number / 4): a few are expected."""
+    """The active share of main effects is Beta(1, their number / 4): a few are expected."""
     count, gaussian = basis.terms.size, basis.regression.gaussian
     fixed_columns = 1 + int(basis.widths[basis.keep].sum())
     if gaussian and fixed_columns >= basis.problem.total:
@@ -99,7 +100,10 @@ def _advance(
     """Warm up, then run two halves. Returns the state, the halves' means and some draws."""
     chain = Chain(*(part.copy() for part in chain))
     rng, size, half = run.rng, chain.beta.size, sweeps // 2
-    spell = max(int(_SPELL / (problem.total * 100 + problem.y.size * size * 20 + 2000 * size)), 1)
+    spell = max(
+        int(_SPELL / (problem.total * 100 + problem.y.size * size * min(size, 100) + 2000 * size)),
+        1,
+    )
     means, draws = [], []
     for length, tally in ((sweeps // 5, 0.0), (half, 1 / half), (half, 1 / half)):
         chain.sums[:] = 0
@@ -128,6 +132,7 @@ def sample_posterior(
         outcomes = run.map(partial(_advance, problem, prior, length), states, "Sampling")
         states, halves, draws = map(list, zip(*outcomes, strict=True))
         posterior = Posterior(np.concatenate(halves), np.concatenate(draws), length)
-        if posterior.converged or not extend:
+        costly = chains * length * problem.y.size * basis.columns.size**2 > _MOST_EXTENDED
+        if posterior.converged or not extend or costly:
             break
     return posterior

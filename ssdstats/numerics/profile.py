@@ -59,13 +59,13 @@ class Profile:
         return beta + across.T @ (inverse_of(across @ held.T) @ (values - held @ beta))
 
     def _hold(self, beta: Array, held: Array, values: Array) -> Minimum:
-        problem = self.regression.problem
+        problem, columns = self._coordinates.problem, self._coordinates.columns
         start = self._moved(beta, held, values)
-        found = minimize(self._objective, start, problem.noise, held, tolerance=1e-10)
+        found = minimize(self._objective, start, problem, columns, held, tolerance=1e-10)
         if not found.converged:  # Too far for the quadratic's guess: start from the null model.
             null = null_start(problem, beta.size)
             start = null + np.linalg.lstsq(held, values - held @ null)[0]
-            found = minimize(self._objective, start, problem.noise, held, tolerance=1e-10)
+            found = minimize(self._objective, start, problem, columns, held, tolerance=1e-10)
         return found
 
     def _compare(self, value: float, converged: bool, df: int) -> tuple[float, float]:

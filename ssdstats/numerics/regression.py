@@ -14,6 +14,7 @@ from ssdstats.kernels.families import BINOMIAL, GAUSSIAN, POISSON
 from ssdstats.kernels.linalg import cholesky, invert
 from ssdstats.kernels.passes import Problem, gram, predictor, read_rows, sweep
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.numerics.columns import InfiniteValue
 
 FAMILIES = {"binomial": BINOMIAL, "gaussian": GAUSSIAN, "poisson": POISSON}
 CRITERIA = ("aic", "bic", "ebic")
@@ -122,8 +123,9 @@ def column_moments(store: Columns, weights: Array) -> tuple[Array, Array, Array]
     """Each column's mean, reciprocal standard deviation (0 if constant) and signature."""
     moments = np.empty((store.slot.size, 3))
     describe(store, weights, float(weights.sum()), _probe(weights.size), moments)
-    if not np.isfinite(moments).all():
-        raise SsdError("A column holds values beyond about 1e150; rescale it.")
+    underflowed = (moments[:, 1] == 0) & (moments[:, 2] != 0)
+    if not np.isfinite(moments).all() or underflowed.any():
+        raise InfiniteValue(int(np.argmax(underflowed | ~np.isfinite(moments).all(axis=1))))
     mean, spread, signature = moments.T.copy()
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 2e-15 * np.abs(mean))
     return mean, scale, signature * scale

@@ -13,6 +13,7 @@ from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.variables import read_like_training
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.columns import column_values
 from ssdstats.numerics.likelihood import Estimate, fit
 from ssdstats.numerics.regression import linear_predictor
@@ -125,6 +126,13 @@ class Model:
             )
             cautions.append(
                 f"The fit did not converge, and its estimates are not usable; {advice}."
+            )
+        if (
+            self.frame.family == "gaussian"
+            and estimate.loss <= PERFECT_FIT * self.frame.regression.problem.null_loss
+        ):
+            cautions.append(
+                "The fit is perfect, so standard errors and criteria reflect only rounding error."
             )
         return tuple(cautions)
 

@@ -13,7 +13,7 @@ from ssdstats.frame.table import as_table
 from ssdstats.kernels.compiler import Array
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
-from ssdstats.report.notes import alias_column, coding_notes, name_list, twins
+from ssdstats.report.notes import alias_column, coding_notes, name_list, twins, unit_note
 from ssdstats.report.numbers import floats, number, ratio, with_error
 from ssdstats.report.result import Choice, Plots, Selection
 from ssdstats.report.summary import Block, Table
@@ -139,11 +139,13 @@ class ModelResult(Selection):
         return self._coefficients(), f"{self._fit_line()} {AFTER_SELECTION}"
 
     def _notes(self) -> Iterable[str]:
-        return *coding_notes(self.frame), self._aliased_note()
+        return *coding_notes(self.frame), *self._model_notes()
 
-    def _aliased_note(self) -> str:
+    def _model_notes(self) -> tuple[str, str]:
         names = [self.model.frame.encoding.names[j] for j in self.model.estimate.aliased]
-        return name_list("Set aside as aliased (a combination of earlier columns)", names)
+        return name_list(
+            "Set aside as aliased (a combination of earlier columns)", names
+        ), unit_note(self.model.frame, self.model.estimate.columns)
 
     def _plots(self) -> Plots:
         return {"forest": lambda ax: forest_of(ax, {self.label: self.model})}

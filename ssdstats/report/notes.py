@@ -74,3 +74,15 @@ def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:
     yield name_list("Always kept", [formula.labels[t] for t in np.flatnonzero(frame.keep)])
     if with_aliases:
         yield alias_note(formula.labels, twins(frame))
+
+
+def unit_note(frame: ModelFrame, columns: Array) -> str:
+    """Readers take a two-level factor's effect for the contrast of its levels."""
+    problem = frame.regression.problem
+    slots = problem.slot[columns[1:]]
+    if not any((np.abs(problem.narrow[slot]) == 1).all() for slot in slots[slots >= 0]):
+        return ""
+    squared = "" if frame.family == "gaussian" else " (the ratio squared)"
+    return (
+        f"Effects are per unit: the levels of a -1/+1 factor differ by twice the estimate{squared}."
+    )

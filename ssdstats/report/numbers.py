@@ -42,7 +42,13 @@ def ratio(log_ratio: float | None) -> str:
         return "-"
     if abs(log_ratio) > math.log(1e6):
         return ">1e6" if log_ratio > 0 else "<1e-6"
-    return number(math.exp(log_ratio), 3 if abs(log_ratio) < 0.02 else 2)
+    # Near 1, enough decimals to show which side it is on.
+    decimals = (
+        2
+        if abs(log_ratio) >= 0.02 or not log_ratio
+        else min(1 - math.floor(math.log10(abs(log_ratio))), 6)
+    )
+    return number(math.exp(log_ratio), decimals)
 
 
 def with_error(estimate: float, error: float, decimals: int = 2) -> str:

@@ -115,7 +115,7 @@ def forest(
         ax.xaxis.set_minor_formatter(NullFormatter())
     ax.grid(axis="y", color="#EEEEEE")
     ax.set_axisbelow(True)
-    legend(ax, entries if len(entries) > 1 else {}, loc="best")
+    legend(ax, entries if len(entries) > 1 else {}, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 
@@ -196,7 +196,7 @@ def paths(
     choice: int,
     log: bool = True,
 ) -> "Axes":
-    """A line for each column of `values`. The largest at the row `choice` are coloured and named."""
+    """A line for each column of `values`. The largest at the row `choice` are named."""
     ax = canvas(ax, title, x, "Standardized coefficient")
     shown = np.argsort(-np.abs(values[choice]))[: min(np.count_nonzero(values[choice]), 21)]
     others = np.setdiff1d(np.flatnonzero(values.any(axis=0)), shown)

@@ -141,7 +141,12 @@ class Summary:
 
         parts = self._parts(lambda text: f"<p>{html.escape(text)}</p>", table)
         return "\n".join(
-            ['<div class="ssdstats">', f"<h3>{html.escape(self.title)}</h3>", *parts, "</div>"]
+            [
+                '<div class="ssdstats tex2jax_ignore mathjax_ignore">',
+                f"<h3>{html.escape(self.title)}</h3>",
+                *parts,
+                "</div>",
+            ]
         )
 
     def to_latex(self) -> str:

@@ -103,7 +103,10 @@ class Simulation(Result):
     @property
     def _brief(self) -> str:
         f = self._figures()
-        return f"{counted(f['methods'], 'method')}, {counted(f['scenarios'], 'scenario')}, {f['replicates']:,} data sets each"
+        return (
+            f"{counted(f['methods'], 'method')}, {counted(f['scenarios'], 'scenario')}, "
+            f"{f['replicates']:,} data sets each"
+        )
 
     @cached_property
     def _table(self) -> pl.DataFrame:
@@ -114,9 +117,10 @@ class Simulation(Result):
         return pl.DataFrame(rows).fill_nan(None)
 
     def tidy(self) -> pl.DataFrame:
-        """A row per scenario and method: `type1`, `type2`, `power`, `fdr` and `auc`, each with `_se`.
+        """A row per scenario and method: `type1`, `type2`, `power`, `fdr` and `auc`.
 
-        `failed` counts the data sets with no answer, of which `constant` had a constant response.
+        Each has a Monte Carlo error, as in `type1_se`. `failed` counts the data sets with no
+        answer, of which `constant` had a constant response.
         """
         return self._table.clone()
 
@@ -163,7 +167,10 @@ class Simulation(Result):
             if averages.height > 1
             else f"{best['method']} has"
         )
-        yield f"{lead} power {fixed(best['power'], 2)} and Type I error {fixed(best['type1'], 2)} ({self._brief})."
+        yield (
+            f"{lead} power {fixed(best['power'], 2)} and Type I error {fixed(best['type1'], 2)} "
+            f"({self._brief})."
+        )
         headers = ["Type I", "Type II", "Power", "FDR", "AUC", "Failed"]
 
         def cells(row: dict[str, Any]) -> list[str]:
@@ -188,7 +195,10 @@ class Simulation(Result):
             ]
             yield Table("By scenario", ["Scenario and method", *headers], rows)
         if constant := averages["constant"][0]:
-            yield f"{counted(constant, 'data set')} had a constant response. Like any failure, those count as selecting nothing."
+            yield (
+                f"{counted(constant, 'data set')} had a constant response. Like any failure, "
+                "those count as selecting nothing."
+            )
         if self.notes:
             yield f"See the note of these scenarios: {listing(self.notes, 12)}."
 

@@ -173,11 +173,13 @@ def simulate(
         usable = sum(np.sum(~tally.constant) for (_, own), tally in joined.items() if own == method)
         if errors and len(errors) == usable:
             cautions.append(
-                f"{method} failed on every data set, so its rates mean nothing. The first: {errors[0]}"
+                f"{method} failed on every data set, so its rates mean nothing. The first: "
+                f"{errors[0]}"
             )
         elif errors:
             cautions.append(
-                f"{method} failed on {len(errors):,} of {usable:,} data sets. The first: {errors[0]}"
+                f"{method} failed on {len(errors):,} of {usable:,} data sets. The first: "
+                f"{errors[0]}"
             )
     notes = {label: scenario.note for label, scenario in cases.items() if scenario.note}
     return announce(Simulation(tallies=joined, notes=notes, cautions=tuple(cautions)))

@@ -18,6 +18,7 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import as_table
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.columns import column_values
+from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.regression import FAMILIES
 from ssdstats.report.model import mean_of
 
@@ -109,7 +110,8 @@ class Scenario:
         if isinstance(given, Mapping):
             if unknown := given.keys() - set(names):
                 raise SsdError(
-                    f"coefficients names {min(unknown, key=str)!r}, which is not a column of the design."
+                    f"coefficients names {min(unknown, key=str)!r}, which is not a column of the "
+                    "design."
                 )
             given = [given.get(name, 0.0) for name in names]
         values = np.asarray(given)
@@ -161,9 +163,9 @@ class Scenario:
             raise SsdError("These coefficients give Poisson means above 1e15; make them smaller.")
         return rng.poisson(mean).astype(float), active
 
-    def generate(self, seed: Any = None) -> pl.DataFrame:
+    def generate(self, seed: Seed = None) -> pl.DataFrame:
         """One data set: the factors, and the response `y`."""
-        rng = np.random.default_rng(seed)
+        rng = Run(seed).rng
         frame = self.frame(rng)
         return frame.with_response(self.responses(frame, 1, rng)[0][0]).table()
 

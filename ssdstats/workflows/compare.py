@@ -94,7 +94,8 @@ class Comparison(Result):
     def _blocks(self) -> Iterable[Block]:
         figures, shared = self._figures(), self.selected
         yield (
-            f"All select {counted(len(shared), 'term')}{f' ({listing(shared, 20)})' if shared else ''}. "
+            "All select "
+            f"{counted(len(shared), 'term')}{f' ({listing(shared, 20)})' if shared else ''}. "
             f"Least AIC: {figures['best_aic']}. Least BIC: {figures['best_bic']}."
         )
         rows = [

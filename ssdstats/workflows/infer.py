@@ -12,15 +12,16 @@ from scipy.special import ndtri, stdtrit
 from ssdstats.errors import SsdError, check_between, check_count
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.likelihood import Estimate, fit
+from ssdstats.numerics.likelihood import Estimate, fit, null_start
 from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.profile import Profile
+from ssdstats.numerics.regression import evaluate
 from ssdstats.report import plots
 from ssdstats.report.model import Model
 from ssdstats.report.model_result import RATIO_NAMES
-from ssdstats.report.notes import coding_notes, twins
+from ssdstats.report.notes import coding_notes, twins, unit_note
 from ssdstats.report.numbers import number, p_value, percent, ratio
-from ssdstats.report.result import Plots, Selection, Selector, announce
+from ssdstats.report.result import Choice, Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
 from ssdstats.workflows.repeats import check_selection, repeat
 
@@ -29,20 +30,29 @@ if TYPE_CHECKING:
 
 _SELECTING_SHARE = 0.4  # Selecting may be lenient, so testing gets more of the rows.
 _LEAST = {"binomial": 10, "gaussian": 20, "poisson": 20}
-_ROWS_PER_COLUMN = 3
+_ROWS_PER_TESTED_COLUMN, _ROWS_PER_COLUMN = 3, 10  # for a yes/no response, of the rarer outcome
+_MOST_ADJUSTING = 100
 _MOST_INTERVALS = 100
 
 
-def _affordable(frame: ModelFrame, chosen: Array, scores: Array, testing: ModelFrame) -> Array:
-    """The strongest of the chosen terms that the testing rows have room for."""
-    order = np.lexsort((-scores, ~frame.keep))
-    order = order[(chosen | frame.keep)[order]]
-    room = frame.encoding.widths[order].cumsum() <= max(
-        testing.units.scarcest / _ROWS_PER_COLUMN, 1
+def _tested_and_fitted(
+    choice: Choice, selecting: ModelFrame, testing: ModelFrame
+) -> tuple[Array, Array]:
+    """The strongest chosen terms that the testing rows have room for, and those to adjust for.
+
+    Runners-up join the model while rows allow, so that a term which the selection missed does
+    not lend its effect to another.
+    """
+    basis, keep, room = selecting.basis, selecting.keep, testing.units.scarcest
+    columns = np.arange(basis.columns.size)
+    score = evaluate(basis.orthonormal, columns, null_start(basis.problem, columns.size))[1]
+    order = np.lexsort(
+        (-basis.for_all_terms(basis.sizes(score)), -choice.scores, ~choice.chosen, ~keep)
     )
-    terms = frame.keep.copy()
-    terms[order[room]] = True
-    return terms
+    used = np.empty(order.size)
+    used[order] = testing.encoding.widths[order].cumsum()
+    tested = keep | (choice.chosen & (used <= max(room / _ROWS_PER_TESTED_COLUMN, 1)))
+    return tested, tested | (used <= min(room / _ROWS_PER_COLUMN, _MOST_ADJUSTING))
 
 
 def _directions(selecting: ModelFrame, terms: Array) -> Array:
@@ -59,7 +69,7 @@ def _p_values(testing: ModelFrame, estimate: Estimate, terms: Array, signs: Arra
     """Likelihood-ratio tests, one-sided where the other rows have fixed the direction."""
     regression, p = testing.regression, np.ones(terms.size)
     owner, profile = regression.owner[estimate.columns], Profile(regression, estimate)
-    for t in np.unique(owner[1:]):
+    for t in np.intersect1d(owner[1:], np.flatnonzero(terms)):
         two_sided = np.nan_to_num(profile.ratio_test(owner == t, estimate.aliased)[1], nan=1.0)
         agrees = signs[t] * estimate.beta[owner == t][0] > 0
         p[t] = (
@@ -93,18 +103,17 @@ def _split(
     selecting, testing = (
         frame.reweighted(frame.units.count(order[part])) for part in (picks, ~picks)
     )
-    choice = method(selecting, run)
-    terms = _affordable(frame, choice.chosen, choice.scores, testing)
+    tested, terms = _tested_and_fitted(method(selecting, run), selecting, testing)
     model = Model.fitted(testing, terms)
     if not model.estimate.converged:
         raise SsdError("The fit did not converge.")
-    p = _p_values(testing, model.estimate, terms, _directions(selecting, terms))
+    p = _p_values(testing, model.estimate, tested, _directions(selecting, tested))
     intervals = _intervals(testing, model, terms & shown, alpha)
     for t in np.flatnonzero(shown & ~terms):  # A term left out is estimated beside those chosen.
         only = np.arange(terms.size) == t
         if testing.regression.columns_of(terms | only).size + 1 < testing.n:
             intervals |= _intervals(testing, Model.fitted(testing, terms | only), only, alpha)
-    return terms, p, intervals
+    return tested, p, intervals
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -191,13 +200,14 @@ class Inference(Selection):
         ]
         yield Table.shortened("", headers, range(len(rows)), row)
         yield (
-            f"In each of {self.selector.replicates - self.failed} splits, {_SELECTING_SHARE:.0%} of the rows select and "
-            "the others test. P-values allow for every candidate term; each interval holds for its own. "
-            "Both assume that the selection finds the terms that matter much."
+            f"In each of {self.selector.replicates - self.failed} splits, {_SELECTING_SHARE:.0%} "
+            "of the rows select and the others test. P-values allow for every candidate term; "
+            "each interval holds for its own. Both assume that the selection finds the terms "
+            "that matter much."
         )
 
     def _notes(self) -> Iterable[str]:
-        return coding_notes(self.frame)
+        return *coding_notes(self.frame), unit_note(self.frame, self.frame.regression.varying)
 
     def _plots(self) -> Plots:
         def forest(ax: "Axes | None") -> "Axes":
@@ -228,8 +238,8 @@ class Infer:
         scarcest, least, what = frame.units.scarcest, _LEAST[str(frame.family)], frame.scarcest_name
         if scarcest < least:
             raise SsdError(
-                f"The sample is too small to split: infer needs at least {least} {what}, not {scarcest}. "
-                "bayes_screen measures uncertainty in small experiments."
+                f"The sample is too small to split: infer needs at least {least} {what}, not "
+                f"{scarcest}. bayes_screen measures uncertainty in small experiments."
             )
         shown = frame.formula.find_terms(self.found, "") | (frame.keep.size <= _MOST_INTERVALS)
         splits = repeat(
@@ -258,12 +268,22 @@ class Infer:
                     ends[(len(ends) - 1) // 2, 0],
                     ends[len(ends) // 2, 1],
                 )
-        caution = f"With only {scarcest} {what}, splitting has little power: an unconfirmed term may well matter."
+        caution = (
+            f"With only {scarcest} {what}, splitting has little power: an unconfirmed term may "
+            "well matter."
+        )
         return Inference(
-            sample=frame.sample, chosen=p_values <= self.alpha, scores=-np.log10(np.maximum(p_values, 1e-300)),
-            selector=self, origin=frame, p_values=p_values, frequency=np.mean(terms, axis=0), figures=figures,
-            failed=splits.failed, cautions=splits.cautions + (caution,) * (scarcest < 4 * least),
-        )  # fmt: skip
+            sample=frame.sample,
+            chosen=p_values <= self.alpha,
+            scores=-np.log10(np.maximum(p_values, 1e-300)),
+            selector=self,
+            origin=frame,
+            p_values=p_values,
+            frequency=np.mean(terms, axis=0),
+            figures=figures,
+            failed=splits.failed,
+            cautions=splits.cautions + (caution,) * (scarcest < 4 * least),
+        )
 
 
 def infer(

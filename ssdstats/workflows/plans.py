@@ -53,8 +53,8 @@ def balanced_plans(
             else "non-events"
         )
         raise SsdError(
-            f"{count} plans of {half + other} rows need {other * count:,} {what}, but the data have "
-            f"{scarce.size:,}. Use fewer plans or runs, or analyse all the rows."
+            f"{count} plans of {half + other} rows need {other * count:,} {what}, but the data "
+            f"have {scarce.size:,}. Use fewer plans or runs, or analyse all the rows."
         )
     parts = [
         rng.permutation(stratum)[: size * count].reshape(count, size)
@@ -90,7 +90,8 @@ def plans_from_sheet(population: Population, sheet: Any) -> list[Array]:
         np.bincount(places)[places] > population.weights[places]
     ).any():
         raise SsdError(
-            "plans repeats a row, or lists one without an outcome. Pass the table that it was drawn from."
+            "plans repeats a row, or lists one without an outcome. Pass the table that it was "
+            "drawn from."
         )
     plan = sheet["plan"].rank("dense").fill_null(0).to_numpy()
     return [places[plan == number] for number in np.unique(plan)]

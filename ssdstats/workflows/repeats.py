@@ -53,5 +53,6 @@ def repeat(
 def check_selection(result: object, function: str) -> None:
     if not isinstance(result, Selection):
         raise SsdError(
-            f"{function} takes the result of a fit, screen or selection, not a {type(result).__name__}."
+            f"{function} takes the result of a fit, screen or selection, not a "
+            f"{type(result).__name__}."
         )

@@ -23,13 +23,17 @@ SUBSET_METHODS = ("bic", "aic")
 _SUBSET_SECONDS = 3.0
 
 
-def fit_method(method: str, frame: ModelFrame, run: Run) -> ModelResult:
+def fit_method(method: str, frame: ModelFrame, run: Run, strict: bool = False) -> ModelResult:
+    """When columns outnumber rows, GCV and BIC keep mostly noise; `strict` uses extended BIC."""
+    wide = frame.regression.wide
     if method in SUBSET_METHODS:
         return BestSubset(criterion=method, top=1, time_limit=_SUBSET_SECONDS)(frame, run)
     if method in PENALTY_NAMES:
-        return Penalized(method, tune="gcv")(frame, run)
-    if frame.regression.wide:
-        return Stepwise(direction="forward", criterion="bic", heredity=False)(frame, run)
+        return Penalized(method, tune="ebic" if wide and strict else "gcv")(frame, run)
+    if wide:
+        return Stepwise(direction="forward", criterion="ebic" if strict else "bic", heredity=False)(
+            frame, run
+        )
     return Glm()(frame, run)
 
 
@@ -49,11 +53,19 @@ class Round:
 
     @classmethod
     def held(
-        cls, frame: ModelFrame, candidates: Array, methods: Sequence[str], alpha: float, run: Run
+        cls,
+        frame: ModelFrame,
+        candidates: Array,
+        methods: Sequence[str],
+        alpha: float,
+        run: Run,
+        strict: bool = False,
     ) -> "Round":
         frame = frame if candidates.all() else frame.with_terms(candidates)
         return cls(
-            candidates, {method: fit_method(method, frame, run) for method in methods}, alpha
+            candidates,
+            {method: fit_method(method, frame, run, strict) for method in methods},
+            alpha,
         )
 
     @cached_property
@@ -86,7 +98,11 @@ class Round:
         """What cast the unpenalized vote, if not maximum likelihood."""
         fit = self.fits.get("logistic")
         if fit is None or fit.method == "stepwise":
-            return "" if fit is None else "forward selection, as columns outnumber rows"
+            return (
+                ""
+                if fit is None
+                else "forward selection, and extended BIC did the tuning, as columns outnumber rows"
+            )
         return "Firth's fit, because of separation" if fit.model.estimate.firth else ""
 
 

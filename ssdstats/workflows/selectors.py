@@ -61,7 +61,8 @@ def selector(name: str, **options: Any) -> Selector:
     known = [field.name for field in fields(method) if field.name not in preset]
     if unknown := [option for option in options if option not in known]:
         raise SsdError(
-            f"selector({name!r}) has no option {unknown[0]!r}. Its options are {listing(known, 20)}."
+            f"selector({name!r}) has no option {unknown[0]!r}. Its options are "
+            f"{listing(known, 20)}."
         )
     return method(**preset, **options)
 
@@ -83,7 +84,8 @@ class OwnFunction:
         names = getattr(answer, "selected", answer)
         if not isinstance(names, Iterable) or isinstance(names, Mapping):
             raise SsdError(
-                f"A selector function must return a result or term names, not {type(answer).__name__}."
+                "A selector function must return a result or term names, not "
+                f"{type(answer).__name__}."
             )
         chosen = formula.find_terms(names, "The selector function") | frame.keep
         scores = chosen.astype(float)
@@ -100,7 +102,8 @@ def as_selector(method: Method) -> Selector:
         return selector(method)
     if not callable(method):
         raise SsdError(
-            f"A method is a name, a selector() or a function of (formula, data), not {method!r:.60}."
+            "A method is a name, a selector() or a function of (formula, data), not "
+            f"{method!r:.60}."
         )
     ours = is_dataclass(method) and type(method).__module__.startswith("ssdstats.")
     return method if ours else OwnFunction(method)  # type: ignore[return-value, arg-type]

@@ -58,7 +58,9 @@ class Sequential:
         candidates, scores, rounds = np.ones(frame.keep.size, bool), np.zeros(frame.keep.size), []
         with run.bar("Sequential selection", None, unit=" rounds") as advance:
             while True:
-                rounds.append(vote := Round.held(frame, candidates, self.voters, self.alpha, run))
+                rounds.append(
+                    vote := Round.held(frame, candidates, self.voters, self.alpha, run, strict=True)
+                )
                 survivors = vote.passed(self.rule) | frame.keep
                 # Terms rank by the rounds that they survive, then by their last p-value.
                 scores[candidates] = (len(rounds) + survivors - vote.least_p)[candidates]
@@ -157,7 +159,10 @@ class SequentialResult(ModelResult):
                 zip(self.history, [*self.history[1:], self.history[-1]], strict=True), 1
             )
         ]
-        caption = f"Terms significant at {self.selector.alpha:g} in each round; kept if {self.selector.rule} agree"
+        caption = (
+            f"Terms significant at {self.selector.alpha:g} in each round; kept if "
+            f"{self.selector.rule} agree"
+        )
         yield Table(caption, ["Round", "Terms", *labels, "Kept"], rows)
         for reason in dict.fromkeys(filter(None, (vote.stand_in for vote in self.history))):
             numbers = ", ".join(
@@ -173,9 +178,15 @@ class SequentialResult(ModelResult):
             )
             numbers = [str(k + 1) for k in range(len(votes))]
             return plots.grid(
-                ax, "Votes by round; blank once a term is dropped", "Round", self._names(order), numbers,
-                votes.T[order], "Methods voting for it", len(self.selector.voters),
-            )  # fmt: skip
+                ax,
+                "Votes by round; blank once a term is dropped",
+                "Round",
+                self._names(order),
+                numbers,
+                votes.T[order],
+                "Methods voting for it",
+                len(self.selector.voters),
+            )
 
         return {"rounds": rounds} | super()._plots()
 

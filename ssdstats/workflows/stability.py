@@ -45,16 +45,21 @@ class Stability:
     def __call__(self, frame: ModelFrame, run: Run) -> "StabilityResult":
         if frame.units.scarcest < 4:
             raise SsdError(
-                f"Stability selection halves the data, so it needs at least 4 {frame.scarcest_name}, "
-                f"not {frame.units.scarcest}."
+                "Stability selection halves the data, so it needs at least 4 "
+                f"{frame.scarcest_name}, not {frame.units.scarcest}."
             )
         task = partial(_select_in_halves, frame, as_selector(self.method))
         pairs = repeat(task, range(self.replicates), "Stability selection", run)
         scores = np.concatenate(pairs.outcomes).mean(axis=0)
         return StabilityResult(
-            sample=frame.sample, chosen=at_least(scores, self.threshold), scores=scores, selector=self,
-            origin=frame, failed=pairs.failed, cautions=pairs.cautions,
-        )  # fmt: skip
+            sample=frame.sample,
+            chosen=at_least(scores, self.threshold),
+            scores=scores,
+            selector=self,
+            origin=frame,
+            failed=pairs.failed,
+            cautions=pairs.cautions,
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -89,13 +94,15 @@ class StabilityResult(Selection):
     def _blocks(self) -> Iterable[Block]:
         f, labels = self._figures(), self.sample.formula.labels
         yield self._answer(
-            f" in at least {percent(f['threshold'])} of {2 * (f['replicates'] - self.failed)} half-samples"
+            f" in at least {percent(f['threshold'])} of {2 * (f['replicates'] - self.failed)} "
+            "half-samples"
         )
         weak = " That says little here; a stricter method or a higher threshold tightens it."
         yield (
-            f"A half-sample selects {f['mean_selected']:.1f} terms on average, which bounds the expected "
-            f"number of false selections by {number(f['expected_false'], 2)}, if the method does no worse "
-            f"than guessing and treats unrelated terms alike.{weak * bool(f['expected_false'] > max(self.chosen.sum(), 1))}"
+            f"A half-sample selects {f['mean_selected']:.1f} terms on average, which bounds the "
+            f"expected number of false selections by {number(f['expected_false'], 2)}, if the "
+            "method does no worse than guessing and treats unrelated terms "
+            f"alike.{weak * bool(f['expected_false'] > max(self.chosen.sum(), 1))}"
         )
         yield Table.shortened(
             "", ["Term", "Frequency", "Selected"], strongest_first(self.scores).tolist(),

@@ -114,9 +114,10 @@ class Subsample:
                 usable
             )
             raise SsdError(
-                f"Only {len(usable)} of {len(plans)} candidate plans are usable, and {self.plans} are needed, each "
-                f"with at least 1 event: {lacking} have one outcome only, and {len(plans) - len(usable) - lacking} a "
-                "fully correlated pair of columns. Raise runs or candidates, or use procedure='balanced'."
+                f"Only {len(usable)} of {len(plans)} candidate plans are usable, and {self.plans} "
+                f"are needed, each with at least 1 event: {lacking} have one outcome only, and "
+                f"{len(plans) - len(usable) - lacking} a fully correlated pair of columns. Raise "
+                "runs or candidates, or use procedure='balanced'."
             )
         usable.sort(key=lambda k: (round(plans[k].largest_correlation, 12), plans[k].es2))
         for k in usable[self.plans :]:
@@ -154,10 +155,18 @@ class Subsample:
     ) -> SubsampleResult:
         notes = tuple(dict.fromkeys((*evidence.frame.notes, *model.frame.notes)))
         return SubsampleResult(
-            sample=replace(model.frame.sample, formula=evidence.frame.formula, notes=notes), chosen=evidence.chosen,
-            scores=evidence.scores, selector=self, origin=origin, model=model, evidence=evidence, run=run,
-            procedure=self.procedure, plans_only=note, cautions=evidence.cautions + model.cautions(),
-        )  # fmt: skip
+            sample=replace(model.frame.sample, formula=evidence.frame.formula, notes=notes),
+            chosen=evidence.chosen,
+            scores=evidence.scores,
+            selector=self,
+            origin=origin,
+            model=model,
+            evidence=evidence,
+            run=run,
+            procedure=self.procedure,
+            plans_only=note,
+            cautions=evidence.cautions + model.cautions(),
+        )
 
     def __call__(self, frame: ModelFrame, run: Run) -> SubsampleResult:
         evidence = self.gather(frame, frame.reweighted, run)
@@ -179,10 +188,7 @@ def _final_model(outcomes: Outcomes, evidence: Evidence) -> tuple[Model, str]:
         formula = replace(read.formula, named=frozenset(read.formula.variables))
         kept = [label for label, flag in zip(formula.labels, read.keep, strict=True) if flag]
         try:
-            whole = read_predictors(
-                replace(outcomes, formula=formula, request=replace(outcomes.request, keep=kept))
-            )
-            return _fit_all(whole), ""
+            return _fit_all(read_predictors(outcomes.with_terms(formula, kept))), ""
         except SsdError as error:
             reason = f"the other rows cannot be used. {error}"
     model = _fit_all(read)
@@ -233,6 +239,8 @@ def ssd_select(
     check_choice("family", family, FAMILIES)
     method, run = Subsample(runs, plans, candidates, procedure, alpha), Run(seed, n_jobs, progress)
     outcomes = read_outcomes(formula, data, Request(family, event, keep, weights, missing))
+    if outcomes.n_dropped:  # The rule on lost rows applies to the outcomes of the whole table.
+        read_predictors(outcomes.with_terms(outcomes.formula.with_terms([])[0], None))
     evidence = method.gather(
         outcomes, lambda counts: read_predictors(outcomes.reweighted(counts)), run
     )

@@ -89,7 +89,8 @@ class SubsampleResult(ModelResult):
         """The selection stands, since it used a few rows only; the estimates are made again."""
         if self.plans_only:
             raise SsdError(
-                "A model of the plans' rows alone can be compared only with fits to those same rows."
+                "A model of the plans' rows alone can be compared only with fits to those same "
+                "rows."
             )
         frame = self.model.frame.on_rows(rows)
         return replace(self, model=Model.fitted(frame, np.ones(frame.keep.size, bool)))
@@ -180,7 +181,10 @@ class SubsampleResult(ModelResult):
             corrected = "The intercept is corrected for the sampling. " * (
                 self.sample.family == "binomial"
             )
-            yield f"{corrected}The rows that selected also estimate, which exaggerates effects; {self.plans_only}"
+            yield (
+                f"{corrected}The rows that selected also estimate, which exaggerates effects; "
+                f"{self.plans_only}"
+            )
         elif self.procedure == "paper":
             fits = {
                 name: fit_method(name, self.model.frame, self.run)
@@ -190,11 +194,17 @@ class SubsampleResult(ModelResult):
         yield f"{self._fit_line()} Standard errors ignore the selection."
         labels, votes = self.sample.formula.labels, self._vote_counts.sum(axis=0)
         yield Table.shortened(
-            "Evidence from the plans", ["Term", "Score" if self.procedure == "paper" else "P(active)", "Votes", "Selected"],
+            "Evidence from the plans",
+            ["Term", "Score" if self.procedure == "paper" else "P(active)", "Votes", "Selected"],
             strongest_first(self.scores).tolist(),
-            lambda t: [labels[t], fixed(self.scores[t], 2), str(votes[t]), "yes" if self.chosen[t] else ""],
+            lambda t: [
+                labels[t],
+                fixed(self.scores[t], 2),
+                str(votes[t]),
+                "yes" if self.chosen[t] else "",
+            ],
             int(np.clip(self.chosen.sum() + 4, 8, 30)),
-        )  # fmt: skip
+        )
         rows = [
             [
                 str(k),
@@ -217,7 +227,8 @@ class SubsampleResult(ModelResult):
         )
         separated = self._figures()["separated_plans"]
         yield (
-            f"In {counted(separated, 'plan')} separation meant that some votes came from Firth's fit."
+            f"In {counted(separated, 'plan')} separation meant that some votes came from Firth's "
+            "fit."
             if separated
             else ""
         )
@@ -225,7 +236,7 @@ class SubsampleResult(ModelResult):
     def _notes(self) -> Iterable[str]:
         return *dict.fromkeys(
             (*coding_notes(self.model.frame), *coding_notes(self.evidence.frame))
-        ), self._aliased_note()
+        ), *self._model_notes()
 
     def _plots(self) -> Plots:
         labels = self.sample.formula.labels

@@ -278,7 +278,14 @@ def validate(
         corrected = {name: apparent[name] - resampled[name] + corrected[name] for name in apparent}
     return announce(
         Validation(
-            source=result, scheme=method, apparent=apparent, corrected=corrected, frequency=np.mean(chosen, axis=0),
-            fitted=fitted, held_out=held_out, failed=repeats.failed, cautions=repeats.cautions,
+            source=result,
+            scheme=method,
+            apparent=apparent,
+            corrected=corrected,
+            frequency=np.mean(chosen, axis=0),
+            fitted=fitted,
+            held_out=held_out,
+            failed=repeats.failed,
+            cautions=repeats.cautions,
         )
-    )  # fmt: skip
+    )
