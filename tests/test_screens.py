@@ -187,7 +187,7 @@ def test_fcbf_and_cmim_from_their_definitions(seed):
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "keep": "c"}])
 @pytest.mark.parametrize("formula", ["y ~ .", "I(y == 0) ~ a + c + flag:site + log(w + 1)"])
 def test_a_stream_gives_the_same_as_memory(tmp_path, monkeypatch, formula, options):
-    monkeypatch.setattr(stream, "BATCH_CELLS", 1)
+    monkeypatch.setattr(stream, "HEAD_CELLS", 1)
     monkeypatch.setattr(stream, "_MOST_DISTINCT", 500)
     row = pl.int_range(4500)
     data = mixed_table(0, n=4500).with_columns(

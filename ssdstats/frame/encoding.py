@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ssdstats.frame.algebra import Term, check_width
 from ssdstats.frame.calls import BASES, Call
-from ssdstats.frame.formula import Formula, Term, check_width
+from ssdstats.frame.formula import Formula
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.columns import column_values, join_columns, pick_columns, store_blocks

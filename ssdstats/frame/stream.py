@@ -1,17 +1,18 @@
 """Screening a LazyFrame in a stream.
 
-Each batch is reduced to counts of the distinct values of a term and the response. Those counts
+polars' streaming engine counts the distinct values of each term and the response. Those counts
 are a small weighted table, and the ordinary front end reads that.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from ssdstats.frame.build import Request, empty_rows, parse_request, read_outcomes, read_predictors
-from ssdstats.frame.cells import is_missing
+from ssdstats.frame.build import Request, parse_request, read_outcomes, read_predictors
+from ssdstats.frame.cells import is_missing, read_column
 from ssdstats.frame.discrete import Counted, Discrete
 from ssdstats.frame.formula import Formula, columns_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
@@ -21,13 +22,15 @@ from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.contingency import side_by_side
 from ssdstats.numerics.parallel import Run
 
-BATCH_CELLS = 4_000_000
+HEAD_CELLS = 4_000_000
 _MOST_DISTINCT = 20_000
+_SHARED_SCAN = 100  # terms counted in one pass
 _COUNT = "count"
 
 
-def batch_rows(data: pl.LazyFrame) -> int:
-    return max(BATCH_CELLS // max(len(data.collect_schema()), 1), 1000)
+def head_rows(data: pl.LazyFrame) -> int:
+    """A table of no more rows than this is simply collected."""
+    return max(HEAD_CELLS // max(len(data.collect_schema()), 1), 1000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,45 +62,38 @@ class Stream:
         names = dict.fromkeys(name for variable in variables for name in columns_of(variable))
         return [str(self.names.index(name)) for name in names]
 
-    def _query(self, keys: list[str]) -> pl.LazyFrame:
-        keys = list(dict.fromkeys([*keys, *filter(None, [self.weights])]))
+    def _query(self, terms: list[int]) -> pl.LazyFrame:
+        keys = dict.fromkeys([*self._keys(terms), *filter(None, [self.weights])])
         return self.data.select(pl.nth(int(key)).alias(key) for key in keys)
 
+    def _tally(self, terms: list[int]) -> pl.LazyFrame:
+        return self._query(terms).group_by(pl.all()).len(_COUNT)
+
     def _weighed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Without the wholly empty rows, and with a count for each row if there are weights."""
-        blank = empty_rows(rows, np.flatnonzero(is_missing(rows.to_series(0))))
-        if blank.size:
-            rows = rows.filter(~np.isin(np.arange(rows.height), blank))
+        """The rows that have a response, with the weights folded into their counts."""
+        if (lacking := is_missing(rows.to_series(0))).any():
+            rows = rows.filter(~lacking)
         if self.weights is None:
             return rows
         weights = read_weights(rows[self.weights].alias(self.names[int(self.weights)]))
-        return rows.with_columns(pl.Series(_COUNT, weights))
+        return rows.with_columns(
+            pl.Series(_COUNT, weights) * (pl.col(_COUNT) if _COUNT in rows else 1)
+        )
 
-    def _tally(
-        self, groups: list[list[str]], run: Run
-    ) -> tuple[list[pl.DataFrame | None], int, int]:
-        """One pass: each group's counts (None if too many), their total, and the empty rows."""
-        parts: dict[int, list[pl.DataFrame]] = {g: [] for g in range(len(groups))}
-        size = (pl.len() if self.weights is None else pl.col(_COUNT).sum()).cast(pl.Float64)
-        query, total, blanks = self._query([key for group in groups for key in group]), 0, 0
-        with run.bar("Screening", None, unit=" rows", unit_scale=True) as advance:
-            for batch in query.collect_batches(chunk_size=batch_rows(query)):
-                rows = self._weighed(batch)
-                total, blanks = (
-                    total + int(rows.select(size).item()),
-                    blanks + batch.height - rows.height,
-                )
-                for g, held in list(parts.items()):
-                    held.append(rows.group_by(groups[g]).agg(size.alias(_COUNT)))
-                    if len(held) > 20 or held[-1].height > _MOST_DISTINCT:
-                        held[:] = [pl.concat(held).group_by(groups[g]).agg(pl.col(_COUNT).sum())]
-                    if held[0].height > _MOST_DISTINCT:
-                        del parts[g]
-                advance(batch.height)
-        return (
-            [pl.concat(parts[g]) if g in parts else None for g in range(len(groups))],
-            total,
-            blanks,
+    def _without_response(self, tally: pl.DataFrame) -> tuple[int, int]:
+        """From the response's tally: the rows that are wholly empty, and the others that lack it."""
+        lacking = tally.filter(is_missing(tally.to_series(0)))
+        if lacking.is_empty():
+            return 0, 0
+        blank = (
+            self.data.select(pl.all_horizontal(pl.all().is_null()).sum())
+            .collect(engine="streaming")
+            .item()
+        )
+        if self.weights is None:
+            return blank, lacking[_COUNT].sum() - blank
+        return blank, int(
+            np.nan_to_num(read_column(lacking[self.weights]).numbers) @ lacking[_COUNT].to_numpy()
         )
 
     def _frame(self, terms: list[int], table: pl.DataFrame) -> ModelFrame:
@@ -117,36 +113,52 @@ class Stream:
 
     def _whole(self, terms: list[int]) -> ModelFrame:
         """Exact quantiles need a whole column, though an identifier shows in its first rows."""
-        query = self._query(self._keys(terms))
-        head = self._weighed(query.head(_MOST_DISTINCT).collect())
-        if terms and head.to_series(0).drop_nulls().n_unique() > 1:
-            frame = self._frame(terms, head)
-            if not frame.formula.terms and not is_missing(head[self._keys(terms)[-1]]).all():
-                return frame
-        return self._frame(terms, self._weighed(query.collect(engine="streaming")))
+        head = self._weighed(self._query(terms).head(_MOST_DISTINCT).collect())
+        if (
+            head.to_series(0).n_unique() > 1
+            and not (frame := self._frame(terms, head)).formula.terms
+        ):
+            return frame
+        return self._frame(terms, self._weighed(self._query(terms).collect(engine="streaming")))
+
+    def _tallies(self, groups: list[list[int]]) -> Iterator[pl.DataFrame | None]:
+        """For each group of terms; None if the first rows show too many distinct values."""
+        for first in range(0, len(groups), _SHARED_SCAN):
+            part = groups[first : first + _SHARED_SCAN]
+            heads = pl.collect_all(
+                self._query(terms).head(_MOST_DISTINCT).unique() for terms in part
+            )
+            few = [2 * head.height < _MOST_DISTINCT for head in heads]
+            tallies = iter(
+                pl.collect_all(map(self._tally, itertools.compress(part, few)), engine="streaming")
+            )
+            yield from (next(tallies) if tallied else None for tallied in few)
 
     def count(self, bins: int | None, run: Run) -> tuple[Sample, Counted]:
-        groups = [[], *([t] for t in range(len(self.formula.terms)))]
-        tallies, total, blanks = self._tally([self._keys(terms) for terms in groups], run)
-        notes = dict.fromkeys([f"Ignored {blanks:,} empty row(s)."] if blanks else [])
+        groups = [[t] for t in range(len(self.formula.terms))]
+        outcomes = self._tally([]).collect(engine="streaming")
+        blank, dropped = self._without_response(outcomes)
+        sample = replace(self._frame([], self._weighed(outcomes)).sample, n_dropped=dropped)
+        notes = dict.fromkeys([f"Ignored {blank:,} empty row(s)."] if blank else [])
         usable: list[int] = []
         cuts: dict[int, Array] = {}
         tables = []
-        for terms, tally in zip(groups, tallies, strict=True):
-            frame = self._whole(terms) if tally is None else self._frame(terms, tally)
-            # A part of the table cannot tell an empty row from one that lacks the response.
-            notes |= dict.fromkeys(
-                note for note in frame.notes if not note.startswith(("Ignored", "Dropped"))
-            )
-            if not terms:
-                sample = replace(frame.sample, n_dropped=total - frame.n)
-            elif frame.formula.terms:
-                counted = Discrete(frame, bins).counted
-                notes |= dict.fromkeys(counted.notes)
-                cuts |= {len(usable): term_cuts for term_cuts in counted.cuts.values()}
-                usable += terms
-                tables.append(counted.tables)
-            del frame
+        with run.bar("Screening", len(groups)) as advance:
+            for terms, tally in zip(groups, self._tallies(groups), strict=True):
+                frame = (
+                    self._whole(terms)
+                    if tally is None
+                    else self._frame(terms, self._weighed(tally))
+                )
+                notes |= dict.fromkeys(frame.notes)
+                if frame.formula.terms:
+                    counted = Discrete(frame, bins).counted
+                    notes |= dict.fromkeys(counted.notes)
+                    cuts |= {len(usable): term_cuts for term_cuts in counted.cuts.values()}
+                    usable += terms
+                    tables.append(counted.tables)
+                del frame  # It may hold a whole column.
+                advance(1)
         formula = self.formula.with_terms(self.formula.terms[t] for t in usable)[0]
         return replace(sample, formula=formula, notes=tuple(notes)), Counted(
             side_by_side(tables), cuts, ()
@@ -154,7 +166,5 @@ class Stream:
 
     def partitions(self, terms: list[int]) -> Iterator[bytes]:
         """As `Discrete.partitions`, on the distinct combinations of these terms' values."""
-        distinct = self._weighed(
-            self._query(self._keys(terms)).unique().collect(engine="streaming")
-        )
+        distinct = self._weighed(self._tally(terms).collect(engine="streaming"))
         return Discrete(self._frame(terms, distinct)).partitions(list(range(len(terms))))

@@ -137,10 +137,9 @@ def descend(
 ) -> int:
     """Follow the path over the working set, from and into `beta`; return the lams finished.
 
-    Returns early when a group of the `rest` needs to enter, or
-    after a loss under `least_loss`. Every step lowers the objective. A group
-    may cross a hump in the penalty while lam is under its `jump_below`, which falls each time
-    that the true objective rejects its jump.
+    Returns early when a group of the `rest` needs to enter, or after a loss under `least_loss`.
+    Every step lowers the objective. A group may cross a hump in the penalty while lam is under
+    its `jump_below`, which falls each time that the true objective rejects its jump.
     """
     columns, size, groups = working.columns, working.columns.size, working.strength.size
     rows = np.empty((5, problem.y.size))

@@ -13,6 +13,7 @@ from ssdstats.kernels.compiler import Array
 from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Factors
 from ssdstats.numerics.independence import calibrated_p
+from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import first_least
 from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots
@@ -46,18 +47,20 @@ class Cmim(Screen["CmimResult"]):
         scores, waiting = tables.first.gain.copy(), ~screened.keep
         kept = np.flatnonzero(screened.keep).tolist()
         order: list[int] = []
-        while waiting.any() and len(order) < self.k:
-            if kept:
-                term = kept.pop()
-            else:
-                term = first_least(np.where(waiting, -scores, np.inf))
-                if scores[term] < _NO_INFORMATION:
-                    break
-                order.append(term)
-                waiting[term] = False
-            if (others := np.flatnonzero(waiting)).size:
-                gain = conditional_gain(factors.pick(others), classes, factors.codes(term))
-                scores[others] = np.minimum(scores[others], gain)
+        with screened.run.bar("CMIM", None, unit=" terms") as advance:
+            while waiting.any() and len(order) < self.k:
+                if kept:
+                    term = kept.pop()
+                else:
+                    term = first_least(np.where(waiting, -scores, np.inf))
+                    if scores[term] < _NO_INFORMATION:
+                        break
+                    order.append(term)
+                    waiting[term] = False
+                if (others := np.flatnonzero(waiting)).size:
+                    gain = conditional_gain(factors.pick(others), classes, factors.codes(term))
+                    scores[others] = np.minimum(scores[others], gain)
+                advance(1)
         return CmimResult(
             **self._shared(screened, ~waiting, scores, calibrated_p(tables)), order=tuple(order)
         )
@@ -102,6 +105,7 @@ def cmim(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    progress: bool = True,
 ) -> CmimResult:
     """Take terms one at a time, each the most informative given any one already taken.
 
@@ -113,6 +117,5 @@ def cmim(
     5
     """
     method = Cmim(k=k, bins=bins)
-    return method.judge(
-        screened(formula, data, Request(event=event, keep=keep, weights=weights), bins, None)
-    )
+    request, run = Request(event=event, keep=keep, weights=weights), Run(progress=progress)
+    return method.judge(screened(formula, data, request, bins, run, streams=False))

@@ -12,6 +12,7 @@ from ssdstats.frame.build import Keep, Request
 from ssdstats.kernels.compiler import Array
 from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
 from ssdstats.numerics.independence import calibrated_p
+from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import at_least, strongest_first
 from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots
@@ -32,14 +33,16 @@ class Fcbf(Screen["FcbfResult"]):
         waiting = strongest_first(np.where(keep, 2.0, su))
         waiting = waiting[(keep | at_least(su, max(self.threshold, 1e-15)))[waiting]]
         chosen, covered_by = np.zeros(su.size, bool), np.full(su.size, -1)
-        while waiting.size:
-            leader, waiting = waiting[0], waiting[1:]
-            chosen[leader] = True
-            if waiting.size:
-                overlap = factors.pick(waiting).cross(factors.codes(leader)[None]).first.su
-                redundant = at_least(overlap, su[waiting]) & ~keep[waiting]
-                covered_by[waiting[redundant]] = leader
-                waiting = waiting[~redundant]
+        with screened.run.bar("FCBF", None, unit=" terms") as advance:
+            while waiting.size:
+                leader, waiting = waiting[0], waiting[1:]
+                chosen[leader] = True
+                if waiting.size:
+                    overlap = factors.pick(waiting).cross(factors.codes(leader)[None]).first.su
+                    redundant = at_least(overlap, su[waiting]) & ~keep[waiting]
+                    covered_by[waiting[redundant]] = leader
+                    waiting = waiting[~redundant]
+                advance(1)
         return FcbfResult(
             **self._shared(screened, chosen, su, calibrated_p(tables)), covered_by=covered_by
         )
@@ -94,6 +97,7 @@ def fcbf(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    progress: bool = True,
 ) -> FcbfResult:
     """Select relevant terms, less those that resemble a stronger term more than the response.
 
@@ -105,6 +109,5 @@ def fcbf(
     True
     """
     method = Fcbf(threshold=threshold, bins=bins)
-    return method.judge(
-        screened(formula, data, Request(event=event, keep=keep, weights=weights), bins, None)
-    )
+    request, run = Request(event=event, keep=keep, weights=weights), Run(progress=progress)
+    return method.judge(screened(formula, data, request, bins, run, streams=False))

@@ -14,7 +14,7 @@ from ssdstats.frame.build import Request, read_outcomes, read_predictors
 from ssdstats.frame.discrete import Counted, Discrete, show_cuts
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
-from ssdstats.frame.stream import Stream, batch_rows
+from ssdstats.frame.stream import Stream, head_rows
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import ADJUSTMENTS, adjusted
@@ -35,11 +35,12 @@ class Screened:
     keep: Array
     origin: ModelFrame | Callable[[], ModelFrame]
     source: Discrete | Stream
+    run: Run
 
     @classmethod
-    def of(cls, frame: ModelFrame, bins: int | None) -> "Screened":
+    def of(cls, frame: ModelFrame, bins: int | None, run: Run) -> "Screened":
         discrete = Discrete(frame, bins)
-        return cls(frame.sample, discrete.counted, frame.keep, frame, discrete)
+        return cls(frame.sample, discrete.counted, frame.keep, frame, discrete, run)
 
     @property
     def discrete(self) -> Discrete:
@@ -69,22 +70,24 @@ def _frame_for_models(formula: Formula, data: Any, request: Request) -> ModelFra
 
 
 def screened(
-    formula: str, data: Any, request: Request, bins: int | None, run: Run | None
+    formula: str, data: Any, request: Request, bins: int | None, run: Run, streams: bool = True
 ) -> Screened:
-    """Count the tables. Given a `run`, a long LazyFrame is streamed."""
-    if run and isinstance(data, pl.LazyFrame):
-        head = data.head(batch_rows(data) + 1).collect()
-        if head.height > batch_rows(data):
+    """Count the tables. With `streams`, a long LazyFrame is not collected."""
+    if streams and isinstance(data, pl.LazyFrame):
+        head = data.head(head_rows(data) + 1).collect()
+        if head.height > head_rows(data):
             stream = Stream.open(formula, data, head, request)
             del head
             sample, counted = stream.count(bins, run)
             keep = sample.formula.find_terms(request.keep, "keep=")
             origin = partial(_frame_for_models, sample.formula, data, request)
-            return Screened(sample, counted, keep, origin, replace(stream, formula=sample.formula))
+            return Screened(
+                sample, counted, keep, origin, replace(stream, formula=sample.formula), run
+            )
         data = head
     frame = read_predictors(read_outcomes(formula, data, request))
     return replace(
-        Screened.of(frame, bins),
+        Screened.of(frame, bins, run),
         origin=partial(_frame_for_models, frame.formula, frame.data, request),
     )
 
@@ -168,7 +171,7 @@ class Screen(ABC, Generic[AnyScreenResult]):
     def judge(self, screened: Screened) -> AnyScreenResult: ...
 
     def __call__(self, frame: ModelFrame, run: Run) -> AnyScreenResult:
-        return self.judge(Screened.of(frame, self.bins))
+        return self.judge(Screened.of(frame, self.bins, run))
 
     def _shared(self, screened: Screened, chosen: Array, scores: Array, p: Array) -> dict[str, Any]:
         """The fields of every screen's result; `p` has a value for each distinct table."""

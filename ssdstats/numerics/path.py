@@ -24,6 +24,7 @@ PENALTIES = {
 }
 ACCEPTED_VIOLATION = 1e-5
 _SATURATED = 1e-3  # share of the null deviance left
+_SPELL = 1e10  # operations, under a second
 _WHOLE_SET = 128  # Up to this many columns, all are in the working set.
 
 
@@ -71,9 +72,8 @@ class PathSolver:
 
     @property
     def tolerance(self) -> float:
-        # More rows need more digits to tell criteria apart. A quadratic loss gives them cheaply.
-        usual = 1e-7 if self.basis.regression.gaussian else min(5e-6, 1 / self.problem.total)
-        return max(usual, 1e-9) * self.unit
+        # A quadratic loss gives more digits cheaply.
+        return (1e-7 if self.basis.regression.gaussian else 5e-6) * self.unit
 
     @cached_property
     def empty_model(self) -> Array:
@@ -152,7 +152,7 @@ class PathSolver:
             working, rest = self._grouping(terms, 1), self._grouping(np.flatnonzero(outside), 0)
             size = working.columns.size
             cost = self.problem.y.size * (3 * size + rest.columns.size) + size**3
-            part = slice(done, done + max(1, int(2e9 / cost)))
+            part = slice(done, done + max(1, int(_SPELL / cost)))
             groups = np.append(0, terms + 1)
             moving, jumps = beta[working.columns], jump_below[groups]
             finished = descend(

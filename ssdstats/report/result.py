@@ -14,7 +14,7 @@ from ssdstats.errors import SsdWarning, check_choice, listing
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.parallel import Run
-from ssdstats.report.notes import coding_notes, describe_sample
+from ssdstats.report.notes import describe_sample
 from ssdstats.report.numbers import counted
 from ssdstats.report.summary import Block, Summary
 
@@ -204,31 +204,3 @@ class Selection(Result):
     def _footer(self) -> Iterable[Block]:
         yield describe_sample(self.sample)
         yield from (*self.sample.notes, *self._notes())
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Derived(Result):
-    """A result about another result."""
-
-    source: Selection
-
-    @property
-    def selected(self) -> tuple[str, ...]:
-        """The terms that the source selected."""
-        return self.source.selected
-
-    @property
-    def selected_formula(self) -> str:
-        """A formula of those terms."""
-        return self.source.selected_formula
-
-    def _figures(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self.source._figures().items()
-            if name in ("n", "n_dropped", "events")
-        }
-
-    def _footer(self) -> Iterable[Block]:
-        frame = self.source.frame
-        return describe_sample(frame.sample), *frame.notes, *coding_notes(frame)

@@ -18,8 +18,9 @@ from ssdstats.numerics.ties import strongest_first
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.model_result import model_of
+from ssdstats.report.notes import coding_notes, describe_sample
 from ssdstats.report.numbers import number, percent
-from ssdstats.report.result import Derived, Plots, Selection, Selector, announce
+from ssdstats.report.result import Plots, Result, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
 from ssdstats.workflows.repeats import check_selection, repeat
 
@@ -83,11 +84,14 @@ def _roc(frame: ModelFrame, scored: _Scored) -> tuple[Array, Array] | None:
     return roc_points(scored.link.round(10), scored.counts * y, scored.counts * (1 - y))
 
 
+def _pooled(samples: list[_Scored]) -> list[Array]:
+    """The rows, counts and predictions of all the samples."""
+    return [np.concatenate(parts) for parts in zip(*(s[:3] for s in samples), strict=True)]
+
+
 def _metrics(frame: ModelFrame, samples: list[_Scored]) -> dict[str, float]:
     """The AUC is averaged over samples, since pooling would compare different models' scales."""
-    rows, counts, link = (
-        np.concatenate(parts) for parts in zip(*(s[:3] for s in samples), strict=True)
-    )
+    rows, counts, link = _pooled(samples)
     y, family = frame.y[rows], str(frame.family)
     with np.errstate(over="ignore"):
         error = float(np.average((y - mean_of(link, family)) ** 2, weights=counts))
@@ -103,9 +107,10 @@ def _metrics(frame: ModelFrame, samples: list[_Scored]) -> dict[str, float]:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Validation(Derived):
+class Validation(Result):
     """The result of `validate`. Plots: "roc" (yes/no only), "calibration", "frequencies"."""
 
+    source: Selection
     scheme: str
     apparent: dict[str, float]
     corrected: dict[str, float]
@@ -122,6 +127,16 @@ class Validation(Derived):
     def _brief(self) -> str:
         metric = next(iter(self.corrected))
         return f"corrected {_METRICS[metric]} {number(self.corrected[metric])}"
+
+    @property
+    def selected(self) -> tuple[str, ...]:
+        """The terms of the result that was validated."""
+        return self.source.selected
+
+    @property
+    def selected_formula(self) -> str:
+        """A formula of those terms."""
+        return self.source.selected_formula
 
     def tidy(self) -> pl.DataFrame:
         """A row per `metric`: `apparent` on the fitted rows, `corrected`, and their difference."""
@@ -147,9 +162,8 @@ class Validation(Derived):
             "replicates": len(self.held_out) + self.failed,
             "failed": self.failed,
         }
-        return (
-            super()._figures() | own | {name: self.corrected.get(name, np.nan) for name in _METRICS}
-        )
+        sample = {name: self.source._figures()[name] for name in ("n", "n_dropped", "events")}
+        return sample | own | {name: self.corrected.get(name, np.nan) for name in _METRICS}
 
     def _blocks(self) -> Iterable[Block]:
         metric, terms, chosen = (
@@ -178,12 +192,14 @@ class Validation(Derived):
         ]
         yield Table("The terms chosen most often", ["Term", "Frequency", "In the result"], rows)
 
+    def _footer(self) -> Iterable[Block]:
+        frame = self.source.frame
+        return describe_sample(frame.sample), *frame.notes, *coding_notes(frame)
+
     def _calibration(self, samples: list[_Scored]) -> tuple[Array, Array]:
         """Mean prediction and outcome in up to ten groups."""
         frame = self.source.frame
-        rows, counts, link = (
-            np.concatenate(parts) for parts in zip(*(s[:3] for s in samples), strict=True)
-        )
+        rows, counts, link = _pooled(samples)
         groups = int(np.clip(frame.n // 20, 2, 10))
         cuts = weighted_quantiles(link, counts, np.arange(1, groups) / groups)
         group = np.unique(np.searchsorted(cuts, link), return_inverse=True)[1]
