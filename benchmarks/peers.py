@@ -29,7 +29,7 @@ from benchmarks.common import correlated, duration, report, seconds, trauma
 SEED = int(os.environ.get("SEED", 1))
 HERE = Path(__file__).parent
 ADELIE = os.environ.get("ADELIE_PYTHON", ".peers/bin/python")
-SKGLM_SECONDS = 60
+SKGLM_SECONDS = 40
 INPUTS = {
     "trauma 7,000 x 70": partial(trauma, 7000, SEED),
     "trauma 200,000 x 70": partial(trauma, 200_000, SEED),
@@ -95,19 +95,22 @@ def our_path(name, penalty):
 
 
 def lasso():
+    """The fastest peer; and if it misses 1e-5, also the fastest that does not."""
     for name, make in INPUTS.items():
         (lam, ours, kkt), (x, y) = our_path(name, "lasso"), arrays(make())
-        peers = {job: outside(job, x, y, lam) for job in ("glmnet", "adelie")}
-        for _ in range(
-            2
-        ):  # The faster peer; and if it is less exact than 1e-5, again when it is not.
-            times = {job: elapsed for job, (elapsed, _) in peers.items()}
-            fastest = min(times, key=times.get)
-            theirs = lasso_violation(x, y, lam, peers.pop(fastest)[1])
-            yield row("Lasso path", name, ours, times, f"optimality {kkt:.0e}, peer {theirs:.0e}")
-            if theirs <= 1e-5:
-                break
-            peers["glmnet, thresh 1e-9"] = outside("glmnet, thresh 1e-9", x, y, lam)
+        peers = {
+            job: outside(job, x, y, lam) for job in ("glmnet", "adelie", "glmnet, thresh 1e-9")
+        }
+        order = sorted(peers, key=lambda job: peers[job][0])
+        theirs = {job: lasso_violation(x, y, lam, peers[job][1]) for job in order}
+        for job in dict.fromkeys([order[0], *[job for job in order if theirs[job] <= 1e-5][:1]]):
+            yield row(
+                "Lasso path",
+                name,
+                ours,
+                {job: peers[job][0]},
+                f"optimality {kkt:.0e}, peer {theirs[job]:.0e}",
+            )
 
 
 def skglm_path(x, y, penalty, lams, limit):
@@ -136,7 +139,7 @@ def concave():
         for penalty in ("scad", "hard", "mcp"):
             lam, ours, kkt = our_path(name, penalty)
             skglm_path(np.asfortranarray(x[:100, :5]), y[:100], penalty, lam[:1], 0)
-            elapsed, cut = skglm_path(x, y, penalty, lam, min(SKGLM_SECONDS, max(100 * ours, 10)))
+            elapsed, cut = skglm_path(x, y, penalty, lam, min(SKGLM_SECONDS, max(70 * ours, 4)))
             note = (
                 f"optimality {kkt:.0e}; {ours / our_path(name, 'lasso')[1]:.1f} of our lasso's time"
             )

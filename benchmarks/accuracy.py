@@ -1,0 +1,220 @@
+"""How often the methods are right, on data where the truth is known. SEED picks other data."""
+
+import os
+import time
+from functools import partial
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+import ssdstats as ssd
+from benchmarks.common import duration, report, respond, seconds
+
+SEED = 1000 * int(os.environ.get("SEED", 1))
+ACTIVE = ssd.trauma_codebook()["active"].to_numpy()
+CYCLIC = ssd.list_designs()["name", "factors"].rows()[:9]
+
+
+def few_effects(factors, rng):
+    """One to five active factors, of size 1, 2, 3, 4 or 5 and either sign."""
+    count = rng.integers(1, 6)
+    sizes = rng.integers(1, 6, count) * rng.choice([-1, 1], count)
+    return rng.permutation(np.append(sizes, np.zeros(factors - count)))
+
+
+def recovery(results):
+    chosen = np.array(
+        [[name in result.selected for name in ssd.trauma_codebook()["name"]] for result in results]
+    )
+    return (
+        f"{chosen[:, ACTIVE].sum(axis=1).mean():.1f} of 14 active, "
+        f"{chosen[:, ~ACTIVE].sum(axis=1).mean():.1f} others"
+    )
+
+
+def sequential():
+    results = [
+        ssd.sequential_select("death ~ .", ssd.make_trauma(seed=SEED + k)) for k in range(10)
+    ]
+    yield "`sequential_select`, 10 trauma data sets", recovery(results)
+
+
+def subsampling():
+    results = {
+        "`ssd_select`": [],
+        '`ssd_select(procedure="paper")`': [],
+        "Case-control sample, `glm` at p <= 0.05": [],
+        "Case-control sample, `stepwise`": [],
+    }
+    scores = {label: [] for label in results}
+    for seed in range(SEED, SEED + 30):
+        data = ssd.make_trauma(seed=seed)
+        sample = data[ssd.draw_plans("death", data, seed=seed)["row"]]
+        tests = ssd.glm("death ~ .", sample, interval="wald").tidy()[1:]
+        significant = tests.filter(pl.col("p_value") <= 0.05)["term"]
+        own = [
+            ssd.ssd_select("death ~ .", data, seed=seed),
+            ssd.ssd_select("death ~ .", data, seed=seed, procedure="paper"),
+            ssd.glm("death ~ " + " + ".join(["1", *significant]), sample),
+            ssd.stepwise("death ~ .", sample),
+        ]
+        z = dict(zip(tests["term"], tests["statistic"].abs(), strict=True))
+        rankings = [
+            own[0].scores,
+            own[1].scores,
+            [z.get(name, 0) for name in data.columns[1:]],
+            own[3].scores,
+        ]
+        for label, result, ranking in zip(results, own, rankings, strict=True):
+            results[label].append(result)
+            scores[label].append(roc_auc_score(ACTIVE, ranking))
+    for label in results:
+        yield (
+            f"{label}, 30 trauma data sets",
+            f"AUC {np.mean(scores[label]):.2f}; {recovery(results[label])}",
+        )
+
+
+def screens():
+    nulls = [ssd.Scenario(name, active=0) for name in ssd.list_designs()["name"]]
+    worst = ssd.simulate(nulls, "su", 10_000, seed=SEED).tidy()["type1"].max()
+    yield "`su_screen`, no active factor, worst bundled design", f"Type I {worst:.3f} at alpha 0.20"
+    tall = ssd.Scenario(ssd.load_trauma().drop("death"), active=0, intercept=-3)
+    yield (
+        "`su_screen`, no active factor, 7,000 rows",
+        f"Type I {ssd.simulate(tall, 'su', seed=SEED).tidy()['type1'][0]:.3f} at alpha 0.10",
+    )
+    family = [ssd.Scenario(name, partial(few_effects, factors)) for name, factors in CYCLIC]
+    methods = {
+        "`su_screen`": "su",
+        "`su_screen(threshold=0.05)`": ssd.selector("su", threshold=0.05),
+        "`bayes_screen`": "bayes",
+    }
+    for row in ssd.simulate(family, methods, 1000, seed=SEED).averages.to_dicts():
+        yield (
+            f"{row['method']}, cyclic family",
+            f"AUC {row['auc']:.3f}; Type I + II {row['type1'] + row['type2']:.3f}",
+        )
+    tables = [
+        table
+        for scenario in family
+        for k in range(30)
+        if (table := scenario.generate(SEED + k))["y"].n_unique() > 1
+    ]
+    elapsed = seconds(lambda: [ssd.bayes_screen("y ~ .", table, seed=1) for table in tables]) / len(
+        tables
+    )
+    yield "`bayes_screen`, cyclic family", f"{duration(elapsed)} a data set"
+
+
+def experiment(seed):
+    """Type I + II after each batch of four runs. While all outcomes are alike, runs are random."""
+    rng, runs = np.random.default_rng(seed), ssd.load_design("cyclic_12x22").data
+    beta = few_effects(22, rng)
+    data, errors = runs.clear().with_columns(y=False), []
+    for _ in range(7):
+        data = pl.concat(
+            [data, runs.with_columns(y=rng.random(runs.height) < expit(runs.to_numpy() @ beta))]
+        )
+        if data["y"].n_unique() < 2:
+            errors.append(1.0)
+            runs = pl.DataFrame(rng.choice([-1, 1], (4, 22)), runs.columns)
+            continue
+        screen = ssd.bayes_screen("y ~ .", data, seed=rng)
+        errors.append(screen.chosen[beta == 0].mean() + 1 - screen.chosen[beta != 0].mean())
+        runs = ssd.follow_up(screen, 4, seed=rng)
+    return errors
+
+
+def follow_up():
+    errors = np.array([experiment(SEED + k) for k in range(1000)])
+    mean, error = errors.mean(axis=0), errors[:, -1].std() / np.sqrt(len(errors))
+    yield (
+        "`follow_up`, 1,000 experiments",
+        f"Type I + II {mean[0]:.2f} at 12 runs, {mean[3]:.2f} at 24, {mean[6]:.3f} at 36 (SE "
+        f"{error:.3f})",
+    )
+
+
+def noise(seed, n, p, beta=()):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((n, p))
+    return pl.DataFrame(x, [f"x{j}" for j in range(p)]).with_columns(
+        y=respond(x[:, : len(beta)] @ np.array(beta), "binomial", rng)
+    )
+
+
+def inference():
+    def inferred(data):
+        return ssd.infer(ssd.stepwise("y ~ .", data, criterion="aic"), seed=1, n_jobs=1)
+
+    alarms = sum(bool(inferred(noise(SEED + k, 300, 25)).selected) for k in range(500))
+    yield "`infer` after AIC steps, 500 null data sets of 300 x 25", f"{alarms} with a false alarm"
+    beta = np.append([1, -0.7, 0.5, 0.3], np.zeros(6))
+    ends = np.array(
+        [
+            inferred(noise(SEED + k, 500, 10, beta)).tidy()["conf_low", "conf_high"].to_numpy()
+            for k in range(200)
+        ]
+    )
+    covered = (ends[:, :, 0] <= beta) & (beta <= ends[:, :, 1])
+    yield (
+        "`infer`, 95% intervals, 200 data sets of 500 x 10",
+        f"cover {covered.mean():.1%}; worst term {covered.mean(axis=0).min():.1%}",
+    )
+    tables = [ssd.make_trauma(seed=SEED + k) for k in range(10)]
+    yield (
+        "`infer` after `sequential_select`, 10 trauma data sets",
+        recovery([ssd.infer(ssd.sequential_select("death ~ .", t), seed=1) for t in tables]),
+    )
+
+
+def validation():
+    for analysis, p in ((ssd.sequential_select, 25), (ssd.sequential_select, 70), (ssd.glm, 70)):
+        fits = [analysis("y ~ .", noise(SEED + k, 300, p)) for k in range(20)]
+        auc = {
+            method: np.mean(
+                [
+                    ssd.validate(fit, method=method, replicates=50, seed=1).tidy().row(0)[1:3]
+                    for fit in fits
+                ],
+                axis=0,
+            )
+            for method in ("cv", "bootstrap", "optimism")
+        }
+        figures = ", ".join(f"{method} {corrected:.3f}" for method, (_, corrected) in auc.items())
+        yield (
+            f"`validate` after `{analysis.__name__}` on noise, 20 data sets of 300 x {p}",
+            f"AUC apparent {auc['cv'][0]:.3f}, {figures}",
+        )
+
+
+def designs():
+    ssd.make_design(12, 26)
+    for n, m in (
+        (12, 26),
+        (14, 24),
+        (18, 22),
+        (16, 40),
+        (20, 50),
+        (24, 60),
+        (32, 100),
+        (40, 120),
+        (48, 150),
+    ):
+        start = time.perf_counter()
+        f = ssd.make_design(n, m).glance().row(0, named=True)
+        yield (
+            f"`make_design({n}, {m})`",
+            f"E(s2) {f['es2']:.4f}, efficiency {f['efficiency']:.1%}, s_max {f['s_max']}, "
+            f"{duration(time.perf_counter() - start)}",
+        )
+
+
+if __name__ == "__main__":
+    report(
+        [sequential, subsampling, screens, follow_up, inference, validation, designs],
+        ["Study", "Result"],
+    )
