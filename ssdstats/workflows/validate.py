@@ -263,7 +263,7 @@ def validate(
         replicates: How many times to repeat the selection.
         method: "cv" scores held-out folds, reshuffled until there are enough. "bootstrap" scores
             the rows that a bootstrap sample leaves out. "optimism" is Harrell's correction,
-            which is too kind when there are many candidates for the rows.
+            which is too kind to a model with many columns for its rows.
         folds: For "cv": 10 by default, stratified by outcome.
 
     >>> fit = ssd.penalized("death ~ .", ssd.load_trauma())
