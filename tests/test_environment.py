@@ -52,9 +52,11 @@ def test_one_worker_two_workers_and_dask_agree():
     ):
         remote = repeated_work()
         assert all(client.run(lambda: "ssdstats.kernels.path" in sys.modules).values())
-    for one, *others in zip(serial, threaded, remote, strict=True):
-        for other in others:
-            assert_frame_equal(one, other, check_exact=True)
+    for one, two, dask in zip(serial, threaded, remote, strict=True):
+        assert_frame_equal(one, two, check_exact=True)
+        # Which compiled copy of a shared routine a process uses depends on what it loaded
+        # first, and the copies may order a sum differently.
+        assert_frame_equal(one, dask, rel_tol=1e-11, abs_tol=1e-13)
 
 
 def python(script, **options):

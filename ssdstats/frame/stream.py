@@ -81,7 +81,7 @@ class Stream:
         )
 
     def _without_response(self, tally: pl.DataFrame) -> tuple[int, int]:
-        """From the response's tally: the rows that are wholly empty, and the others that lack it."""
+        """From the response's tally: the wholly empty rows, and the others that lack it."""
         lacking = tally.filter(is_missing(tally.to_series(0)))
         if lacking.is_empty():
             return 0, 0
