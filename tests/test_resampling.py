@@ -74,6 +74,13 @@ def test_failed_resamples_are_counted():
         )
 
 
+@pytest.mark.parametrize("analysis", [ssd.penalized, ssd.stepwise])
+def test_a_split_that_selects_nothing_confirms_nothing(analysis):
+    inference = ssd.infer(analysis("y ~ .", noise(0, 300, 10)), replicates=9, seed=1)
+    assert inference.tidy()["frequency"].max() < 0.5
+    assert inference.tidy()["p_value"].to_list() == [1] * 10 and inference.selected == ()
+
+
 def test_infer_raises_few_false_alarms():
     fits = [ssd.stepwise("y ~ .", noise(seed, 150, 15), criterion="aic") for seed in range(60)]
     assert np.mean([bool(fit.selected) for fit in fits]) > 0.7

@@ -79,7 +79,7 @@ def _p_values(testing: ModelFrame, estimate: Estimate, terms: Array, signs: Arra
             if agrees
             else 1.0
         )
-    return np.minimum(p * terms.sum(), 1.0)
+    return np.where(terms, np.minimum(p * terms.sum(), 1.0), 1.0)
 
 
 def _intervals(testing: ModelFrame, model: Model, terms: Array, alpha: float) -> dict[str, Array]:
