@@ -63,6 +63,13 @@ def matrix_table(x, y):
     return pl.DataFrame(x, [f"x{j + 1}" for j in range(x.shape[1])], orient="row").with_columns(y=y)
 
 
+def noise(seed, n, p, beta=(), family="binomial"):
+    """Independent normal columns, of which the first have the effects `beta`."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, p))
+    return matrix_table(x, respond(x[:, : len(beta)] @ np.array(beta), family, rng))
+
+
 def mean_of(eta, family):
     return eta if family == "gaussian" else expit(eta) if family == "binomial" else np.exp(eta)
 

@@ -180,7 +180,7 @@ def test_spectra(family, penalty):
 
 def test_wide_data_find_the_signal():
     fit = ssd.penalized("y ~ .", correlated(0, 200, 2000))
-    assert fit.selected == ("x1", "x2", "x3") and fit.glance()["tune"].item() == "ebic"
+    assert fit.selected == ("x1", "x2", "x3") and fit.glance()["tune"].item() == "auto"
 
 
 def test_a_rare_separating_column_does_not_end_the_path():

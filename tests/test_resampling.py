@@ -5,15 +5,9 @@ import polars as pl
 import pytest
 from pytest import approx
 from sklearn.metrics import brier_score_loss, roc_auc_score
-from support import matrix_table, mixed_table, respond
+from support import mixed_table, noise
 
 import ssdstats as ssd
-
-
-def noise(seed, n, p, beta=(), family="binomial"):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(n, p))
-    return matrix_table(x, respond(x[:, : len(beta)] @ np.array(beta), family, rng))
 
 
 def test_apparent_figures():

@@ -24,7 +24,7 @@ class Space(NamedTuple):
     owner: Array  # each column's term; -1 for the intercept
     needs: Array  # needs[t, u]: term t may enter only with term u
     priority: Array  # branching order where there is no stand-in
-    per_column: float
+    column_cost: Array  # by number of columns, the intercept aside; convex
     size_cost: Array  # by number of terms; infinite where not allowed
     least_size_cost: Array  # the least that this many terms or more cost, at a column each
     most_columns: int
@@ -62,6 +62,12 @@ def loss_allowed(problem: Problem, cost: float) -> float:
         share = math.exp(cost / problem.total)
         return problem.null_loss * share if share >= PERFECT_FIT else -1.0
     return cost / 2
+
+
+@leaf
+def width_cost(space: Space, terms: int, columns: int) -> float:
+    """The least that terms with this many columns cost beyond `least_size_cost`."""
+    return space.column_cost[columns] - space.column_cost[terms]
 
 
 @helper
@@ -130,7 +136,7 @@ def offer(
         count, size = list_columns(space, state, plain(IN), all_columns), 0
         for t in range(state.size):
             size += state[t] == IN
-        cost = space.per_column * (count - 1) + space.size_cost[size]
+        cost = space.column_cost[count - 1] + space.size_cost[size]
         if count - 1 > space.most_columns or cost == math.inf:
             continue
         columns, beta, pull = all_columns[:count], np.empty(count), np.empty(count)

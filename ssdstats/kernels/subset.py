@@ -27,6 +27,7 @@ from ssdstats.kernels.ranking import (
     list_columns,
     loss_allowed,
     offer,
+    width_cost,
     work_done,
 )
 
@@ -135,7 +136,7 @@ def explore(
             if state[t] == IN:
                 size, fixed = size + 1, fixed + space.starts[t + 1] - space.starts[t]
         budget -= 100 * terms + 4 * min(width, widest) ** 2
-        paid = space.per_column * (fixed - size)
+        paid = width_cost(space, size, fixed)
         room = best.value[-1] + TIE - paid
         target = target_with_more = -1.0
         if fixed <= space.most_columns and space.least_size_cost[size] < math.inf:

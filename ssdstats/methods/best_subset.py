@@ -12,9 +12,9 @@ from ssdstats.errors import SsdError, check_between, check_count, listing
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
-from ssdstats.methods.penalized import CRITERION_NAMES
 from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
 from ssdstats.numerics.branch_and_bound import MOST_TERMS, Search, search
+from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.report import plots
@@ -82,11 +82,12 @@ class BestSubsetResult(ModelResult):
 
     @property
     def label(self) -> str:
-        return f"Best {self.subsets.criterion.upper()}"
+        name = self.subsets.criterion.name
+        return "Best subset" if name == AUTO else f"Best {name.upper()}"
 
     @property
     def _title(self) -> str:
-        return f"Best subset by {CRITERION_NAMES[self.subsets.criterion]}"
+        return f"Best subset by {self.subsets.criterion.label}"
 
     @property
     def _states(self) -> Array:
@@ -117,7 +118,7 @@ class BestSubsetResult(ModelResult):
 
     def _figures(self) -> dict[str, Any]:
         own = {"optimal": self.search.gap == 0, "gap": self.search.gap, "nodes": self.search.nodes}
-        return super()._figures() | {"criterion": self.subsets.criterion} | own
+        return super()._figures() | {"criterion": self.subsets.criterion.name} | own
 
     def _blocks(self) -> Iterable[Block]:
         yield self._answer(", not proven optimal" if self.search.gap else ", proven optimal")
@@ -133,7 +134,7 @@ class BestSubsetResult(ModelResult):
         headers = [
             "Rank",
             "Terms",
-            self.subsets.criterion.upper(),
+            self.subsets.criterion.heading,
             "Difference",
             "Weight",
             "Change from the best",
@@ -146,7 +147,7 @@ class BestSubsetResult(ModelResult):
             states = self._states
             terms = [t for t in np.argsort(-self.scores, kind="stable") if states[:, t].any()]
             deltas = [f"+{delta:.1f}" for delta in self.models["delta"]]
-            x = f"Model, by its {CRITERION_NAMES[self.subsets.criterion]} above the best"
+            x = f"Model, by its {self.subsets.criterion.label} above the best"
             return plots.grid(
                 ax, "Terms in the top models", x, self._names(terms), deltas, states.T[terms] * 0.7
             )
@@ -174,11 +175,11 @@ def best_subset(
     """Find the subset of terms with the least criterion, and prove it by branch and bound.
 
     Args:
-        criterion: "aic", "bic" or "ebic". The default is BIC, or extended BIC when columns
-            outnumber rows.
+        criterion: "aic", "bic", "ebic" or "auto". The default, "auto", is BIC when rows are
+            ample, and grows stricter as the columns near the rows or pass them.
         top: How many of the best models to find.
-        max_size: The most terms besides kept ones. When columns outnumber rows, the default is
-            a third of the rows.
+        max_size: The most terms besides kept ones. By default a model's columns are limited to
+            between a half and a third of the rows, when there are that many to choose from.
         heredity: Whether an interaction needs its parents.
         time_limit: Seconds, or None. At the limit, the result holds the best model found, with
             `optimal` false and a proven `gap` to the optimum in `glance()`.

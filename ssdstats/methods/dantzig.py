@@ -11,10 +11,10 @@ from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
-from ssdstats.methods.penalized import CRITERION_NAMES
+from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
 from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.parallel import Run
-from ssdstats.numerics.regression import CRITERIA, cross_products, evaluate, inverse_of
+from ssdstats.numerics.regression import cross_products, evaluate, inverse_of
 from ssdstats.numerics.ties import at_least, first_least
 from ssdstats.report import plots
 from ssdstats.report.model import Model
@@ -132,7 +132,7 @@ class Dantzig:
                         maximize(regression.problem, refit).loss,
                         np.sum(models[k] & ~frame.keep),
                     )
-                    values[k] = regression.criterion(self.criterion, loss, refit.size, count)
+                    values[k] = Criterion(regression, self.criterion).value(loss, refit.size, count)
                     values[k] += _small_sample_charge(refit.size + 1, frame.n)
                 advance(1)
         index, entered = first_least(values), models & ~frame.keep

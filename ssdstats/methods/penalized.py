@@ -13,9 +13,9 @@ from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
 from ssdstats.methods.tuning import Path, cross_validate, trace_path
+from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
 from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.path import PENALTIES
-from ssdstats.numerics.regression import CRITERIA
 from ssdstats.numerics.sandwich import diverging, penalized_estimate
 from ssdstats.numerics.ties import first_least
 from ssdstats.report import plots
@@ -28,13 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PENALTY_NAMES = {"scad": "SCAD", "lasso": "LASSO", "hard": "Hard", "mcp": "MCP"}
-CRITERION_NAMES = {
-    "aic": "AIC",
-    "bic": "BIC",
-    "ebic": "extended BIC",
-    "gcv": "GCV",
-    "cv": "cross-validation",
-}
+TUNING_NAMES = CRITERION_NAMES | {"gcv": "GCV", "cv": "cross-validation"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,7 @@ class Penalized:
 
     def __post_init__(self) -> None:
         check_choice("penalty", self.penalty, PENALTIES)
-        check_choice("tune", self.tune, (None, *CRITERION_NAMES))
+        check_choice("tune", self.tune, (None, *TUNING_NAMES))
         check_choice("algorithm", self.algorithm, ("newton", "lqa"))
         if self.tune != "cv":
             refuse_unused("unless tune='cv'", folds=self.folds)
@@ -70,7 +64,7 @@ class Penalized:
 
     def __call__(self, frame: ModelFrame, run: Run) -> "PenalizedResult":
         path = trace_path(frame, self.penalty, self.algorithm, self.lams, self.lams is None, run)
-        tune = self.tune or ("ebic" if frame.regression.wide else "bic")
+        tune = Criterion.of(frame.regression, self.tune).name
         validated = np.full((2, path.lams.size), np.nan)
         cautions: tuple[str, ...] = ()
         if tune == "gcv":
@@ -79,7 +73,7 @@ class Penalized:
             validated, cautions = cross_validate(path, self.folds or 10, run)
             index = first_least(np.where(path.converged, validated[0], np.inf))
         else:
-            index = first_least(np.where(path.eligible, path.criterion(tune), np.inf))
+            index = path.best_by(tune)
         model = Model(frame, penalized_estimate(path.solver, path.lams[index], path.polish(index)))
         if failed := np.count_nonzero(~path.converged):
             cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
@@ -174,7 +168,7 @@ class PenalizedResult(ModelResult):
         return super()._figures() | own | {"iterations": self.solutions.trace.steps[self.index]}
 
     def _blocks(self) -> Iterable[Block]:
-        how = f", chosen by {CRITERION_NAMES[self.tune]}" if self._lams.size > 1 else ""
+        how = f", chosen by {TUNING_NAMES[self.tune]}" if self._lams.size > 1 else ""
         yield self._answer(f" at lam = {self.lam:.3g}{how}")
         yield from self._model_blocks()
         estimate = self.model.estimate
@@ -206,10 +200,10 @@ class PenalizedResult(ModelResult):
             elif self.tune == "gcv":
                 name, values = "GCV", self.path["gcv"].to_numpy()
             else:
-                name, values = CRITERION_NAMES[self.tune], self.solutions.criterion(self.tune)
-            ax = plots.curves(
-                ax, f"Tuning {self.label}", "lam", name, {"": (self._lams, values)}, marker="."
-            )
+                name, values = TUNING_NAMES[self.tune], self.solutions.criterion(self.tune)
+            known = ~np.isnan(values)
+            curve = {"": (self._lams[known], values[known])}
+            ax = plots.curves(ax, f"Tuning {self.label}", "lam", name, curve, marker=".")
             if self.tune == "cv":
                 error = self.validated[1]
                 ax.fill_between(
@@ -246,8 +240,8 @@ def penalized(
         penalty: "scad" (a = 3.7), "lasso", "hard" or "mcp" (gamma = 3).
         lam: A number, or a decreasing sequence that is fitted in full. By default, 100 values
             down from the empty model.
-        tune: "bic", "ebic", "aic", "gcv" or "cv". The default is BIC, or extended BIC when
-            columns outnumber rows.
+        tune: "auto", "bic", "ebic", "aic", "gcv" or "cv". The default, "auto", is BIC when rows
+            are ample, and grows stricter as the columns near the rows or pass them.
         algorithm: "newton", or "lqa" for Fan and Li's local quadratic approximation.
         folds: For tune="cv"; 10 by default, stratified by outcome.
 

@@ -1,7 +1,7 @@
 """Stepwise selection by an information criterion."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from ssdstats.errors import SsdError, check_choice, refuse_unused
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
-from ssdstats.methods.penalized import CRITERION_NAMES
 from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
 from ssdstats.numerics.likelihood import wald_tests
 from ssdstats.numerics.parallel import Run
@@ -48,16 +47,16 @@ class Stepwise(SubsetOptions):
             raise SsdError(
                 "Stepping backward needs more rows than columns; use direction='forward'."
             )
-        subsets, states, values = self.subsets(frame), [], []
+        subsets, steps = self.subsets(frame), []
+        if backward:  # It starts from the full model, whatever its size.
+            subsets = replace(subsets, max_columns=None)
         with run.bar("Stepwise", None, unit=" steps") as advance:
-            for best in subsets.walk(subsets.forced | backward, self.direction):
-                states.append(best.state[0].astype(bool))
-                values.append(best.value[0])
-                loss = best.loss[0]
+            for step in subsets.steps(subsets.forced | backward, self.direction):
+                steps.append(step)
                 advance(1)
-        if not states:
+        if not steps:
             raise SsdError("The starting model did not converge; look for extreme columns.")
-        chosen, model = chosen_model(frame, states[-1], loss)
+        chosen, model = chosen_model(frame, steps[-1].state, steps[-1].loss)
         return StepwiseResult(
             sample=frame.sample,
             chosen=chosen,
@@ -67,8 +66,8 @@ class Stepwise(SubsetOptions):
             model=model,
             cautions=model.cautions(),
             subsets=subsets,
-            states=frame.basis.for_all_terms(np.array(states)),
-            values=subsets.reported(np.array(values)),
+            states=frame.basis.for_all_terms(np.array([step.state for step in steps])),
+            values=subsets.reported(np.array([step.value for step in steps])),
         )
 
 
@@ -84,29 +83,30 @@ class StepwiseResult(ModelResult):
 
     @property
     def _title(self) -> str:
-        return (
-            f"Stepwise selection ({self.selector.direction}) by "
-            f"{CRITERION_NAMES[self.subsets.criterion]}"
-        )
+        return f"Stepwise selection ({self.selector.direction}) by {self.subsets.criterion.label}"
 
     @property
     def steps(self) -> pl.DataFrame:
-        """A row per step: the `action`, the `term`, and the `size` and `criterion` after it."""
-        step, changed = np.nonzero(self.states[1:] != self.states[:-1])
-        actions = np.where(self.states[step + 1, changed], "add", "drop")
+        """A row per change: the `action`, the `term`, and the `size` and `criterion` after it.
+
+        Changes made together, as when an interaction brings its parents, share a `step`.
+        """
+        before, changed = np.nonzero(self.states[1:] != self.states[:-1])
+        actions = np.where(self.states[before + 1, changed], "add", "drop")
+        step = np.append(0, before + 1)
         return pl.DataFrame(
             {
-                "step": np.arange(self.values.size),
+                "step": step,
                 "action": ["start", *actions.tolist()],
                 "term": pl.Series([None, *self._names(changed)], dtype=pl.String),
-                "size": self.states.sum(axis=1),
-                "criterion": self.values,
+                "size": self.states.sum(axis=1)[step],
+                "criterion": self.values[step],
             }
         )
 
     def _figures(self) -> dict[str, Any]:
         return super()._figures() | {
-            "criterion": self.subsets.criterion,
+            "criterion": self.subsets.criterion.name,
             "steps": self.values.size - 1,
         }
 
@@ -120,7 +120,7 @@ class StepwiseResult(ModelResult):
         caption = "Steps" if len(rows) <= 20 else "The last 20 steps"
         yield Table(
             caption,
-            ["Step", "Action", "Term", self.subsets.criterion.upper()],
+            ["Step", "Action", "Term", self.subsets.criterion.heading],
             rows[-20:],
             left=[1, 2],
         )
@@ -130,7 +130,7 @@ class StepwiseResult(ModelResult):
         def steps(ax: "Axes | None") -> "Axes":
             series = {"": (np.arange(self.values.size), self.values)}
             return plots.curves(
-                ax, self._title, "Step", self.subsets.criterion.upper(), series, marker="o"
+                ax, self._title, "Step", self.subsets.criterion.heading, series, marker="o"
             )
 
         return {"steps": steps} | super()._plots()
@@ -152,6 +152,10 @@ def stepwise(
     progress: bool = True,
 ) -> StepwiseResult:
     """Add or drop one term at a time while that lowers the criterion.
+
+    With the default criterion the search also looks a few steps past one that does not pay, and
+    may exchange two terms or add an interaction with its parents. Any other criterion takes the
+    textbook's single steps.
 
     Args:
         direction: "forward" or "both" from the kept terms, or "backward" from the full model.

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from ssdstats.errors import SsdError, check_choice, check_count
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.regression import CRITERIA
+from ssdstats.numerics.criteria import AUTO, CRITERIA, Criterion
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.report.model import Model
+from ssdstats.report.numbers import counted
+
+_LEAST_CAP = 1 / 3  # of the rows; a supersaturated design can identify no more terms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,14 +25,26 @@ class SubsetOptions:
         if self.max_size is not None:
             check_count("max_size", self.max_size, 0)
 
+    @property
+    def automatic(self) -> bool:
+        return self.criterion in (None, AUTO)
+
+    def _column_cap(self, criterion: Criterion) -> int | None:
+        """Without `max_size`, the search must stop short of a perfect fit."""
+        if self.max_size is not None:
+            return None
+        if self.automatic:
+            return criterion.column_cap(_LEAST_CAP)
+        if criterion.regression.wide:
+            rows = criterion.regression.problem.total
+            return criterion.kept_columns + max(int(_LEAST_CAP * rows), 1)
+        return None
+
     def subsets(self, frame: ModelFrame) -> Subsets:
-        """With more columns than rows, the defaults must stop short of a perfect fit."""
-        wide = frame.regression.wide
-        max_size = max(frame.n // 3, 1) if wide and self.max_size is None else self.max_size
+        criterion = Criterion.of(frame.regression, self.criterion)
         parents = frame.formula.parents if self.heredity else []
-        subsets = Subsets(
-            frame.basis, self.criterion or ("ebic" if wide else "bic"), parents, max_size
-        )
+        cap = self._column_cap(criterion)
+        subsets = Subsets(frame.basis, criterion, parents, self.max_size, cap, self.automatic)
         if frame.basis.widths[subsets.forced].sum() > subsets.space.most_columns:
             raise SsdError(
                 f"The kept terms alone have more columns than {frame.n:,} rows can estimate."
@@ -47,8 +62,9 @@ def chosen_model(frame: ModelFrame, state: Array, loss: float) -> tuple[Array, M
 
 
 def size_note(subsets: Subsets) -> str:
-    return (
-        ""
-        if subsets.max_size is None
-        else f"Models were limited to {subsets.max_size} term(s) (max_size)."
-    )
+    if subsets.max_size is not None:
+        return f"Models were limited to {counted(subsets.max_size, 'term')} (max_size)."
+    if subsets.max_columns is None or subsets.max_columns >= subsets.basis.widths.sum():
+        return ""
+    limit = counted(subsets.space.most_columns, "column")
+    return f"Models were limited to {limit} besides the intercept; max_size sets another limit."

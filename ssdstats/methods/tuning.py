@@ -9,6 +9,8 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.path import Trace
+from ssdstats.numerics.criteria import AUTO, Criterion
+from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PENALTIES, PathSolver, cut_trace
@@ -16,6 +18,9 @@ from ssdstats.numerics.regression import loss_at, row_scratch
 from ssdstats.numerics.resample import Fold, make_folds
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
 from ssdstats.numerics.ties import at_most, first_least
+
+_LEAST_CAP = 1 / 2  # of the rows, for the columns of a model on wide data
+_REACH = 8  # terms beyond twice the best model's, up to which the lasso's models are refitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +53,13 @@ class Path:
     def converged(self) -> Array:
         return self.trace.violation <= ACCEPTED_VIOLATION * self.solver.unit
 
-    @cached_property
-    def eligible(self) -> Array:
-        """Near saturation the criteria reward interpolation, so wide data stop at n / 2 columns."""
-        small = (2 * self.df <= self.frame.n + 2) | (not self.frame.regression.wide)
+    def eligible(self, tune: str) -> Array:
+        """Near saturation every criterion rewards interpolation, so large models are left out."""
+        regression = self.frame.regression
+        if tune == AUTO:
+            small = self.df <= 1 + Criterion(regression, tune).column_cap(_LEAST_CAP)
+        else:
+            small = (self.df <= 1 + _LEAST_CAP * self.frame.n) | (not regression.wide)
         return next(
             flags
             for flags in (small & self.converged, small, self.df == self.df.min())
@@ -59,8 +67,42 @@ class Path:
         )
 
     def criterion(self, name: str) -> Array:
-        chosen = self._term_counts - self.entered[:, self.solver.basis.keep].sum(axis=1)
-        return self.frame.regression.criterion(name, self.trace.loss, self.df, chosen)
+        """At each lam; NaN where it was not worked out."""
+        criterion = Criterion(self.frame.regression, name)
+        if name == AUTO and criterion.gamma and not self.solver.concave:
+            return self._refit_criterion
+        return criterion.value(self.trace.loss, self.df, self._chosen_counts)
+
+    @property
+    def _chosen_counts(self) -> Array:
+        return self._term_counts - self.entered[:, self.solver.basis.keep].sum(axis=1)
+
+    @cached_property
+    def _refit_criterion(self) -> Array:
+        """The default criterion of each set of terms, refitted without the penalty.
+
+        The lasso shrinks real effects until idle terms enter, and a strict criterion would take
+        that for misfit. A set is judged at the last lam that has it, and sets far larger than
+        the best so far are not tried.
+        """
+        criterion, basis = Criterion(self.frame.regression, AUTO), self.solver.basis
+        is_last = np.append((self.entered[1:] != self.entered[:-1]).any(axis=1), True)
+        counts, values = self._chosen_counts, np.full(self.lams.size, np.nan)
+        for i in np.flatnonzero(is_last & self.eligible(AUTO)):
+            if np.isfinite(values).any() and counts[i] > 2 * counts[np.nanargmin(values)] + _REACH:
+                break
+            columns = basis.positions(self.entered[i])
+            start = self.trace.beta[i, columns]
+            loss = maximize(self.solver.problem, columns, start, tolerance=1e-8).loss
+            values[i] = criterion.value(loss, self.df[i], counts[i])
+        return values
+
+    def best_by(self, name: str) -> int:
+        values = self.criterion(name)
+        usable = self.eligible(name) & ~np.isnan(values)
+        if not usable.any():
+            return int(self.eligible(name).argmax())
+        return first_least(np.where(usable, values, np.inf))
 
     def effective_df(self, i: int) -> float:
         return effective_df(self.solver, self.lams[i], self.trace.beta[i])
@@ -73,7 +115,8 @@ class Path:
     def best_by_gcv(self) -> int:
         """Exact effective df need a Hessian, so they are found only where GCV could be least."""
         unshrunk = unshrunk_terms(self.solver, self.lams[:, None], self.trace.beta)
-        floor = np.where(self.eligible, self.gcv(1 + unshrunk @ self.solver.basis.widths), np.inf)
+        floor = self.gcv(1 + unshrunk @ self.solver.basis.widths)
+        floor[~self.eligible("gcv")] = np.inf
         exact = np.where((unshrunk == self.entered).all(axis=1), floor, np.inf)
         for i in np.argsort(floor):
             if exact[i] == np.inf and floor[i] < np.inf and at_most(floor[i], exact.min()):

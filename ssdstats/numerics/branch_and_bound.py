@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdstats.kernels.compiler import Array
-from ssdstats.kernels.ranking import FREE, IN, OUT, TIE, Best, fit_cost, record
+from ssdstats.kernels.ranking import FREE, IN, OUT, TIE, Best, fit_cost, record, width_cost
 from ssdstats.kernels.subset import Stack, explore
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.regression import row_scratch
@@ -50,8 +50,8 @@ class _Tree:
 
     def push(self, state: Array, lower: float) -> None:
         space, fixed = self.subsets.space, state == IN
-        extra_columns = self.subsets.basis.widths[fixed].sum() - fixed.sum()
-        cost = space.per_column * extra_columns + space.least_size_cost[fixed.sum()]
+        terms, columns = int(fixed.sum()), int(self.subsets.basis.widths[fixed].sum())
+        cost = width_cost(space, terms, columns) + space.least_size_cost[terms]
         node = (
             fit_cost(self.subsets.problem, lower) + cost,
             next(self.order),
@@ -95,6 +95,13 @@ class _Tree:
         steps = list(self.subsets.walk(start, direction, self.best.value.size, self.in_time))
         if steps:
             self.merge(steps[-1])
+
+    def walk_past_stalls(self) -> None:
+        """Go on from the best model as stepwise selection would, so as to do no worse than it."""
+        for step in self.subsets.steps(self.best.state[0].astype(bool), "both"):
+            record(self.best, step.value, step.loss, step.state.astype(np.int8))
+            if not self.in_time():
+                return
 
     def work(self, spells: float, advance: Callable[[], object]) -> None:
         subsets, stack = self.subsets, _new_stack(self.subsets)
@@ -162,6 +169,8 @@ def search(subsets: Subsets, top: int, time_limit: float, run: Run) -> Search:
             started[0] = now
 
         tree.walk(subsets.forced, "both")
+        if subsets.thorough and subsets.criterion.gamma:  # A crowded search is seldom finished.
+            tree.walk_past_stalls()
         tree.work(2, advance)
         if not tree.finished():
             tree.seed_thoroughly()

@@ -1,4 +1,4 @@
-"""The one standardization, and the likelihoods and criteria on top of it."""
+"""The one standardization, and the likelihoods on top of it."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,6 @@ from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.columns import InfiniteValue
 
 FAMILIES = {"binomial": BINOMIAL, "gaussian": GAUSSIAN, "poisson": POISSON}
-CRITERIA = ("aic", "bic", "ebic")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +47,12 @@ class Regression:
     def wide(self) -> bool:
         """Whether there are too many columns for an unpenalized fit."""
         return self.varying.size + self.gaussian > self.problem.total
+
+    @cached_property
+    def null_variance(self) -> float:
+        """The variance of one row's response in the model without terms."""
+        intercept = np.array([self.problem.null_intercept])
+        return float(evaluate(self.problem, self.varying[:1], intercept)[2][1, 0])
 
     def columns_of(self, terms: Array) -> Array:
         """The intercept and the varying columns of the terms flagged."""
@@ -96,22 +101,6 @@ class Regression:
         if self.problem.family == BINOMIAL:
             return 0.0
         return float(self.problem.weights @ (y * self.problem.log_y - y - gammaln(y + 1)))
-
-    def criterion(
-        self, name: str, loss: Array | float, df: Array | int, terms: Array | int = 0
-    ) -> Array:
-        """AIC, BIC or extended BIC. `df` counts the intercept; a variance is added, as in R."""
-        fit = -2 * self.log_likelihood(loss)
-        return fit + self.column_cost(name) * (df + self.gaussian) + self.search_cost(name, terms)
-
-    def column_cost(self, criterion: str) -> float:
-        return 2.0 if criterion == "aic" else math.log(self.problem.total)
-
-    def search_cost(self, criterion: str, terms: Array | int) -> Array:
-        """Extended BIC's charge for choosing `terms` terms, kept ones aside (gamma = 1)."""
-        pool = np.count_nonzero(self.terms_of(self.varying) & ~self.keep)
-        ways = gammaln(pool + 1) - gammaln(terms + 1) - gammaln(pool - terms + 1)
-        return 2 * ways * (criterion == "ebic")
 
 
 @lru_cache(maxsize=2)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,27 @@ from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import TIE, Best, Guide, Space, fit_cost, offer
 from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.likelihood import maximize, null_start
 from ssdstats.numerics.regression import compress, cross_products, evaluate, row_scratch
 
 _BATCH_TERMS = 96  # Candidates that share one Hessian.
+_DETOUR, _CROWDED_DETOUR = 2, 4  # Steps that may fail to pay, with ample rows and without.
+_SMALL = 1500  # rows times terms, in a design where a wider search costs little
+_FIRST_STEPS = 6
+
+
+class Step(NamedTuple):
+    """A model on the way, with the search's criterion for it."""
+
+    state: Array  # terms
+    value: float
+    loss: float
+
+    @classmethod
+    def of(cls, best: Best, place: int = 0) -> "Step":
+        state = best.state[place].astype(bool)
+        return cls(state, float(best.value[place]), float(best.loss[place]))
 
 
 def no_models(count: int, terms: int) -> Best:
@@ -26,9 +44,11 @@ class Subsets:
     """The models on a basis that hold its kept terms and obey heredity and a size limit."""
 
     basis: Basis
-    criterion: str
+    criterion: Criterion
     parents: Sequence[tuple[int, int]]  # (term, a term it needs), numbered as in the regression
     max_size: int | None  # terms besides the kept ones
+    max_columns: int | None = None  # kept ones included, but not the intercept
+    thorough: bool = False  # steps may bring an interaction's parents, and may fail to pay at first
 
     @cached_property
     def problem(self) -> Problem:
@@ -46,29 +66,37 @@ class Subsets:
 
     @cached_property
     def space(self) -> Space:
-        basis, regression, problem = self.basis, self.basis.regression, self.problem
+        basis, problem = self.basis, self.problem
+        columns = np.arange(basis.columns.size)
+        most_columns = int(min(problem.total - 1 - basis.regression.gaussian, columns.size))
+        if self.max_columns is not None:
+            forced_columns = int(basis.widths[self.forced].sum())
+            most_columns = min(most_columns, max(self.max_columns, forced_columns))
         sizes = np.arange(basis.terms.size + 2)
         chosen = sizes - basis.keep.sum()
         allowed = (chosen >= 0) & (sizes <= basis.terms.size)
         if self.max_size is not None:
             allowed &= sizes <= self.max_size + self.forced.sum()
         size_cost = np.full(sizes.size, math.inf)
-        size_cost[allowed] = regression.search_cost(self.criterion, chosen[allowed])
-        per_column = regression.column_cost(self.criterion)
-        least = np.minimum.accumulate((size_cost + per_column * sizes)[::-1])[::-1].copy()
-        columns = np.arange(basis.columns.size)
+        size_cost[allowed] = self.criterion.search_cost(chosen[allowed])
+        column_cost = self.criterion.column_cost(np.arange(columns.size + 1))
+        narrowest_cost = size_cost + column_cost[sizes]
         score = evaluate(problem, columns, null_start(problem, columns.size))[1]
-        most_columns = int(min(problem.total - 1 - regression.gaussian, columns.size))
         return Space(
-            basis.starts, basis.owner, self.needs, basis.sizes(score), per_column, size_cost, least,
-            most_columns,
-        )  # fmt: skip
+            starts=basis.starts,
+            owner=basis.owner,
+            needs=self.needs,
+            priority=basis.sizes(score),
+            column_cost=column_cost,
+            size_cost=size_cost,
+            least_size_cost=np.minimum.accumulate(narrowest_cost[::-1])[::-1].copy(),
+            most_columns=most_columns,
+        )
 
     def reported(self, value: Array | float) -> Array:
         """The criterion as `glance()` gives it, from the search's own, which lacks constants."""
         null_loss = self.problem.null_loss
-        null = self.basis.regression.criterion(self.criterion, null_loss, 1)
-        return value + null - fit_cost(self.problem, null_loss)
+        return value + self.criterion.value(null_loss, 1) - fit_cost(self.problem, null_loss)
 
     def rank(self, around: Array, changes: Array, best: Best) -> Iterator[None]:
         """Offer `best` the models that differ from `around` in the terms of each row of `changes`.
@@ -101,13 +129,31 @@ class Subsets:
         return np.array(self.basis.links(self.parents), np.int64).reshape(-1, 2).T
 
     def moves(self, around: Array, direction: str) -> Array:
-        """Single additions and removals, or with "swap" also exchanges, as pairs of changes."""
+        """Single additions and removals, or with "swap" also exchanges, as rows of changes."""
         entering = np.flatnonzero(~around & (direction != "backward"))
         leaving = np.flatnonzero(around & ~self.forced & (direction != "forward"))
-        pairs = [np.column_stack([terms, np.full(terms.size, -1)]) for terms in (leaving, entering)]
+        moves = [leaving[:, None], self._with_missing_parents(entering, around)]
         if direction == "swap":
-            pairs.append(np.stack(np.meshgrid(leaving, entering), axis=-1).reshape(-1, 2))
-        return np.concatenate(pairs)
+            moves.append(np.stack(np.meshgrid(leaving, entering), axis=-1).reshape(-1, 2))
+        width = max(part.shape[1] for part in moves)
+        changes = np.full((sum(map(len, moves)), width), -1)
+        ends = np.cumsum([len(part) for part in moves])
+        for part, end in zip(moves, ends, strict=True):
+            changes[end - len(part) : end, : part.shape[1]] = part
+        return changes
+
+    def _with_missing_parents(self, entering: Array, around: Array) -> Array:
+        """A row for each term; in a thorough search, followed by the terms that it needs."""
+        if not (self.thorough and self.parents):
+            return entering[:, None]
+        term, parent = self._links
+        lacking = ~around[parent] & np.isin(term, entering)
+        term, parent = term[lacking], parent[lacking]
+        place = np.arange(term.size) - np.searchsorted(term, term)
+        rows = np.full((entering.size, 2 + place.max(initial=-1)), -1)
+        rows[:, 0] = entering
+        rows[np.searchsorted(entering, term), 1 + place] = parent
+        return rows
 
     def walk(
         self,
@@ -121,7 +167,7 @@ class Subsets:
         Yields the best models seen, at the start and after each move.
         """
         best, around, value = no_models(top, start.size), start, math.inf
-        changes = np.array([[-1, -1]])
+        changes = np.array([[-1]])
         while True:
             finished = all(keep_going() for _ in self.rank(around, changes, best))
             if not best.value[0] < value - TIE:
@@ -131,3 +177,43 @@ class Subsets:
             if not finished:
                 return
             changes = self.moves(around, direction)
+
+    def steps(self, start: Array, direction: str) -> Iterator[Step]:
+        """The models that stepwise selection passes through, the start first."""
+        route: Iterator[Step] = map(Step.of, self.walk(start, direction))
+        while True:
+            last = None
+            for last in route:
+                yield last
+            if last is None or not self.thorough:
+                return
+            route = iter(self._detour(last, direction))
+
+    def _best_moves(self, around: Array, direction: str, count: int = 1) -> list[Step]:
+        """Whether or not they lower the criterion."""
+        best = no_models(count, around.size)
+        for _ in self.rank(around, self.moves(around, direction), best):
+            pass
+        return [Step.of(best, place) for place in np.flatnonzero(np.isfinite(best.value))]
+
+    def _detour(self, stuck: Step, direction: str) -> list[Step]:
+        """A way on to a better model through a few steps that do not pay; empty if none is found.
+
+        While several strong effects are left in the residual, no single one stands out. In a
+        small design the strongest term may even be a stand-in for them, so there several first
+        steps are tried, and exchanges too.
+        """
+        crowded = self.criterion.gamma > 0
+        small = crowded and direction == "both" and self.problem.total * stuck.state.size < _SMALL
+        onward = "backward" if direction == "backward" else "forward"
+        routes = []
+        for first in self._best_moves(stuck.state, onward, _FIRST_STEPS if small else 1):
+            route = [first]
+            for _ in range((_CROWDED_DETOUR if crowded else _DETOUR) - 1):
+                if route[-1].value < stuck.value - TIE:
+                    break
+                route += self._best_moves(route[-1].state, onward)
+            descent = self.walk(route[-1].state, "swap" if small else direction)
+            routes.append(route + list(map(Step.of, descent))[1:])
+        best = min(routes, key=lambda route: round(route[-1].value / TIE), default=[stuck])
+        return best if best[-1].value < stuck.value - TIE else []

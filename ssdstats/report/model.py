@@ -15,6 +15,7 @@ from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.columns import column_values
+from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.likelihood import Estimate, fit
 from ssdstats.numerics.regression import linear_predictor
 
@@ -98,8 +99,8 @@ class Model:
         return {
             "log_likelihood": regression.log_likelihood(estimate.loss),
             "deviance": regression.deviance(estimate.loss),
-            "aic": regression.criterion("aic", estimate.loss, estimate.columns.size),
-            "bic": regression.criterion("bic", estimate.loss, estimate.columns.size),
+            "aic": Criterion(regression, "aic").value(estimate.loss, estimate.columns.size),
+            "bic": Criterion(regression, "bic").value(estimate.loss, estimate.columns.size),
             "converged": estimate.converged,
             "null_deviance": regression.deviance(regression.problem.null_loss),
             "df": estimate.columns.size,

@@ -1,0 +1,114 @@
+"""Information criteria: what a model's fit is charged for its size."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.regression import Regression
+
+AUTO = "auto"
+CRITERIA = (AUTO, "aic", "bic", "ebic")
+CRITERION_NAMES = {AUTO: "adaptive BIC", "aic": "AIC", "bic": "BIC", "ebic": "extended BIC"}
+
+# Four times AICc's weight. AICc corrects a model named in advance, and the best of many
+# overfits far more.
+_SMALL_SAMPLE_WEIGHT = 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class Criterion:
+    """-2 log L, plus a cost for the model's columns and one for the search that found its terms.
+
+    "auto" is BIC while the rows number at least the square of the candidate columns. Beyond
+    that two charges grow with `gamma`: 2 log(candidate terms) a term, as in extended BIC
+    (Chen and Chen 2008), and a small-sample term, since a model with nearly as many columns as
+    rows loses its residual variance or separates the outcomes.
+    """
+
+    regression: Regression
+    name: str
+
+    @classmethod
+    def of(cls, regression: Regression, name: str | None) -> "Criterion":
+        """By default "auto", which goes by the name of BIC where it equals it."""
+        criterion = cls(regression, name or AUTO)
+        is_bic = criterion.name == AUTO and not criterion.gamma
+        return cls(regression, "bic") if is_bic else criterion
+
+    @property
+    def label(self) -> str:
+        return CRITERION_NAMES[self.name]
+
+    @property
+    def heading(self) -> str:
+        """Short enough for a table's column."""
+        return "Criterion" if self.name == AUTO else self.name.upper()
+
+    @cached_property
+    def kept_columns(self) -> int:
+        return self.regression.columns_of(self.regression.keep).size - 1
+
+    @property
+    def candidate_columns(self) -> int:
+        return self.regression.varying.size - 1 - self.kept_columns
+
+    @cached_property
+    def candidate_terms(self) -> int:
+        regression = self.regression
+        return int(np.count_nonzero(regression.terms_of(regression.varying) & ~regression.keep))
+
+    @cached_property
+    def gamma(self) -> float:
+        """How crowded the search is: 0 with ample rows, a half with as many columns as rows."""
+        if self.candidate_columns < 2:
+            return 0.0
+        rows = self.regression.problem.total
+        return max(0.0, 1 - math.log(rows) / (2 * math.log(self.candidate_columns)))
+
+    def column_cap(self, least_share: float) -> int:
+        """The most columns for a model, kept ones included.
+
+        With ample rows there is room for all. The room shrinks to half the rows when the
+        columns are as many, and then to `least_share` of them.
+        """
+        rows = self.regression.problem.total - self.kept_columns
+        share = max(least_share, rows / max(rows + self.candidate_columns, 1))
+        return self.kept_columns + max(int(share * rows), 1)
+
+    def column_cost(self, columns: Array | int) -> Array:
+        """For this many columns besides the intercept. Each costs no less than the one before."""
+        columns, rows = np.asarray(columns), self.regression.problem.total
+        cost = self._per_parameter * columns
+        if self.name != AUTO:
+            return cost
+        chosen = np.maximum(columns - self.kept_columns, 0)
+        information = np.maximum(rows - columns, 1) * self._row_information
+        return cost + self.gamma * _SMALL_SAMPLE_WEIGHT * chosen * (chosen + 2) / information
+
+    def search_cost(self, terms: Array | int) -> Array:
+        """For choosing this many terms, kept ones aside."""
+        terms, pool = np.asarray(terms), self.candidate_terms
+        if self.name == "ebic":
+            return 2 * (gammaln(pool + 1) - gammaln(terms + 1) - gammaln(pool - terms + 1))
+        # The number of subsets peaks at half the pool; this charge never levels off.
+        gamma = self.gamma if self.name == AUTO else 0.0
+        return 2 * gamma * math.log(max(pool, 1)) * terms
+
+    def value(self, loss: Array | float, df: Array | int, terms: Array | int = 0) -> Array:
+        """`df` counts the intercept. A linear model's variance is counted too, as in R."""
+        always = self._per_parameter * (1 + self.regression.gaussian)
+        fit = -2 * self.regression.log_likelihood(loss)
+        return fit + always + self.column_cost(np.asarray(df) - 1) + self.search_cost(terms)
+
+    @property
+    def _per_parameter(self) -> float:
+        return 2.0 if self.name == "aic" else math.log(self.regression.problem.total)
+
+    @cached_property
+    def _row_information(self) -> float:
+        """What a row is worth, a measurement being 1. Outcomes and small counts tell less."""
+        return min(self.regression.null_variance, 1.0)
