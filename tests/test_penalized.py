@@ -9,6 +9,7 @@ from support import (
     PENALTIES,
     matrix_table,
     mixed_table,
+    noise,
     penalty_slope,
     respond,
     worst_violation,
@@ -190,3 +191,28 @@ def test_a_rare_separating_column_does_not_end_the_path():
     assert fit.path.height == 100 and fit.path["df"][-1] == 8
     assert fit.path["diverging"].to_list() == (fit.coef_path()["rare"] != 0).to_list()
     assert not ssd.penalized("y ~ .", data, penalty="lasso").path["diverging"].any()
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("n, p, unit", [(1000, 10, 1), (1000, 10, 1e-5), (100, 300, 1)])
+def test_a_huge_effect_does_not_hide_the_others(penalty, n, p, unit):
+    huge, moderate = (
+        ssd.penalized(
+            "y ~ .",
+            noise(0, n, p, [first, 1, 1], "gaussian").with_columns(pl.col("y") * unit),
+            family="gaussian",
+            penalty=penalty,
+        )
+        for first in (1e5, 5)
+    )
+    assert huge.selected[:3] == ("x1", "x2", "x3")
+    assert len(set(huge.selected) ^ set(moderate.selected)) <= 1  # The grids differ.
+    assert huge.coef["x2"] == approx(moderate.coef["x2"], rel=0.15) and huge.path["converged"].all()
+
+
+def test_a_huge_rate_does_not_hide_the_others():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.arange(400) < 4, rng.normal(size=(400, 5))])
+    x[:4, 1:] = 0
+    data = matrix_table(x, rng.poisson(np.exp(1 + 14 * x[:, 0] + 0.5 * x[:, 1])))
+    assert ssd.penalized("y ~ .", data, family="poisson").selected == ("x1", "x2")

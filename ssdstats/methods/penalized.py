@@ -239,7 +239,7 @@ def penalized(
     Args:
         penalty: "scad" (a = 3.7), "lasso", "hard" or "mcp" (gamma = 3).
         lam: A number, or a decreasing sequence that is fitted in full. By default, 100 values
-            down from the empty model.
+            down from the empty model, and more if those end above the noise.
         tune: "auto", "bic", "ebic", "aic", "gcv" or "cv". The default, "auto", is BIC when rows
             are ample, and grows stricter as the columns near the rows or pass them.
         algorithm: "newton", or "lqa" for Fan and Li's local quadratic approximation.

@@ -1,6 +1,6 @@
 """Choosing lam along a penalized path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from ssdstats.numerics.ties import at_most, first_least
 
 _LEAST_CAP = 1 / 2  # of the rows, for the columns of a model on wide data
 _REACH = 8  # terms beyond twice the best model's, up to which the lasso's models are refitted
+_DEEP_TOLERANCE = 1e-3  # of the smallest lam
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +141,16 @@ class Path:
         return point
 
 
+def _deepened(solver: PathSolver, grid: Array, trace: Trace) -> tuple[PathSolver, Array, Trace]:
+    """The path so far, followed by another grid's worth of smaller lams."""
+    grid = grid[: trace.loss.size]
+    deeper = solver.grid(grid[-1])[1:]
+    solver = replace(solver, finest=_DEEP_TOLERANCE * deeper[-1])
+    more = solver.follow(deeper, trace.beta[-1], solver.least_loss(trace.loss[-1]))
+    joined = Trace(*map(np.concatenate, zip(trace, more, strict=True)))
+    return solver, np.append(grid, deeper), joined
+
+
 def trace_path(
     frame: ModelFrame, penalty: str, algorithm: str, lams: Array | None, stop_early: bool, run: Run
 ) -> Path:
@@ -157,6 +168,8 @@ def trace_path(
             trace = solve_lqa(solver, grid, start, advance)
         else:
             trace = solver.solve(grid, stop_early, advance)
+            while lams is None and solver.above_noise(grid[trace.loss.size - 1], trace):
+                solver, grid, trace = _deepened(solver, grid, trace)
     done = trace.loss.size
     return Path(frame, penalty, algorithm, solver, grid[:done], trace, done < grid.size)
 

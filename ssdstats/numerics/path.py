@@ -12,6 +12,7 @@ from ssdstats.kernels.families import BINOMIAL
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.path import Grouping, Trace, descend
 from ssdstats.kernels.penalty import Penalty, entry_pull
+from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.regression import compress, evaluate
@@ -44,6 +45,7 @@ class PathSolver:
 
     basis: Basis
     penalty: Penalty
+    finest: float = math.inf  # a ceiling on the tolerance, for very small lams
 
     @cached_property
     def problem(self) -> Problem:
@@ -73,7 +75,7 @@ class PathSolver:
     @property
     def tolerance(self) -> float:
         # A quadratic loss gives more digits cheaply.
-        return (1e-7 if self.basis.regression.gaussian else 5e-6) * self.unit
+        return min((1e-7 if self.basis.regression.gaussian else 5e-6) * self.unit, self.finest)
 
     @cached_property
     def empty_model(self) -> Array:
@@ -121,23 +123,36 @@ class PathSolver:
         start = (
             self.follow(lead_in, self.empty_model).beta[-1] if lead_in.size else self.empty_model
         )
-        return self.follow(lams, start, stop_early, advance=advance)
+        least_loss = self.least_loss(self.problem.null_loss) if stop_early else -math.inf
+        return self.follow(lams, start, least_loss, advance=advance)
 
-    def least_loss(self, stop_early: bool) -> float:
+    def least_loss(self, loss: float) -> float:
+        """Where a path that starts from this loss has as good as fitted every row."""
         saturates = self.basis.regression.wide or self.problem.family == BINOMIAL
-        return _SATURATED * self.problem.null_loss if stop_early and saturates else -math.inf
+        return _SATURATED * loss if saturates else -math.inf
+
+    def above_noise(self, lam: float, trace: Trace) -> bool:
+        """Whether a path's last lam may hold back a real effect, as when one dwarfs the rest."""
+        problem, regression = self.problem, self.basis.regression
+        beta, loss = trace.beta[-1], trace.loss[-1]
+        if problem.family == BINOMIAL or loss <= PERFECT_FIT * problem.null_loss:
+            return False
+        if 2 * np.count_nonzero(beta) > problem.total:
+            return False
+        variance = 2 * loss / problem.total if regression.gaussian else regression.null_variance
+        return lam > math.sqrt(variance / problem.total)
 
     def follow(
         self,
         lams: Array,
         start: Array,
-        stop_early: bool = False,
+        least_loss: float = -math.inf,
         polish: bool = False,
         advance: Callable[[int], object] | None = None,
     ) -> Trace:
         """Run the kernel in short spells, choosing a working set for each."""
         basis, beta, done = self.basis, start.copy(), 0
-        trace, least_loss = empty_trace(lams.size, beta.size), self.least_loss(stop_early)
+        trace = empty_trace(lams.size, beta.size)
         tolerance = 1e-4 * self.tolerance if polish else self.tolerance
         jump_below = np.full(basis.terms.size + 1, 0.0 if polish else math.inf)
         held = np.zeros(basis.terms.size, bool)

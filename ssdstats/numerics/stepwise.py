@@ -194,7 +194,7 @@ class Subsets:
         best = no_models(count, around.size)
         for _ in self.rank(around, self.moves(around, direction), best):
             pass
-        return [Step.of(best, place) for place in np.flatnonzero(np.isfinite(best.value))]
+        return [Step.of(best, place) for place in range(np.isfinite(best.value).sum())]
 
     def _detour(self, stuck: Step, direction: str) -> list[Step]:
         """A way on to a better model through a few steps that do not pay; empty if none is found.
