@@ -99,7 +99,8 @@ def test_interactions_against_enumeration(heredity, needed):
             model[3:].sum(), eligible.sum(), eligible.sum() / 2
         )
 
-    columns = [*x.T, *(x[:, a] * x[:, b] for a, b in pairs)]
+    centred = x - x.mean(axis=0)
+    columns = [*x.T, *(centred[:, a] * centred[:, b] for a, b in pairs)]
     models, weights = exact([orthonormal(c[:, None]) for c in columns], y, linear_evidence, prior)
     result = ssd.bayes_screen(
         "y ~ .^2", matrix_table(x, y), family="gaussian", heredity=heredity, draws=30_000, seed=1

@@ -17,6 +17,7 @@ from ssdstats.numerics.contingency import Factors, Tables
 from ssdstats.numerics.resample import weighted_quantiles
 
 _MOST_NUMERIC_LEVELS = 10
+_CONTRAST_DECIMALS = 9  # Products that differ only by rounding error are one level.
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,18 +92,45 @@ class Discrete:
         return self._coded[0]
 
     def _term_codes(self, t: int) -> tuple[Array, Array | None]:
-        """An interaction is the product of its numbers, crossed with its factors."""
+        """An interaction is the product of its contrasts, crossed with its larger factors."""
         frame, term = self.frame, self.frame.formula.terms[t]
-        numeric = [frame.values(v) for v in term if v not in frame.levels]
+        if len(term) == 1 and term[0] not in frame.levels:
+            return cut_numbers(frame.values(term[0]), frame.weights, self.bins)
+        contrasts = {v: self._contrast(v) for v in term} if len(term) > 1 else {term[0]: None}
+        numeric = [contrast for contrast in contrasts.values() if contrast is not None]
         codes, cuts = np.zeros(frame.y.size), None
         if numeric:
-            codes, cuts = cut_numbers(
-                math.prod(numeric[1:], start=numeric[0]), frame.weights, self.bins
-            )
-        for v in set(term) & frame.levels.keys():
+            product = math.prod(numeric[1:], start=numeric[0]).round(_CONTRAST_DECIMALS)
+            codes, cuts = cut_numbers(product, frame.weights, self.bins)
+        for v in (v for v in term if contrasts[v] is None):
             joint = codes * len(frame.levels[v]) + frame.values(v)
             codes = np.where(np.isnan(joint), np.nan, np.unique(joint, return_inverse=True)[1])
         return codes, cuts
+
+    def _contrast(self, v: int) -> Array | None:
+        """A variable free of its units: -1 and +1 if it has two values, or else standardized.
+
+        A factor of more levels has none.
+        """
+        if v not in self._contrasts:
+            values = self.frame.values(v)
+            present = ~np.isnan(values)
+            known, weights = values[present], self.frame.weights[present]
+            low, high = known.min(initial=np.inf), known.max(initial=-np.inf)
+            contrast = None
+            if ((known == low) | (known == high)).all():
+                contrast = np.where(present, np.where(values == high, 1.0, -1.0), np.nan)
+            elif v not in self.frame.levels:
+                shares = (values - low) / (high - low)
+                centred = shares - np.average(shares[present], weights=weights)
+                contrast = centred / np.sqrt(np.average(centred[present] ** 2, weights=weights))
+            self._contrasts[v] = contrast
+        return self._contrasts[v]
+
+    @cached_property
+    def _contrasts(self) -> dict[int, Array | None]:
+        """Interactions read the same variables again and again."""
+        return {}
 
     @cached_property
     def _classes(self) -> tuple[Array, Array | None]:

@@ -29,6 +29,7 @@ class Encoding:
     training: Columns
     gaps: Array
     weights: Array
+    centres: bool = False  # whether interactions are products of centred columns
 
     @cached_property
     def _level_counts(self) -> dict[int, Array]:
@@ -74,6 +75,33 @@ class Encoding:
         rest = tuple(other for other in term if other != v)
         return self.seen[v][1:] if not rest or rest in self.formula.place else self.seen[v]
 
+    def choices(self, term: Term, v: int) -> list[int]:
+        """What a variable brings to a term's columns: levels, or columns of its basis."""
+        if v in self.levels:
+            return self._dummies(term, v)
+        return list(range(self._bases[v][2] if v in self._bases else 1))
+
+    @cached_property
+    def centred_in(self) -> dict[int, Term]:
+        """For each interaction, the variables that enter it less their means."""
+        if not self.centres:
+            return {}
+        interactions = np.flatnonzero(self.formula.main_effect < 0).tolist()
+        centred = {t: self.formula.shiftable(self.formula.terms[t]) for t in interactions}
+        return {t: variables for t, variables in centred.items() if variables}
+
+    @cached_property
+    def means(self) -> dict[int, Array]:
+        """Of each centred variable's columns; for a factor, the share of each level."""
+        means, shares = {}, self.weights / self.weights.sum()
+        for v in set().union(*self.centred_in.values()):
+            if v in self.levels:
+                means[v] = self._level_counts[v] / self.weights.sum()
+            else:  # Measuring from the first row leaves a constant at exactly 0.
+                values = self._values(self.training, self.gaps, v)
+                means[v] = values[:, 0] + (values - values[:, :1]) @ shares
+        return means
+
     def _suffixes(self, term: Term, v: int) -> list[str]:
         if v in self.levels:
             codes = self._dummies(term, v)
@@ -104,6 +132,11 @@ class Encoding:
         return np.append(-1, np.repeat(np.arange(self.widths.size), self.widths))
 
     @cached_property
+    def starts(self) -> Array:
+        """Each term's first column."""
+        return 1 + np.cumsum(self.widths) - self.widths
+
+    @cached_property
     def names(self) -> list[str]:
         labels, names = self.formula.variable_labels, ["Intercept"]
         for term in self.formula.terms:
@@ -126,7 +159,7 @@ class Encoding:
 
     def _derive(self, store: Columns, gaps: Array, terms: Array) -> Iterator[Array]:
         crossed: dict[int, Array] = {}  # Interactions read the same variables again and again.
-        for t in terms:
+        for t in terms.tolist():
             term, parts = self.formula.terms[t], []
             for v in term:
                 values = crossed[v] if v in crossed else self._values(store, gaps, v)
@@ -134,6 +167,8 @@ class Encoding:
                     crossed[v] = values
                 if v in self.levels:
                     values = (values == np.array(self._dummies(term, v))[:, None]).view(np.int8)
+                if v in self.centred_in.get(t, ()):
+                    values = values - self.means[v][self.choices(term, v), None]
                 parts.append(values)
             for leading in itertools.product(*parts[:-1]):
                 with np.errstate(over="ignore"):

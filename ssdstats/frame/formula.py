@@ -105,6 +105,33 @@ class Formula:
             if part in self.place
         ]
 
+    def with_parents(self, chosen: Array) -> Array:
+        """Flag also the terms that the flagged interactions contain, along the last axis."""
+        if not self.parents:
+            return chosen
+        closed = chosen.copy()
+        term, parent = self._parent_pairs
+        *rows, pairs = np.nonzero(chosen[..., term])
+        closed[(*rows, parent[pairs])] = True
+        return closed
+
+    @cached_property
+    def _parent_pairs(self) -> Array:
+        return np.array(self.parents).T
+
+    def shiftable(self, term: Term) -> Term:
+        """The variables of an interaction whose zero can move without changing the model.
+
+        Shifting them adds lower terms to the product, which the formula must already hold.
+        """
+        lower, shiftable = [term], []
+        for v in term:
+            without = [tuple(u for u in other if u != v) for other in lower]
+            if all(not other or other in self.place for other in without):
+                lower += without
+                shiftable.append(v)
+        return tuple(shiftable)
+
     def with_terms(self, terms: Iterable[Term]) -> tuple["Formula", list[int]]:
         """The formula of these terms alone, and the old numbers of its variables."""
         terms = list(terms)

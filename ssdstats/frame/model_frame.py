@@ -48,6 +48,7 @@ class ModelFrame:
     n_dropped: int
     notes: tuple[str, ...]
     simulated: bool = False
+    centres: bool = False  # whether interactions are products of centred columns
 
     @property
     def y(self) -> Array:
@@ -72,7 +73,18 @@ class ModelFrame:
 
     @cached_property
     def encoding(self) -> Encoding:
-        return Encoding(self.formula, self.levels, self.store, self.gaps, self.weights)
+        return Encoding(
+            self.formula, self.levels, self.store, self.gaps, self.weights, self.centres
+        )
+
+    @property
+    def centred(self) -> "ModelFrame":
+        """As selectors see it. A product of raw columns depends on where each has its zero."""
+        return self if self.centres or not self.formula.parents else self._centred
+
+    @cached_property
+    def _centred(self) -> "ModelFrame":
+        return replace(self, centres=True)
 
     @cached_property
     def regression(self) -> Regression:
@@ -119,15 +131,6 @@ class ModelFrame:
         frame = self.reweighted(self.weights * np.isin(self.rows, rows))
         return replace(frame, n_dropped=self.n_dropped + self.n - frame.n)
 
-    def codes_alike(self, chosen: Array) -> bool:
-        """Whether these terms have the columns here that they would have by themselves.
-
-        A factor in an interaction takes one more column when the rest of the term is left out.
-        """
-        terms = self.formula.terms
-        orphans = (t for t, parent in self.formula.parents if chosen[t] and not chosen[parent])
-        return all(self.levels.keys().isdisjoint(terms[t]) for t in orphans)
-
     def with_response(self, y: Array) -> "ModelFrame":
         """For a simulation: the same rows with another outcome, whose column is plain numbers."""
         return replace(self, response=replace(self.response, y=y), simulated=True)
@@ -152,3 +155,7 @@ class ModelFrame:
             gaps=self.gaps[used], keep=self.keep[chosen],
             levels={new: self.levels[old] for new, old in enumerate(used) if old in self.levels},
         )  # fmt: skip
+
+    def with_selection(self, chosen: Array) -> "ModelFrame":
+        """Only the terms flagged and their parents, which keeps each one's columns as they are."""
+        return self.with_terms(self.formula.with_parents(chosen))

@@ -48,6 +48,7 @@ class BayesScreen:
                 f"bayes_screen takes at most {_MOST_COLUMNS:,} columns. Screen with su_screen "
                 "first."
             )
+        frame = frame.centred
         basis = frame.basis
         heredity = (
             self.heredity

@@ -44,6 +44,7 @@ class BestSubset(SubsetOptions):
                 f"best_subset takes at most {MOST_TERMS:,} terms, not {frame.keep.size:,}. "
                 "Screen first, or use penalized()."
             )
+        frame = frame.centred
         subsets = self.subsets(frame)
         found = search(subsets, self.top, self.time_limit or math.inf, run)
         chosen, model = chosen_model(frame, found.best.state[0], found.best.loss[0])

@@ -113,6 +113,7 @@ class Dantzig:
             )
         if frame.encoding.owner.size > MOST_COLUMNS + 1:
             raise SsdError(f"dantzig takes at most {MOST_COLUMNS:,} columns. Use penalized().")
+        frame = frame.centred
         regression, (mix, correlation, pull) = frame.regression, _reduced(frame)
         bounds = max(np.abs(pull).max(initial=0), 1e-9) * np.linspace(1, 0, _STEPS, endpoint=False)
         slopes, models = np.zeros((_STEPS, pull.size)), np.tile(frame.keep, (_STEPS, 1))
@@ -136,10 +137,10 @@ class Dantzig:
                     values[k] += _small_sample_charge(refit.size + 1, frame.n)
                 advance(1)
         index, entered = first_least(values), models & ~frame.keep
-        model = Model.fitted(frame, models[index])
+        model = Model.of_selection(frame, models[index])
         return DantzigResult(
             sample=frame.sample,
-            chosen=model.terms,
+            chosen=models[index] & model.terms,
             selector=self,
             origin=frame,
             model=model,

@@ -106,12 +106,28 @@ class GlmResult(ModelResult):
     def _profile(self) -> Profile:
         return Profile(self.frame.regression, self.model.estimate)
 
-    @cached_property
-    def _profiled_slopes(self) -> Array:
+    def _profile_figures(self, standardized: bool) -> Array:
+        """P-value, low and high end of each coefficient."""
+        contrasts, factor = self.model.contrasts(standardized)
+        fresh = {
+            row.tobytes(): row
+            for row in contrasts
+            if row.any() and row.tobytes() not in self._profiled_rows
+        }
         task = partial(_profile_row, self._profile, self.selector.alpha)
-        size = self.model.places.size
-        run = self.run if self.frame.y.size * size**3 > 1e7 else Run(n_jobs=1)
-        return np.array(run.map(task, list(np.eye(size)[1:]), "Profile intervals")).reshape(-1, 3)
+        run = self.run if self.frame.y.size * factor.size**3 > 1e7 else Run(n_jobs=1)
+        found = run.map(task, list(fresh.values()), "Profile intervals")
+        self._profiled_rows.update(zip(fresh, found, strict=True))
+        unknown = (np.nan,) * 3
+        p, low, high = np.array(
+            [self._profiled_rows.get(r.tobytes(), unknown) for r in contrasts]
+        ).T
+        return np.array([p, low * factor, high * factor])
+
+    @cached_property
+    def _profiled_rows(self) -> dict[bytes, tuple[float, float, float]]:
+        """By contrast, so that both scales share the work on the slopes."""
+        return {}
 
     def _inference(self, standardized: bool) -> Array:
         if not self.model.estimate.converged:
@@ -123,16 +139,9 @@ class GlmResult(ModelResult):
         estimate, error = model.estimates(standardized)
         z, level = estimate / error, 1 - self.selector.alpha / 2
         if self._profiled:
-            intercept, factor = self.model.contrasts(standardized)
-            p, low, high = np.vstack(
-                [
-                    _profile_row(self._profile, self.selector.alpha, intercept, self.run),
-                    self._profiled_slopes,
-                ]
-            ).T
-            return np.array([z, p, low * factor, high * factor])
+            return np.vstack([z, self._profile_figures(standardized)])
         if self.sample.family == "gaussian":
-            df = self.sample.n - z.size
+            df = self.sample.n - model.estimate.columns.size
             p, reach = 2 * stdtr(df, -np.abs(z)), stdtrit(df, level) * error
         else:
             p, reach = 2 * ndtr(-np.abs(z)), ndtri(level) * error
@@ -169,7 +178,7 @@ class GlmResult(ModelResult):
         import statsmodels.api as sm
 
         frame = self.frame
-        store = frame.encoding.encode(frame.store, frame.gaps)
+        store = replace(frame.encoding, centres=False).encode(frame.store, frame.gaps)
         columns = zip(self.model.names, self.model.columns, strict=True)
         matrix = pandas.DataFrame({name: column_values(store, j) for name, j in columns})
         family = getattr(sm.families, str(frame.family).title())()

@@ -1,7 +1,7 @@
 """Penalized regression: the lasso, SCAD, Hard and MCP."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import polars as pl
 from ssdstats.errors import SsdError, check_choice, check_count, listing, refuse_unused
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.uncentring import uncentred
 from ssdstats.kernels.compiler import Array
 from ssdstats.methods.tuning import Path, cross_validate, trace_path
 from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
@@ -38,11 +39,13 @@ class Penalized:
     tune: str | None = None
     algorithm: str = "newton"
     folds: int | None = None
+    heredity: bool = True
 
     def __post_init__(self) -> None:
         check_choice("penalty", self.penalty, PENALTIES)
         check_choice("tune", self.tune, (None, *TUNING_NAMES))
         check_choice("algorithm", self.algorithm, ("newton", "lqa"))
+        check_choice("heredity", self.heredity, (True, False))
         if self.tune != "cv":
             refuse_unused("unless tune='cv'", folds=self.folds)
         elif self.folds is not None:
@@ -63,7 +66,9 @@ class Penalized:
         return lams.astype(float)
 
     def __call__(self, frame: ModelFrame, run: Run) -> "PenalizedResult":
+        frame = frame.centred
         path = trace_path(frame, self.penalty, self.algorithm, self.lams, self.lams is None, run)
+        path = replace(path, heredity=self.heredity)
         tune = Criterion.of(frame.regression, self.tune).name
         validated = np.full((2, path.lams.size), np.nan)
         cautions: tuple[str, ...] = ()
@@ -74,14 +79,15 @@ class Penalized:
             index = first_least(np.where(path.converged, validated[0], np.inf))
         else:
             index = path.best_by(tune)
-        model = Model(frame, penalized_estimate(path.solver, path.lams[index], path.polish(index)))
+        solver, point = path.final_solution(index)
+        model = Model(frame, penalized_estimate(solver, path.lams[index], point))
         if failed := np.count_nonzero(~path.converged):
             cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
-        ever, entry = path.entered.any(axis=0), np.zeros(frame.basis.terms.size)
-        entry[ever] = path.lams[path.entered[:, ever].argmax(axis=0)] * frame.regression.y_scale
+        ever, entry = path.terms.any(axis=0), np.zeros(frame.basis.terms.size)
+        entry[ever] = path.lams[path.terms[:, ever].argmax(axis=0)] * frame.regression.y_scale
         return PenalizedResult(
             sample=frame.sample,
-            chosen=frame.basis.for_all_terms(path.entered[index] | frame.basis.keep),
+            chosen=frame.basis.for_all_terms(path.terms_in(point.beta[0]) | frame.basis.keep),
             scores=frame.basis.for_all_terms(entry),
             selector=self,
             origin=frame,
@@ -145,7 +151,7 @@ class PenalizedResult(ModelResult):
 
     @property
     def path(self) -> pl.DataFrame:
-        """A row per lam: `df` (non-zero coefficients, the intercept too), deviance and criteria.
+        """A row per lam: `df` (the model's coefficients, the intercept too), deviance and criteria.
 
         `kkt` is the largest departure from the optimality conditions. `diverging` marks
         solutions that separation sends toward infinity.
@@ -154,9 +160,9 @@ class PenalizedResult(ModelResult):
 
     def coef_path(self) -> pl.DataFrame:
         """`lam`, then the penalized coefficients on the data's own scale, named as in `coef`."""
-        raw = self.frame.regression.to_data_scale(
-            self.frame.basis.spread(self.solutions.trace.beta)
-        )
+        frame = self.frame
+        raw = frame.regression.to_data_scale(frame.basis.spread(self.solutions.trace.beta))
+        raw = uncentred(frame.encoding, raw)
         names = ["lam", *("`lam`" if name == "lam" else name for name in self.model.names)]
         return pl.DataFrame(
             np.column_stack([self._lams, raw[:, self.model.columns]]), names, orient="row"
@@ -224,6 +230,7 @@ def penalized(
     tune: str | None = None,
     algorithm: str = "newton",
     folds: int | None = None,
+    heredity: bool = True,
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
@@ -244,10 +251,15 @@ def penalized(
             are ample, and grows stricter as the columns near the rows or pass them.
         algorithm: "newton", or "lqa" for Fan and Li's local quadratic approximation.
         folds: For tune="cv"; 10 by default, stratified by outcome.
+        heredity: Whether an interaction brings its parents. One that the penalty would leave at
+            zero is then fitted without it.
 
     >>> fit = ssd.penalized("death ~ .", ssd.load_trauma(), penalty="lasso")
     >>> "ambulance_arrival" in fit.selected, fit.path.height
     (True, 100)
     """
-    method, run = Penalized(penalty, lam, tune, algorithm, folds), Run(seed, n_jobs, progress)
+    method, run = (
+        Penalized(penalty, lam, tune, algorithm, folds, heredity),
+        Run(seed, n_jobs, progress),
+    )
     return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

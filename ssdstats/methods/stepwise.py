@@ -42,6 +42,7 @@ class Stepwise(SubsetOptions):
             raise SsdError(
                 f"Stepwise selection takes at most {_MOST_TERMS:,} terms. Use penalized()."
             )
+        frame = frame.centred
         backward = self.direction == "backward"
         if backward and frame.regression.wide:
             raise SsdError(

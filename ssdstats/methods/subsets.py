@@ -55,8 +55,8 @@ class SubsetOptions:
 def chosen_model(frame: ModelFrame, state: Array, loss: float) -> tuple[Array, Model]:
     """Under separation the estimates are Firth's, but the deviance stays the one searched on."""
     chosen = frame.basis.for_all_terms(state.astype(bool))
-    model = Model.fitted(frame, chosen)
-    if model.estimate.firth:
+    model = Model.of_selection(frame, chosen)
+    if model.estimate.firth and not (model.terms & ~chosen).any():
         model = replace(model, estimate=replace(model.estimate, loss=float(loss)))
     return chosen, model
 

@@ -35,20 +35,34 @@ class Path:
     lams: Array
     trace: Trace
     saturated: bool  # whether it stopped before the end of the grid
+    heredity: bool = False  # whether an interaction brings its parents
 
     @cached_property
     def entered(self) -> Array:
         """(lams, terms that vary)."""
         return self.solver.basis.nonzero(self.trace.beta)
 
+    def terms_in(self, beta: Array) -> Array:
+        """The terms of a solution's model, along the last axis: non-zero, or needed as parents."""
+        basis, formula = self.solver.basis, self.frame.formula
+        nonzero = basis.nonzero(beta)
+        if not (self.heredity and formula.parents):
+            return nonzero
+        return formula.with_parents(basis.for_all_terms(nonzero))[..., basis.terms]
+
+    @cached_property
+    def terms(self) -> Array:
+        """(lams, terms that vary)."""
+        return self.terms_in(self.trace.beta) if self.frame.formula.parents else self.entered
+
     @cached_property
     def _term_counts(self) -> Array:
-        return np.count_nonzero(self.entered, axis=1)
+        return np.count_nonzero(self.terms, axis=1)
 
     @cached_property
     def df(self) -> Array:
         widths = self.solver.basis.widths
-        return 1 + self._term_counts + self.entered[:, widths > 1] @ (widths[widths > 1] - 1)
+        return 1 + self._term_counts + self.terms[:, widths > 1] @ (widths[widths > 1] - 1)
 
     @property
     def converged(self) -> Array:
@@ -76,7 +90,7 @@ class Path:
 
     @property
     def _chosen_counts(self) -> Array:
-        return self._term_counts - self.entered[:, self.solver.basis.keep].sum(axis=1)
+        return self._term_counts - self.terms[:, self.solver.basis.keep].sum(axis=1)
 
     @cached_property
     def _refit_criterion(self) -> Array:
@@ -87,12 +101,12 @@ class Path:
         the best so far are not tried.
         """
         criterion, basis = Criterion(self.frame.regression, AUTO), self.solver.basis
-        is_last = np.append((self.entered[1:] != self.entered[:-1]).any(axis=1), True)
+        is_last = np.append((self.terms[1:] != self.terms[:-1]).any(axis=1), True)
         counts, values = self._chosen_counts, np.full(self.lams.size, np.nan)
         for i in np.flatnonzero(is_last & self.eligible(AUTO)):
             if np.isfinite(values).any() and counts[i] > 2 * counts[np.nanargmin(values)] + _REACH:
                 break
-            columns = basis.positions(self.entered[i])
+            columns = basis.positions(self.terms[i])
             start = self.trace.beta[i, columns]
             loss = maximize(self.solver.problem, columns, start, tolerance=1e-8).loss
             values[i] = criterion.value(loss, self.df[i], counts[i])
@@ -124,7 +138,20 @@ class Path:
                 exact[i] = self.gcv(self.effective_df(i), i)
         return first_least(exact)
 
-    def polish(self, i: int) -> Trace:
+    def final_solution(self, i: int) -> tuple[PathSolver, Trace]:
+        """The chosen point and its solver. Parents left at zero are freed from the penalty."""
+        solver, point, lam = self.solver, self._polish(i), self.lams[i : i + 1]
+        among, freed = self.terms[i], np.zeros_like(self.terms[i])
+        while True:
+            beta = point.beta[0]
+            missing = self.terms_in(beta) & ~solver.basis.nonzero(beta) & ~freed
+            if not missing.any():
+                return solver, point
+            freed = freed | missing
+            solver = replace(solver, among=among, unpenalized=freed)
+            point = solver.follow(lam, solver.follow(lam, beta).beta[0], polish=True)
+
+    def _polish(self, i: int) -> Trace:
         """Solve the chosen point to more digits, in place, and return it."""
         solver, point = self.solver, cut_trace(self.trace, slice(i, i + 1))
         if self.algorithm == "lqa":

@@ -46,6 +46,8 @@ class PathSolver:
     basis: Basis
     penalty: Penalty
     finest: float = math.inf  # a ceiling on the tolerance, for very small lams
+    among: Array | None = None  # the terms that may enter, if not all
+    unpenalized: Array | None = None  # terms besides the kept ones
 
     @cached_property
     def problem(self) -> Problem:
@@ -53,12 +55,14 @@ class PathSolver:
 
     @cached_property
     def strength(self) -> Array:
-        return np.sqrt(self.basis.widths) * ~self.basis.keep
+        free = self.basis.keep if self.unpenalized is None else self.basis.keep | self.unpenalized
+        return np.sqrt(self.basis.widths) * ~free
 
     @cached_property
     def candidates(self) -> Array:
         """Of fully aliased terms only the first may enter; the rest are then optimal at zero."""
-        return self.basis.twin == np.arange(self.basis.terms.size)
+        firsts = self.basis.twin == np.arange(self.basis.terms.size)
+        return firsts if self.among is None else firsts & self.among
 
     @property
     def concave(self) -> bool:

@@ -121,7 +121,9 @@ def sample_posterior(
     basis: Basis, prior: Prior, chains: int, sweeps: int, extend: bool, run: Run
 ) -> Posterior:
     """With `extend`, chains that disagree go on for twice as long, a few times over."""
-    problem = compress(basis.orthonormal)
+    # Each column is turned to face one way, so that swapping a factor's levels keeps the draws.
+    signs = np.where(basis.regression.signature[basis.columns] < 0, -1.0, 1.0)
+    problem = compress(basis.orthonormal._replace(scale=basis.orthonormal.scale * signs))
     if not basis.regression.gaussian:
         check_units(problem.weights)
     if problem.y.size * basis.columns.size < 5000:  # Starting workers would take longer.
@@ -131,7 +133,9 @@ def sample_posterior(
         length = sweeps << doublings
         outcomes = run.map(partial(_advance, problem, prior, length), states, "Sampling")
         states, halves, draws = map(list, zip(*outcomes, strict=True))
-        posterior = Posterior(np.concatenate(halves), np.concatenate(draws), length)
+        posterior = Posterior(
+            np.concatenate(halves), np.concatenate(draws) * np.append(signs, 1), length
+        )
         costly = chains * length * problem.y.size * basis.columns.size**2 > _MOST_EXTENDED
         if posterior.converged or not extend or costly:
             break

@@ -10,6 +10,7 @@ from scipy.special import expit
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import Header, as_table
+from ssdstats.frame.uncentring import uncentring
 from ssdstats.frame.variables import read_like_training
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.compiler import Array
@@ -45,18 +46,28 @@ class Model:
 
     @classmethod
     def of_selection(cls, frame: ModelFrame, chosen: Array) -> "Model":
-        """The fit that `glm` would give for the selected formula."""
-        if frame.codes_alike(chosen):
-            return cls.fitted(frame, chosen)
-        return cls.fitted(frame.with_terms(chosen), chosen[chosen])
+        """The fit that `glm` would give for the selected formula, parents included.
+
+        With too few rows for that, the parents get only what the centred products imply.
+        """
+        frame, terms = frame.centred, frame.formula.with_parents(chosen)
+        estimable = frame.regression.columns_of(terms).size + frame.regression.gaussian <= frame.n
+        return cls.fitted(frame, terms if estimable else chosen)
+
+    @cached_property
+    def _uncentring(self) -> tuple[Array, Array | None]:
+        """The columns that have a coefficient, and the way there from any centred products."""
+        if not self.frame.encoding.centred_in:
+            return self.estimate.columns, None
+        return uncentring(self.frame.encoding, self.estimate.columns)
 
     @cached_property
     def columns(self) -> Array:
         """The columns reported: all but those set aside."""
-        varying = self.frame.regression.varying
-        return (
-            np.setdiff1d(varying, self.estimate.aliased) if self.estimate.aliased.size else varying
-        )
+        columns = self.frame.regression.varying
+        if self.estimate.aliased.size:
+            columns = np.setdiff1d(columns, self.estimate.aliased)
+        return np.union1d(columns, self._uncentring[0]) if self.frame.centres else columns
 
     @cached_property
     def names(self) -> list[str]:
@@ -64,8 +75,8 @@ class Model:
 
     @cached_property
     def places(self) -> Array:
-        """Where the estimate's own columns are among those reported."""
-        return np.searchsorted(self.columns, self.estimate.columns)
+        """Where the columns that have a coefficient are among those reported."""
+        return np.searchsorted(self.columns, self._uncentring[0])
 
     @property
     def terms(self) -> Array:
@@ -77,21 +88,28 @@ class Model:
         return full
 
     def contrasts(self, standardized: bool) -> tuple[Array, Array]:
-        """The intercept's combination of coefficients, and what each one is multiplied by."""
-        regression, columns = self.frame.regression, self.estimate.columns
+        """Each coefficient as a combination of the estimate's own, and a factor on that.
+
+        Standardized coefficients belong to the columns as they were fitted, centred products too.
+        """
+        regression, own = self.frame.regression, self.estimate.columns
+        shown, to_plain = self._uncentring
         if standardized:
-            return np.eye(1, columns.size)[0], np.full(columns.size, regression.y_scale)
-        return regression.intercept_contrast(columns), regression.problem.scale[
-            columns
-        ] * regression.y_scale
+            return 1.0 * (shown[:, None] == own), np.full(shown.size, regression.y_scale)
+        rows = np.diag(regression.problem.scale[own])
+        rows[0] = regression.intercept_contrast(own)
+        if to_plain is not None:
+            rows = to_plain @ rows
+        largest = np.abs(rows).max(axis=1)  # Taken out, so that its square cannot overflow.
+        largest[largest == 0] = 1.0
+        return rows / largest[:, None], largest * regression.y_scale
 
     def estimates(self, standardized: bool = False) -> tuple[Array, Array]:
-        """Estimates and standard errors of the estimate's own columns."""
-        intercept, factor = self.contrasts(standardized)
-        beta, covariance = self.estimate.beta, self.estimate.covariance
-        values = np.append(intercept @ beta, beta[1:]) * factor
+        """Estimates and standard errors of the columns at `places`."""
+        rows, factor = self.contrasts(standardized)
+        values = rows @ self.estimate.beta * factor
         values[0] += self.frame.regression.y_center
-        variance = np.append(intercept @ covariance @ intercept, covariance.diagonal()[1:])
+        variance = np.einsum("ij,ij->i", rows @ self.estimate.covariance, rows)
         return values, np.where(variance > 0, np.sqrt(np.abs(variance)), np.nan) * factor
 
     def figures(self) -> dict[str, Any]:

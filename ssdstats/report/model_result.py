@@ -87,7 +87,8 @@ class ModelResult(Selection):
         """A row per column of the model; `factor` is the formula term that it belongs to.
 
         `exponentiate` turns estimates and intervals into odds or rate ratios. `standardized`
-        gives them per standard deviation of each column.
+        gives them per standard deviation of each column; a selector's interactions are then
+        products of centred columns.
         """
         model = self.model
         if exponentiate and model.frame.family == "gaussian":
@@ -109,10 +110,15 @@ class ModelResult(Selection):
                 pl.Series("term", model.names),
                 pl.Series("factor", [*labels, "Intercept"]).gather(owner),
                 *(floats(name, values) for name, values in figures.items()),
-                pl.Series("selected", np.append(model.terms, True)[owner]),
+                pl.Series("selected", np.append(self._chosen_in_model, True)[owner]),
                 aliases.gather(owner).alias("aliased_with"),
             ]
         )
+
+    @property
+    def _chosen_in_model(self) -> Array:
+        """A flag for each term of the model's frame. A parent may be fitted yet not selected."""
+        return self.chosen
 
     def _figures(self) -> dict[str, Any]:
         return super()._figures() | self.model.figures()

@@ -158,8 +158,9 @@ class Selection(Result):
 
     @property
     def selected_formula(self) -> str:
-        """A formula of the selected terms, which any function here accepts."""
-        return self.sample.formula.text(np.flatnonzero(self.chosen))
+        """A formula of the selected terms and their parents, which any function here accepts."""
+        formula = self.sample.formula
+        return formula.text(np.flatnonzero(formula.with_parents(self.chosen)))
 
     def _names(self, terms: Iterable[int]) -> list[str]:
         return [self.sample.formula.labels[t] for t in terms]

@@ -62,7 +62,9 @@ class Comparison(Result):
     def selected_formula(self) -> str:
         """A formula of the terms that every result selects."""
         formula = self._first.sample.formula
-        return formula.text(np.flatnonzero(formula.find_terms(self.selected, "")))
+        return formula.text(
+            np.flatnonzero(formula.with_parents(formula.find_terms(self.selected, "")))
+        )
 
     def tidy(self, standardized: bool = False) -> pl.DataFrame:
         """A row per model and column: `model`, `term`, `estimate`, `std_error`, `selected`."""

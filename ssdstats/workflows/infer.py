@@ -241,6 +241,7 @@ class Infer:
                 f"The sample is too small to split: infer needs at least {least} {what}, not "
                 f"{scarcest}. bayes_screen measures uncertainty in small experiments."
             )
+        frame = frame.centred
         shown = frame.formula.find_terms(self.found, "") | (frame.keep.size <= _MOST_INTERVALS)
         splits = repeat(
             partial(_split, frame, self.method, shown, self.alpha),

@@ -13,6 +13,7 @@ from ssdstats.methods.best_subset import BestSubset
 from ssdstats.methods.glm import MODEL_NAMES, Glm
 from ssdstats.methods.penalized import PENALTY_NAMES, Penalized, PenalizedResult
 from ssdstats.methods.stepwise import Stepwise
+from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.likelihood import wald_tests
 from ssdstats.numerics.parallel import Run
 from ssdstats.report.model_result import ModelResult, side_by_side
@@ -23,17 +24,20 @@ SUBSET_METHODS = ("bic", "aic")
 _SUBSET_SECONDS = 3.0
 
 
-def fit_method(method: str, frame: ModelFrame, run: Run, strict: bool = False) -> ModelResult:
-    """When columns outnumber rows, GCV and BIC keep mostly noise; `strict` uses extended BIC."""
-    wide = frame.regression.wide
+def fit_method(method: str, frame: ModelFrame, run: Run, tune: str = "gcv") -> ModelResult:
+    """One voter's fit. `tune` is the paper's "gcv", or "auto" to depart from it as columns crowd.
+
+    Each term is judged on its own merit: heredity is imposed on the survivors, not on a voter.
+    """
+    frame = frame.centred
     if method in SUBSET_METHODS:
         return BestSubset(criterion=method, top=1, time_limit=_SUBSET_SECONDS)(frame, run)
+    crowded = tune == AUTO and Criterion(frame.regression, AUTO).gamma > 0
     if method in PENALTY_NAMES:
-        return Penalized(method, tune="ebic" if wide and strict else "gcv")(frame, run)
-    if wide:
-        return Stepwise(direction="forward", criterion="ebic" if strict else "bic", heredity=False)(
-            frame, run
-        )
+        return Penalized(method, tune=AUTO if crowded else "gcv", heredity=False)(frame, run)
+    if frame.regression.wide:
+        criterion = AUTO if crowded else "bic"
+        return Stepwise(direction="forward", criterion=criterion, heredity=False)(frame, run)
     return Glm()(frame, run)
 
 
@@ -48,6 +52,7 @@ class Round:
     """The methods' fits to the candidates. Arrays cover all the terms of the whole frame."""
 
     candidates: Array
+    fitted: Array  # the candidates and their parents
     fits: dict[str, ModelResult]
     alpha: float
 
@@ -59,14 +64,12 @@ class Round:
         methods: Sequence[str],
         alpha: float,
         run: Run,
-        strict: bool = False,
+        tune: str = "gcv",
     ) -> "Round":
-        frame = frame if candidates.all() else frame.with_terms(candidates)
-        return cls(
-            candidates,
-            {method: fit_method(method, frame, run, strict) for method in methods},
-            alpha,
-        )
+        fitted = frame.formula.with_parents(candidates)
+        frame = frame if fitted.all() else frame.with_terms(fitted)
+        fits = {method: fit_method(method, frame, run, tune) for method in methods}
+        return cls(candidates, fitted, fits, alpha)
 
     @cached_property
     def p_values(self) -> Array:
@@ -75,15 +78,17 @@ class Round:
         for row, fit in zip(p, self.fits.values(), strict=True):
             if fit.model.estimate.converged:
                 tested = wald_tests(fit.frame.regression, fit.model.estimate)[1]
-                row[self.candidates] = np.where(fit.model.terms, tested, np.nan)
-        return p
+                row[self.fitted] = np.where(fit.chosen, tested, np.nan)
+        return np.where(self.candidates, p, np.nan)
 
     @property
     def votes(self) -> Array:
         return self.p_values <= self.alpha
 
-    def passed(self, rule: str = "any") -> Array:
-        return np.asarray(self.votes.any(axis=0) if rule == "any" else self.votes.all(axis=0))
+    def passed(self, rule: str = "any", share: float = 1.0) -> Array:
+        """The terms that have the votes needed, at this share of alpha."""
+        votes = self.p_values <= share * self.alpha
+        return np.asarray(votes.any(axis=0) if rule == "any" else votes.all(axis=0))
 
     @property
     def least_p(self) -> Array:
@@ -97,12 +102,10 @@ class Round:
     def stand_in(self) -> str:
         """What cast the unpenalized vote, if not maximum likelihood."""
         fit = self.fits.get("logistic")
-        if fit is None or fit.method == "stepwise":
-            return (
-                ""
-                if fit is None
-                else "forward selection, and extended BIC did the tuning, as columns outnumber rows"
-            )
+        if fit is None:
+            return ""
+        if fit.method == "stepwise":
+            return "forward selection, as columns outnumber rows"
         return "Firth's fit, because of separation" if fit.model.estimate.firth else ""
 
 

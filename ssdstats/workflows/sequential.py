@@ -11,7 +11,9 @@ import polars as pl
 from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
 from ssdstats.methods.penalized import PENALTY_NAMES
+from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.model import Model
@@ -40,10 +42,14 @@ class Sequential:
     methods: Sequence[str] = PAPER_METHODS
     rule: str = "any"
     alpha: float = 0.05
+    tune: str = AUTO
+    heredity: bool = True
 
     def __post_init__(self) -> None:
         check_choice("rule", self.rule, ("any", "all"))
         check_between("alpha", self.alpha, 0, 1)
+        check_choice("tune", self.tune, (AUTO, "gcv"))
+        check_choice("heredity", self.heredity, (True, False))
         if not self.voters:
             raise SsdError("methods must name at least one method.")
 
@@ -54,14 +60,25 @@ class Sequential:
             check_choice("methods", name, ("logistic", "glm", *PENALTY_NAMES))
         return tuple(dict.fromkeys("logistic" if name == "glm" else str(name) for name in names))
 
+    def _survivors(self, frame: ModelFrame, vote: Round) -> Array:
+        """An interaction that would bring in a parent must pass Bonferroni's test among such."""
+        passed, formula = vote.passed(self.rule) | frame.keep, frame.formula
+        if not (self.heredity and formula.parents):
+            return passed
+        orphans = np.zeros(passed.size, bool)
+        orphans[[t for t, parent in formula.parents if not passed[parent]]] = True
+        orphans &= vote.candidates & ~frame.keep
+        convincing = vote.passed(self.rule, share=1 / max(orphans.sum(), 1))
+        return formula.with_parents(np.where(orphans, convincing, passed))
+
     def __call__(self, frame: ModelFrame, run: Run) -> "SequentialResult":
+        frame = frame.centred
         candidates, scores, rounds = np.ones(frame.keep.size, bool), np.zeros(frame.keep.size), []
         with run.bar("Sequential selection", None, unit=" rounds") as advance:
             while True:
-                rounds.append(
-                    vote := Round.held(frame, candidates, self.voters, self.alpha, run, strict=True)
-                )
-                survivors = vote.passed(self.rule) | frame.keep
+                vote = Round.held(frame, candidates, self.voters, self.alpha, run, self.tune)
+                rounds.append(vote)
+                survivors = self._survivors(frame, vote)
                 # Terms rank by the rounds that they survive, then by their last p-value.
                 scores[candidates] = (len(rounds) + survivors - vote.least_p)[candidates]
                 advance(1)
@@ -199,6 +216,8 @@ def sequential_select(
     methods: Sequence[str] = PAPER_METHODS,
     rule: str = "any",
     alpha: float = 0.05,
+    tune: str = AUTO,
+    heredity: bool = True,
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
@@ -208,18 +227,21 @@ def sequential_select(
 ) -> SequentialResult:
     """Drop terms in rounds, keeping those that some method finds significant, until none goes.
 
-    Penalties are tuned by GCV. `coef` and `predict` come from the unpenalized fit of the final
-    terms. The summary sets all the fits and best subset side by side.
+    `coef` and `predict` come from the unpenalized fit of the final terms. The summary sets all
+    the fits and best subset side by side.
 
     Args:
         methods: Any of "logistic" (the unpenalized fit of the family), "scad", "lasso", "hard"
             and "mcp".
         rule: "any" keeps a term with one vote; "all" asks for every method's.
         alpha: The level of each method's Wald test.
+        tune: "gcv" tunes the penalties as the paper does. "auto" does so while rows are ample,
+            and otherwise as `penalized` does, since GCV would keep noise.
+        heredity: Whether an interaction brings its parents.
 
     >>> chosen = ssd.sequential_select("death ~ .", ssd.load_trauma())
     >>> "peripheral_vein" in chosen.selected
     True
     """
-    method, run = Sequential(methods, rule, alpha), Run(None, n_jobs, progress)
+    method, run = Sequential(methods, rule, alpha, tune, heredity), Run(None, n_jobs, progress)
     return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

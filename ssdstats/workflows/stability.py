@@ -48,6 +48,7 @@ class Stability:
                 "Stability selection halves the data, so it needs at least 4 "
                 f"{frame.scarcest_name}, not {frame.units.scarcest}."
             )
+        frame = frame.centred
         task = partial(_select_in_halves, frame, as_selector(self.method))
         pairs = repeat(task, range(self.replicates), "Stability selection", run)
         scores = np.concatenate(pairs.outcomes).mean(axis=0)

@@ -80,7 +80,7 @@ class Subsample:
         counts = np.minimum(
             np.bincount(np.concatenate(drawn), minlength=population.rows.size), population.weights
         )
-        frame = read(counts)
+        frame = read(counts).centred
         if frame.encoding.owner.size > MOST_COLUMNS:
             raise SsdError(f"ssd_select takes at most {MOST_COLUMNS:,} columns. Use penalized().")
         plans = [Plan.measured(frame, population.rows[places]) for places in drawn]
@@ -170,16 +170,16 @@ class Subsample:
 
     def __call__(self, frame: ModelFrame, run: Run) -> SubsampleResult:
         evidence = self.gather(frame, frame.reweighted, run)
-        return self.result(evidence, _fit_all(frame.with_terms(evidence.chosen)), frame, run)
+        return self.result(evidence, _fit_all(frame.with_selection(evidence.chosen)), frame, run)
 
 
 def _fit_all(frame: ModelFrame) -> Model:
-    return Model.fitted(frame, np.ones(frame.keep.size, bool))
+    return Model.of_selection(frame, np.ones(frame.keep.size, bool))
 
 
 def _final_model(outcomes: Outcomes, evidence: Evidence) -> tuple[Model, str]:
     """The selected terms on all rows; failing that on the plans' rows, with the reason."""
-    read, table = evidence.frame.with_terms(evidence.chosen), outcomes.header.table
+    read, table = evidence.frame.with_selection(evidence.chosen), outcomes.header.table
     names = {name for variable in evidence.frame.formula.variables for name in columns_of(variable)}
     undrawn = np.setdiff1d(outcomes.rows, evidence.rows, assume_unique=True)
     covariates = (table.get_column(name) for name in names)

@@ -93,7 +93,7 @@ class SubsampleResult(ModelResult):
                 "rows."
             )
         frame = self.model.frame.on_rows(rows)
-        return replace(self, model=Model.fitted(frame, np.ones(frame.keep.size, bool)))
+        return replace(self, model=Model.of_selection(frame, np.ones(frame.keep.size, bool)))
 
     @property
     def coef(self) -> dict[str, float]:
@@ -101,6 +101,10 @@ class SubsampleResult(ModelResult):
         read = self.evidence.frame
         rejected = np.flatnonzero(np.append(~self.chosen, True)[read.encoding.owner])
         return {read.encoding.names[j]: 0.0 for j in rejected} | super().coef
+
+    @property
+    def _chosen_in_model(self) -> Array:
+        return np.isin(self.model.frame.formula.labels, self.selected)
 
     @cached_property
     def _rounds(self) -> list[Round]:
