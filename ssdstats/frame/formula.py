@@ -61,6 +61,13 @@ class Formula:
         return np.array([-1 if term[1:] else term[0] for term in self.terms], np.int64)
 
     @cached_property
+    def degree(self) -> Array:
+        """How many variables each term crosses."""
+        degree, crossed = np.ones(len(self.terms), np.int64), np.flatnonzero(self.main_effect < 0)
+        degree[crossed] = [len(self.terms[t]) for t in crossed.tolist()]
+        return degree
+
+    @cached_property
     def calls(self) -> list[int]:
         if all(isinstance(variable, str) for variable in self.named):
             return []

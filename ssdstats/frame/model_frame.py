@@ -92,7 +92,13 @@ class ModelFrame:
         columns = self.encoding.encode(self.store, self.gaps)
         try:
             return standardize(
-                columns, self.encoding.owner, self.keep, self.y, self.weights, str(self.family)
+                columns,
+                self.encoding.owner,
+                self.keep,
+                self.y,
+                self.weights,
+                str(self.family),
+                self.formula.degree,
             )
         except InfiniteValue as error:
             name = self.encoding.names[error.position]

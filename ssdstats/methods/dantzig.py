@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,20 @@ from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
-from ssdstats.numerics.likelihood import maximize
+from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.methods.heredity import heredity_name
+from ssdstats.numerics.criteria import AUTO, CRITERIA, CRITERION_NAMES, Criterion, evidence_cost
+from ssdstats.numerics.dantzig import DantzigProgram
 from ssdstats.numerics.parallel import Run
-from ssdstats.numerics.regression import cross_products, evaluate, inverse_of
-from ssdstats.numerics.ties import at_least, first_least
+from ssdstats.numerics.regression import (
+    compress,
+    cross_products,
+    evaluate,
+    inverse_of,
+    nested_losses,
+)
+from ssdstats.numerics.ties import at_least, first_least, strongest_first
 from ssdstats.report import plots
 from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult
@@ -23,87 +33,155 @@ from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
 
 MOST_COLUMNS = 1000
-_STEPS = 40
+_LEAST_CAP = 1 / 2  # of the rows, for the columns of a refit
+# Of the charge for searching all subsets, since the path offers far fewer models. More costs
+# power when half the runs' worth of effects are active, and less takes too much noise.
+_SEARCH_SHARE = 0.45
 
 
-def solve_dantzig(correlation: Array, pull: Array, bound: float, start: Array) -> Array:
-    """Least |beta|_1 with |pull - correlation @ beta| <= bound everywhere.
+def _candidates(frame: ModelFrame, products: Array) -> Array:
+    """A row per candidate, as a combination of the regression's columns.
 
-    Few columns and constraints matter, so the program is solved on those that did at `start`,
-    and widened until it is both feasible and optimal for all.
+    Mostly it is one of them. But a factor brings the indicator of every level, the reference
+    too, so that no level is special; in an interaction, of every combination of levels.
     """
-    from scipy.optimize import linprog
-
-    slack = np.abs(pull - correlation @ start)
-    used = (start != 0) | (slack >= min(bound, slack.max()))
-    while True:
-        block, target = correlation[np.ix_(used, used)], pull[used]
-        program = linprog(
-            np.ones(2 * target.size),
-            np.block([[block, -block], [-block, block]]),
-            np.append(bound + target, bound - target),
-            method="highs-ds",
-            options={"presolve": False},
-        )
-        if not program.success:
-            raise SsdError(f"The Dantzig program failed: {program.message}")
-        beta, dual = np.zeros(pull.size), np.zeros(pull.size)
-        beta[used] = np.subtract(*program.x.reshape(2, -1))
-        dual[used] = np.subtract(*program.ineqlin.marginals.reshape(2, -1))
-        wanted = (np.abs(pull - correlation @ beta) > bound + 1e-8) | (
-            np.abs(correlation @ dual) > 1 + 1e-8
-        )
-        if not (wanted & ~used).any():
-            return np.where(np.abs(beta) > 1e-9, beta, 0.0)
-        used |= wanted
+    basis, encoding = frame.basis, frame.encoding
+    free = ~basis.keep & (basis.twin == np.arange(basis.terms.size))
+    scale = frame.regression.problem.scale
+    spread = np.divide(1, scale, out=np.zeros(scale.size), where=scale > 0)
+    rows = []
+    for t in basis.terms[free].tolist():
+        term = frame.formula.terms[t]
+        block: Array = np.ones((1, 1))
+        for v in term:
+            own = np.eye(len(encoding.choices(term, v)))
+            if 1 < len(own) < len(encoding.seen.get(v, ())):
+                own = np.vstack([own, -np.ones(len(own))])
+            block = np.kron(block, own)
+        span = slice(encoding.starts[t], encoding.starts[t] + encoding.widths[t])
+        block = block * spread[span]
+        block = block[block.any(axis=1)]
+        block /= np.abs(block).max(axis=1, keepdims=True)
+        variance = np.einsum("ij,jk,ik->i", block, products[span, span], block)
+        usable = variance > 1e-12
+        rows.append(np.zeros((usable.sum(), scale.size)))
+        rows[-1][:, span] = block[usable] / np.sqrt(variance[usable, None])
+    return np.vstack([np.empty((0, scale.size)), *rows])
 
 
-def _reduced(frame: ModelFrame) -> tuple[Array, Array, Array]:
-    """The candidates, and their correlations and pull after the kept terms are fitted.
+def _program(frame: ModelFrame, by_degree: bool) -> tuple[Array, Array, DantzigProgram]:
+    """The candidates, their terms, and their program after the kept terms are fitted.
 
-    A candidate is a combination of the regression's columns. Mostly it is one of them, but a
-    factor adds the indicator of its reference level, so that no level is special.
+    With `by_degree` an interaction is shortened, and so has to show more than a main effect.
     """
     regression, basis, problem = frame.regression, frame.basis, frame.regression.problem
     columns = np.arange(regression.owner.size)
     products = cross_products(problem, columns) / problem.total
     score = evaluate(problem, columns, np.zeros(columns.size))[1] / problem.total
-    free = ~basis.keep & (basis.twin == np.arange(basis.terms.size))
-    candidates = list(np.eye(columns.size)[basis.columns[basis.positions(free)[1:]]])
-    for t in basis.terms[free & (basis.widths > 1)]:
-        if frame.formula.main_effect[t] in frame.levels:
-            rest = -np.divide(
-                regression.owner == t,
-                problem.scale,
-                out=np.zeros(columns.size),
-                where=problem.scale > 0,
-            )
-            candidates.append(rest / np.sqrt(rest @ products @ rest))
-    mix, kept = (
-        np.array(candidates).reshape(-1, columns.size),
-        basis.columns[basis.positions(basis.keep)],
+    mix = _candidates(frame, products)
+    owner = regression.owner[np.abs(mix).argmax(axis=1)]
+    if by_degree:
+        mix /= np.sqrt(regression.degree[owner, None])
+    kept = basis.columns[basis.positions(basis.keep)]
+    inverse = inverse_of(products[np.ix_(kept, kept)])
+    share = products[:, kept] @ inverse
+    program = DantzigProgram(
+        correlation=mix @ (products - share @ products[kept]) @ mix.T,
+        score=mix @ (score - share @ score[kept]),
+        variance=1 - float(score[kept] @ inverse @ score[kept]),
+        rows=problem.total,
     )
-    share = products[:, kept] @ inverse_of(products[np.ix_(kept, kept)])
-    return (
-        mix,
-        mix @ (products - share @ products[kept]) @ mix.T,
-        mix @ (score - share @ score[kept]),
-    )
+    return mix, owner, program
 
 
-def _small_sample_charge(parameters: int, n: int) -> float:
-    """Hurvich and Tsai's correction. Without it, a few runs reward any near-perfect fit."""
-    return 2 * parameters * (parameters + 1) / max(n - parameters - 1, 0.5)
+@dataclass(frozen=True, eq=False)
+class _Refits:
+    """Least-squares fits of the terms with the largest Dantzig coefficients."""
+
+    frame: ModelFrame
+    options: "Dantzig"
+
+    @cached_property
+    def _main_effects(self) -> Array:
+        """Pairs of an interaction and a main effect in it, as two rows."""
+        formula = self.frame.formula
+        pairs = [(t, parent) for t, parent in formula.parents if formula.degree[parent] == 1]
+        return np.array(pairs, np.int64).reshape(-1, 2).T
+
+    def _with_heredity(self, sizes: Array) -> Array:
+        """Sizes such that every cut through them obeys heredity. A kept term's is infinite."""
+        sizes, heredity = np.where(self.frame.keep, np.inf, sizes), self.options.heredity_rule
+        if heredity == "strong":
+            for term, parent in self.frame.formula.parents:
+                sizes[parent] = max(sizes[parent], sizes[term])
+        elif heredity == "weak":
+            term, parent = self._main_effects
+            support = np.where(np.isin(np.arange(sizes.size), term) & ~self.frame.keep, 0, np.inf)
+            np.maximum.at(support, term, sizes[parent])
+            sizes = np.minimum(sizes, support)
+        return sizes
+
+    @cached_property
+    def _problem(self) -> Problem:
+        return compress(self.frame.basis.problem)
+
+    def best(self, sizes: Array) -> tuple[Array, float]:
+        """The best model that a cut through the terms' sizes gives, and its criterion."""
+        basis, threshold = self.frame.basis, self.options.threshold
+        least = (threshold or 0) * sizes.max(initial=0)
+        sizes = self._with_heredity(np.where(at_least(sizes, least), sizes, 0.0))[basis.terms]
+        always = np.isinf(sizes)
+        order = strongest_first(np.where(always, 0, sizes))[: np.count_nonzero(sizes[~always])]
+        first = basis.positions(always)
+        widths = first.size - 1 + np.append(0, np.cumsum(basis.widths[order]))
+        # A cut falls between two different sizes; with a threshold, only after the last.
+        cuts = np.append(True, ~at_least(np.append(sizes[order][1:], 0), sizes[order]))
+        cuts[:-1] &= threshold is None
+        cuts &= widths <= max(self._criterion.column_cap(_LEAST_CAP), widths[0])
+        counts = np.flatnonzero(cuts)
+        if not counts.size:
+            return basis.for_all_terms(sizes > 0), np.inf
+        spans = (np.arange(basis.starts[i], basis.starts[i + 1]) for i in order[: counts[-1]])
+        losses = nested_losses(self._problem, np.concatenate([first, *spans]))[
+            widths[: counts[-1] + 1]
+        ]
+        values = self._values(losses[counts], widths[counts], counts, losses[0], widths[0])
+        always[order[: counts[first_least(values)]]] = True
+        return basis.for_all_terms(always), float(values.min())
+
+    @cached_property
+    def _criterion(self) -> Criterion:
+        return Criterion(self.frame.regression, self.options.criterion)
+
+    def _values(
+        self, losses: Array, columns: Array, terms: Array, base_loss: float, base_columns: int
+    ) -> Array:
+        criterion, rows = self._criterion, self.frame.n
+        if criterion.name == AUTO:
+            unexplained = np.maximum(losses / max(base_loss, 1e-300), PERFECT_FIT)
+            cost = evidence_cost(unexplained, columns - base_columns, rows - 1 - base_columns)
+            return cost + _SEARCH_SHARE * criterion.search_cost(terms)
+        # Hurvich and Tsai's correction. Without it, a few runs reward any near-perfect fit.
+        parameters = columns + 2
+        correction = 2 * parameters * (parameters + 1) / np.maximum(rows - parameters - 1, 0.5)
+        return criterion.value(losses, columns + 1, terms) + correction
 
 
 @dataclass(frozen=True)
 class Dantzig:
-    criterion: str = "ebic"
-    threshold: float = 0.1
+    criterion: str = AUTO
+    threshold: float | None = None
+    heredity: str | bool = "weak"
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, CRITERIA)
-        check_between("threshold", self.threshold, 0, 1, closed=True)
+        if self.threshold is not None:
+            check_between("threshold", self.threshold, 0, 1, closed=True)
+        heredity_name(self.heredity)
+
+    @property
+    def heredity_rule(self) -> str:
+        return heredity_name(self.heredity)
 
     def __call__(self, frame: ModelFrame, run: Run) -> "DantzigResult":
         if frame.family != "gaussian":
@@ -114,29 +192,16 @@ class Dantzig:
         if frame.encoding.owner.size > MOST_COLUMNS + 1:
             raise SsdError(f"dantzig takes at most {MOST_COLUMNS:,} columns. Use penalized().")
         frame = frame.centred
-        regression, (mix, correlation, pull) = frame.regression, _reduced(frame)
-        bounds = max(np.abs(pull).max(initial=0), 1e-9) * np.linspace(1, 0, _STEPS, endpoint=False)
-        slopes, models = np.zeros((_STEPS, pull.size)), np.tile(frame.keep, (_STEPS, 1))
-        values = np.full(_STEPS, np.inf)
-        with run.bar("Dantzig path", _STEPS) as advance:
-            for k, bound in enumerate(bounds):
-                if k and pull.size:
-                    slopes[k] = solve_dantzig(correlation, pull, bound, slopes[k - 1])
-                sizes = np.abs(slopes[k])
-                large = (sizes > 0) & at_least(sizes, self.threshold * sizes.max(initial=0))
-                models[k] |= regression.terms_of(np.flatnonzero(mix[large].any(axis=0)))
-                refit = regression.columns_of(models[k])
-                if k and np.array_equal(models[k], models[k - 1]):
-                    values[k] = values[k - 1]
-                elif not k or 2 * (refit.size - 1) <= frame.n:
-                    loss, count = (
-                        maximize(regression.problem, refit).loss,
-                        np.sum(models[k] & ~frame.keep),
-                    )
-                    values[k] = Criterion(regression, self.criterion).value(loss, refit.size, count)
-                    values[k] += _small_sample_charge(refit.size + 1, frame.n)
+        mix, owner, program = _program(frame, by_degree=self.heredity_rule != "none")
+        refits, steps = _Refits(frame, self), []
+        with run.bar("Dantzig path", None, unit=" steps") as advance:
+            for bound, beta in program.path():
+                sizes = np.zeros(frame.keep.size)
+                np.maximum.at(sizes, owner, np.abs(beta))
+                steps.append((bound, beta, sizes > 0, *refits.best(sizes)))
                 advance(1)
-        index, entered = first_least(values), models & ~frame.keep
+        bounds, slopes, entered, models, values = map(np.array, zip(*steps, strict=True))
+        index, y_scale = first_least(values), frame.regression.y_scale
         model = Model.of_selection(frame, models[index])
         return DantzigResult(
             sample=frame.sample,
@@ -146,8 +211,8 @@ class Dantzig:
             model=model,
             scores=np.where(entered.any(axis=0), bounds[entered.argmax(axis=0)], 0.0),
             cautions=model.cautions(),
-            bounds=bounds * regression.y_scale,
-            slopes=slopes @ mix * regression.y_scale,
+            bounds=bounds * y_scale,
+            slopes=slopes @ mix * y_scale,
             models=models,
             values=values,
             index=index,
@@ -188,10 +253,9 @@ class DantzigResult(ModelResult):
         return figures | {"r_squared": r_squared, "delta": self.bounds[self.index]}
 
     def _blocks(self) -> Iterable[Block]:
-        yield self._answer(
-            f" by {CRITERION_NAMES[self.selector.criterion]}, with R2 = "
-            f"{self._figures()['r_squared']:.4f}"
-        )
+        name = self.selector.criterion
+        label = "marginal likelihood" if name == AUTO else CRITERION_NAMES[name]
+        yield self._answer(f" by {label}, with R2 = {self._figures()['r_squared']:.4f}")
         yield from self._model_blocks()
 
     def _plots(self) -> Plots:
@@ -211,8 +275,9 @@ def dantzig(
     data: Any,
     *,
     family: str = "gaussian",
-    criterion: str = "ebic",
-    threshold: float = 0.1,
+    criterion: str = AUTO,
+    threshold: float | None = None,
+    heredity: str | bool = "weak",
     keep: Keep = None,
     weights: str | None = None,
     missing: str | None = None,
@@ -220,19 +285,22 @@ def dantzig(
 ) -> DantzigResult:
     """Select terms for a continuous response with the Gauss-Dantzig selector.
 
-    For each of 40 bounds delta, find the coefficients of least absolute sum whose residuals
+    For 40 or more bounds delta, find the coefficients of least absolute sum whose residuals
     have a covariance of at most delta with every standardized column. Drop the small ones,
-    refit by least squares, and keep the best refit with at most half as many columns as rows.
+    refit by least squares, and keep the best refit.
 
     Args:
-        criterion: "ebic", "bic" or "aic", to choose among the refits. Each gets the
-            small-sample correction of AICc.
-        threshold: Coefficients under this share of the largest are dropped.
+        criterion: Chooses among the refits. "auto" is their marginal likelihood, with a charge
+            for the search. "ebic", "bic" and "aic" each get the correction of AICc.
+        threshold: Coefficients under this share of the largest are dropped. By default every
+            cut is tried.
+        heredity: An interaction needs one parent ("weak"), brings all ("strong"), or stands
+            alone ("none"). Unless "none", it must also show more than a main effect would.
 
     >>> runs = ssd.load_design("cyclic_12x22").data
     >>> runs = runs.with_columns(y=8 * pl.col("x3") - 5 * pl.col("x9") + pl.int_range(12) % 2)
     >>> ssd.dantzig("y ~ .", runs).selected
     ('x3', 'x9')
     """
-    method, run = Dantzig(criterion, threshold), Run(progress=progress)
+    method, run = Dantzig(criterion, threshold, heredity), Run(progress=progress)
     return announce(method(model_frame(formula, data, family, None, keep, weights, missing), run))

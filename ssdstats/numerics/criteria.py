@@ -17,6 +17,20 @@ CRITERION_NAMES = {AUTO: "adaptive BIC", "aic": "AIC", "bic": "BIC", "ebic": "ex
 # Four times AICc's weight. AICc corrects a model named in advance, and the best of many
 # overfits far more.
 _SMALL_SAMPLE_WEIGHT = 8.0
+_LEAST_EFFECT_VARIANCE = 4.0  # An active effect is expected to be twice the error's SD, or more.
+
+
+def evidence_cost(unexplained: Array, columns: Array, residual_df: float) -> Array:
+    """-2 log of a linear model's Bayes factor against a smaller one, under Zellner's g-prior.
+
+    It adds `columns` to a model with `residual_df`, and leaves the share `unexplained` of its
+    residual squares. g is fitted to each model (Hansen and Yu 2001), so beside large effects an
+    idle column costs much, while several real ones that only tell together cost little.
+    """
+    left_df = np.maximum(residual_df - columns, 0)
+    f_ratio = (1 - unexplained) / np.maximum(columns, 1) * left_df / unexplained
+    g = np.maximum(f_ratio - 1, _LEAST_EFFECT_VARIANCE * (residual_df + 1))
+    return residual_df * np.log1p(g * unexplained) - left_df * np.log1p(g)
 
 
 @dataclass(frozen=True, eq=False)

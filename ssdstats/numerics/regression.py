@@ -30,6 +30,7 @@ class Regression:
     problem: Problem
     owner: Array  # each column's term, ascending; -1 for the intercept
     keep: Array  # terms that are always in
+    degree: Array  # how many variables each term crosses
     signature: Array  # each standardized column's product with one fixed random vector
     y_center: float
     y_scale: float
@@ -121,7 +122,13 @@ def column_moments(store: Columns, weights: Array) -> tuple[Array, Array, Array]
 
 
 def standardize(
-    store: Columns, owner: Array, keep: Array, y: Array, weights: Array, family: str
+    store: Columns,
+    owner: Array,
+    keep: Array,
+    y: Array,
+    weights: Array,
+    family: str,
+    degree: Array | None = None,
 ) -> Regression:
     """Set up a regression on the columns of `store`, whose first is all ones."""
     center, scale, signature = column_moments(store, weights)
@@ -146,7 +153,8 @@ def standardize(
         *store, center, scale, y, log_y, weights, FAMILIES[family], total, intercept, null_loss,
         noise=4e-15 * size,
     )  # fmt: skip
-    return Regression(problem, owner, keep, signature, y_center, y_scale)
+    degree = np.ones(keep.size, np.int64) if degree is None else degree
+    return Regression(problem, owner, keep, degree, signature, y_center, y_scale)
 
 
 def with_columns(problem: Problem, columns: Array) -> Problem:
@@ -210,6 +218,15 @@ def independent(matrix: Array) -> Array:
     factor = np.array(matrix, order="C")
     cholesky(factor, len(factor), 0)
     return factor.diagonal() > 0
+
+
+def nested_losses(problem: Problem, columns: Array) -> Array:
+    """For a linear model, the least loss on the first column, the first two, and so on."""
+    factor = lower_factor(cross_products(problem, columns))
+    kept, gains = factor.diagonal() > 0, np.zeros(columns.size)
+    score = evaluate(problem, columns, np.zeros(columns.size))[1]
+    gains[kept] = np.linalg.solve(factor[np.ix_(kept, kept)], score[kept]) ** 2 / 2
+    return np.maximum(problem.null_loss - np.cumsum(gains), 0.0)
 
 
 def compress(problem: Problem) -> Problem:

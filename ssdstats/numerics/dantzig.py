@@ -1,0 +1,100 @@
+"""The Dantzig program, and its path of solutions as the bound tightens."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ssdstats.errors import SsdError
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.numerics.regression import inverse_of
+from ssdstats.numerics.ties import strongest_first
+
+STEPS = 40
+_SHRINK = 0.75  # of the bound, at each step after the evenly spaced ones
+_TIE_BREAK = 1e-5
+
+
+def solve_dantzig(correlation: Array, score: Array, prices: Array, start: Array) -> Array:
+    """Least prices @ |beta| with |score - correlation @ beta| <= 1 everywhere.
+
+    Few columns and constraints matter, so the program is solved on those that did at `start`,
+    and widened until it is both feasible and optimal for all.
+    """
+    from scipy.optimize import linprog
+
+    slack = np.abs(score - correlation @ start)
+    used = (start != 0) | (slack >= min(1.0, slack.max()))
+    while True:
+        block, target = correlation[np.ix_(used, used)], score[used]
+        program = linprog(
+            np.tile(prices[used], 2),
+            np.block([[block, -block], [-block, block]]),
+            np.append(1 + target, 1 - target),
+            method="highs-ds",
+            options={"presolve": False, "dual_feasibility_tolerance": 1e-10},
+        )
+        if not program.success:
+            raise SsdError(f"The Dantzig program failed: {program.message}")
+        beta, dual = np.zeros(score.size), np.zeros(score.size)
+        beta[used] = np.subtract(*program.x.reshape(2, -1))
+        dual[used] = np.subtract(*program.ineqlin.marginals.reshape(2, -1))
+        infeasible = np.abs(score - correlation @ beta) > 1 + 1e-8
+        wanted = infeasible | (np.abs(correlation @ dual) > prices + 1e-10)
+        if not (wanted & ~used).any():
+            return np.where(np.abs(beta) > 1e-8, beta, 0.0)
+        used |= wanted
+
+
+@dataclass(frozen=True, eq=False)
+class DantzigProgram:
+    """Candidate columns and a standardized response, after any kept terms are fitted."""
+
+    correlation: Array  # among the candidates
+    score: Array  # their covariance with the response
+    variance: float  # of the response
+    rows: float
+
+    @cached_property
+    def _largest_bound(self) -> float:
+        return max(float(np.abs(self.score).max(initial=0)), 1e-9)
+
+    @cached_property
+    def _prices(self) -> Array:
+        """A regular design has many equally good solutions. The stronger candidates get the tie.
+
+        Otherwise the solver would settle it, differently for each coding of the factors.
+        """
+        rank = np.argsort(strongest_first(np.abs(self.score)))
+        return 1 + _TIE_BREAK * np.sqrt(rank / max(rank.size, 1))
+
+    def path(self) -> Iterator[tuple[float, Array]]:
+        """Bounds and their solutions: evenly spaced, then smaller ones down to the noise."""
+        beta, bound = np.zeros(self.score.size), self._largest_bound
+        yield bound, beta
+        for bound in self._largest_bound * np.linspace(1, 0, STEPS, endpoint=False)[1:]:
+            beta = self._solve(bound, beta)
+            yield bound, beta
+        while self._above_noise(bound, beta):
+            bound *= _SHRINK
+            beta = self._solve(bound, beta)
+            yield bound, beta
+
+    def _solve(self, bound: float, start: Array) -> Array:
+        """In units of the bound, so that the solver's tolerances shrink with it."""
+        if not self.score.size:
+            return start
+        scaled = solve_dantzig(self.correlation, self.score / bound, self._prices, start / bound)
+        return bound * scaled
+
+    def _above_noise(self, bound: float, beta: Array) -> bool:
+        """Whether the bound may hold back a real effect, as when one dwarfs the rest."""
+        used = np.flatnonzero(beta)
+        if not 0 < 2 * used.size < self.rows or used.size == beta.size:
+            return False
+        score = self.score[used]
+        left = self.variance - score @ inverse_of(self.correlation[np.ix_(used, used)]) @ score
+        return bool(left > PERFECT_FIT and bound > math.sqrt(left / self.rows))
