@@ -132,6 +132,17 @@ def test_a_factor_against_enumeration(monkeypatch, room):
     ).scores == approx(weights @ models, abs=0.012)
 
 
+@pytest.mark.parametrize(
+    "family, formula, design", [("gaussian", "y ~ .^2", (12, 8)), ("binomial", "y ~ .", (24, 22))]
+)
+def test_noise_leaves_most_factors_out(family, formula, design):
+    null, shares = ssd.Scenario(ssd.make_design(*design), active=0, family=family), []
+    for seed in range(40):
+        terms = ssd.bayes_screen(formula, null.generate(seed), family=family, seed=1).selected
+        shares.append(len({factor for term in terms for factor in term.split(":")}) / design[1])
+    assert np.mean(shares) <= 0.15
+
+
 def test_costs_move_the_selection():
     data = ssd.Scenario("cyclic_14x26", active=3, size=3).generate(2)
     strict, usual, lenient = (

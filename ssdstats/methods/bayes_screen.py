@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ssdstats.errors import SsdError, check_between, check_choice, check_count
+from ssdstats.errors import SsdError, check_between, check_count
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.methods.heredity import heredity_name
+from ssdstats.numerics.aliasing import determined_by
+from ssdstats.numerics.decision import Decision
 from ssdstats.numerics.parallel import Run, Seed
-from ssdstats.numerics.posterior import HEREDITY, Posterior, make_prior, sample_posterior
+from ssdstats.numerics.posterior import (
+    Posterior,
+    make_prior,
+    prior_of_empty_model,
+    sample_posterior,
+)
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.report import plots
-from ssdstats.report.notes import alias_column, coding_notes, twins
+from ssdstats.report.notes import alias_column, coding_notes, nested_terms, nesting_note, twins
 from ssdstats.report.numbers import fixed, number
 from ssdstats.report.result import Plots, Selection, announce
 from ssdstats.report.summary import Block, Table
@@ -35,7 +43,7 @@ class BayesScreen:
             raise SsdError("costs must be a pair: the weights of Type I and of Type II error.")
         for cost in self.costs:
             check_between("Each of costs", cost, 0, math.inf)
-        check_choice("heredity", self.heredity, (*HEREDITY, True, False))
+        heredity_name(self.heredity)
         check_count("chains", self.chains, 2, 100)
         if self.draws is not None:
             check_count("draws", self.draws, 10)
@@ -50,17 +58,15 @@ class BayesScreen:
             )
         frame = frame.centred
         basis = frame.basis
-        heredity = (
-            self.heredity
-            if isinstance(self.heredity, str)
-            else ("none", "strong")[int(self.heredity)]
-        )
-        prior = make_prior(basis, frame.formula.parents, heredity)
+        prior = make_prior(basis, frame.formula.parents, heredity_name(self.heredity))
         # A linear model's sweeps are cheap, and its modes are sharper.
         sweeps = self.draws or (1000 if frame.family == "gaussian" else 200)
         posterior = sample_posterior(basis, prior, self.chains, sweeps, self.draws is None, run)
-        if_left, if_taken = posterior.risks
-        chosen = basis.keep | (self.costs[1] * if_left > self.costs[0] * if_taken)
+        variables = [frame.formula.terms[t] for t in basis.terms.tolist()]
+        decision = Decision(basis, posterior, variables, self.costs, prior_of_empty_model(prior))
+        chosen = decision.chosen()
+        chosen[list(determined_by(basis, chosen))] = False
+        chosen |= basis.keep
         caution = (
             f"The chains did not converge (R-hat {posterior.rhat.max(initial=1):.2f} after "
             f"{posterior.sweeps:,} draws each), so the probabilities are rough. Raise draws."
@@ -135,15 +141,16 @@ class BayesScreenResult(Selection):
         most = int(np.clip(self.chosen.sum() + 4, 10, 40))
         yield Table.shortened("", headers, strongest_first(self.scores).tolist(), row, most)
         yield (
-            f"About {f['expected_active']:.1f} terms are active. The selection minimizes the "
-            f"expected Type I error ({f['expected_type1']:.2f}) plus Type II error "
-            f"({f['expected_type2']:.2f}), weighted {self.selector.costs[0]:g} to "
+            f"About {f['expected_active']:.1f} terms are active. The selection weighs the "
+            f"expected Type I error ({f['expected_type1']:.2f}) against Type II error "
+            f"({f['expected_type2']:.2f}), {self.selector.costs[0]:g} to "
             f"{self.selector.costs[1]:g}, so it can include terms that are less likely than not."
         )
         yield f"{self.selector.chains} chains, {f['draws']:,} draws, largest R-hat {f['rhat']:.3f}."
 
     def _notes(self) -> Iterable[str]:
-        return coding_notes(self.frame)
+        frame = self.frame
+        return *coding_notes(frame), nesting_note(frame, nested_terms(frame, self.chosen))
 
     def _plots(self) -> Plots:
         labels, x = self.sample.formula.labels, "Probability of being active"
@@ -173,8 +180,9 @@ def bayes_screen(
 ) -> BayesScreenResult:
     """Give each term its probability of being active, in a logistic or linear model.
 
-    Terms are selected to minimize the expected Type I plus Type II error rate. The prior is
-    generic: few active terms, with normal effects of unknown typical size.
+    Terms are selected for a low expected Type I plus Type II error rate, and sparingly if the
+    data suggest that nothing is active. The prior is generic: few active terms, with normal
+    effects of unknown typical size.
 
     Args:
         costs: The weights of the Type I and the Type II error rate.

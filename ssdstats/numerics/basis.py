@@ -9,7 +9,7 @@ import numpy as np
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.linalg import DEPENDENT
-from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.passes import Problem, add_products
 from ssdstats.numerics.columns import join_columns
 from ssdstats.numerics.regression import (
     Regression,
@@ -94,6 +94,15 @@ class Basis:
     def positions(self, chosen: Array) -> Array:
         """Places in `columns` of the intercept and the terms flagged."""
         return np.flatnonzero(np.append(True, np.repeat(chosen, self.widths)))
+
+    def products_with(self, i: int) -> Array:
+        """Cross products of a term's orthonormal columns with all of them."""
+        problem, every = self.orthonormal, np.arange(self.columns.size)
+        products = np.zeros((self.widths[i], every.size))
+        for j, row in zip(every[self.span(i)], products, strict=True):
+            weighted = dense(problem, every[j : j + 1])[0] * problem.weights
+            add_products(problem, every, 0, weighted, row)
+        return products
 
     def links(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
         """Pairs of the regression's terms, renumbered; those with a constant term are left out."""

@@ -17,7 +17,6 @@ from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.regression import compress
 from ssdstats.numerics.resample import check_units
 
-HEREDITY = ("weak", "strong", "none")
 LOGISTIC_SLABS = 2.0 ** np.arange(-2, 3)
 LINEAR_SLABS = 2.0 ** np.arange(-3, 5)  # in units of the error's standard deviation
 AGREEMENT = 1.05  # The largest R-hat of chains that have converged.
@@ -25,6 +24,10 @@ _MOST_COLUMNS = 300
 _MOST_DOUBLINGS = 3
 _MOST_EXTENDED = 1e12  # operations, about half a minute
 _SPELL = 2e9
+
+
+def _idle_weight(pool: int) -> float:
+    return max(pool / 4, 1)
 
 
 def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) -> Prior:
@@ -37,18 +40,25 @@ def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) 
     of_main = ~np.isin(parent, child) & ~basis.keep[child]
     child, parent = child[of_main], parent[of_main]
     mains = np.bincount(child, minlength=count)
-    pool = np.sum((mains == 0) & ~basis.keep)
+    pool = int(np.sum((mains == 0) & ~basis.keep))
     sizes = np.arange(pool)
     return Prior(
         basis.starts, basis.owner, basis.keep, np.flatnonzero(~basis.keep), crossed=mains > 0,
         needs=np.minimum(mains, {"weak": 1, "strong": count, "none": 0}[heredity]),
         children=child[np.argsort(parent)],
         child_starts=np.append(0, np.cumsum(np.bincount(parent, minlength=count))),
-        main_odds=np.log((sizes + 1) / (max(pool / 4, 1) + pool - sizes - 1)),
+        main_odds=np.log((sizes + 1) / (_idle_weight(pool) + pool - sizes - 1)),
         slabs=LINEAR_SLABS if gaussian else LOGISTIC_SLABS,
         fixed_precision=1e-8 if gaussian else 1 / 25,
         most_columns=min(basis.columns.size, fixed_columns + _MOST_COLUMNS),
     )  # fmt: skip
+
+
+def prior_of_empty_model(prior: Prior) -> float:
+    """The prior probability that no main effect is active, kept ones aside."""
+    pool = prior.main_odds.size
+    rest = _idle_weight(pool)
+    return rest / (rest + pool)
 
 
 @dataclass(frozen=True, eq=False)

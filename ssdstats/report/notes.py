@@ -9,6 +9,7 @@ from ssdstats.errors import listing
 from ssdstats.frame.formula import label_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.aliasing import determined_by
 from ssdstats.report.numbers import counted, percent
 
 
@@ -55,6 +56,19 @@ def twins(frame: ModelFrame) -> Array:
     twin, basis = np.arange(frame.keep.size), frame.basis
     twin[basis.terms] = basis.terms[basis.twin]
     return twin
+
+
+def nested_terms(frame: ModelFrame, chosen: Array) -> dict[int, int]:
+    """Each term that a wider selected term determines, with that term."""
+    basis = frame.basis
+    nested = determined_by(basis, chosen[basis.terms])
+    return {int(basis.terms[t]): int(basis.terms[host]) for t, host in nested.items()}
+
+
+def nesting_note(frame: ModelFrame, nested: dict[int, int]) -> str:
+    labels = frame.formula.labels
+    pairs = [f"{labels[t]} (by {labels[host]})" for t, host in nested.items() if not frame.keep[t]]
+    return name_list("Set aside as aliased, being determined by a selected term", pairs)
 
 
 def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:

@@ -1,0 +1,69 @@
+"""Columns that are combinations of others: which of them go, and what that leaves identified."""
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.kernels.linalg import DEPENDENT
+from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.regression import Regression, cross_products, independent, inverse_of
+
+_NEGLIGIBLE = 1e-6  # a standardized coefficient in a combination
+
+
+def estimable(regression: Regression, columns: Array, products: Array) -> Array:
+    """Flag the most columns that are independent, given their cross products.
+
+    Main effects come before interactions, then kept terms first, then wider terms. So a grouping
+    of a factor's levels goes whole, and the factor's contrasts keep their meaning.
+    """
+    usable = independent(products)
+    if usable.all() or not regression.keep.size:
+        return usable
+    owner = regression.owner[columns[1:]]
+    widths = np.bincount(owner)[owner]
+    order = 1 + np.lexsort((-widths, ~regression.keep[owner], regression.degree[owner]))
+    order = np.append(0, order)
+    usable[order] = independent(products[np.ix_(order, order)])
+    return usable
+
+
+def combinations(regression: Regression, columns: Array, aliased: Array) -> Array:
+    """Each aliased column as a combination of the independent `columns`: (columns, aliased)."""
+    products = cross_products(regression.problem, np.append(columns, aliased))
+    size = columns.size
+    return inverse_of(products[:size, :size]) @ products[:size, size:]
+
+
+def identified(regression: Regression, columns: Array, aliased: Array) -> Array:
+    """Flag the columns whose coefficients do not hinge on the choice of columns to leave out.
+
+    The exception is a whole term that one wider term determines. Without it, the wider term's
+    coefficients are its plain contrasts.
+    """
+    flags = np.ones(columns.size, bool)
+    if not aliased.size:
+        return flags
+    owner, lost_owner = regression.owner[columns], regression.owner[aliased]
+    involved = np.abs(combinations(regression, columns, aliased)) > _NEGLIGIBLE
+    involved[0] = False
+    for term in np.unique(lost_owner):
+        shared = involved[:, lost_owner == term].any(axis=1)
+        hosts = np.unique(owner[shared])
+        nested = hosts.size == 1 and hosts[0] != term
+        if not (nested and np.sum(owner == hosts[0]) > np.sum(lost_owner == term)):
+            flags &= ~shared
+    return flags
+
+
+def determined_by(basis: Basis, hosts: Array) -> dict[int, int]:
+    """The terms that one of the flagged terms determines and goes beyond, each with that term.
+
+    Terms are numbered as in the basis. An example is a factor and a grouping of its levels.
+    """
+    found: dict[int, int] = {}
+    for host in np.flatnonzero(hosts & (basis.widths > 1)).tolist():
+        overlap = basis.products_with(host) / basis.problem.total
+        explained = basis.sizes(np.linalg.norm(overlap, axis=0)) ** 2
+        inside = (explained > basis.widths * (1 - DEPENDENT)) & (basis.widths < basis.widths[host])
+        found |= dict.fromkeys(np.flatnonzero(inside).tolist(), host)
+    return found

@@ -1,0 +1,79 @@
+"""From a posterior to a selection: what leaving a term out risks, against what taking it does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.posterior import Posterior
+
+# What a false selection costs on top, for each unit of probability that the empty model has
+# gained over its prior. Some terms always lead the others, even on noise.
+_EMPTY_MODEL_WEIGHT = 15.0
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """Terms are numbered as in the basis."""
+
+    basis: Basis
+    posterior: Posterior
+    variables: Sequence[tuple[int, ...]]  # that each term crosses
+    costs: tuple[float, float]  # of Type I and of Type II error
+    prior_empty: float  # the prior probability that no term is active
+
+    def chosen(self) -> Array:
+        """The terms whose selection lowers the expected cost, and the kept ones.
+
+        Among interactions, a main effect would pass on its prior alone, and every factor would
+        be in some selected term. So each degree is judged apart, and so are the factors.
+        """
+        free = ~self.basis.keep
+        degree = np.array([len(own) for own in self.variables], np.int64)
+        if (degree[free] == 1).all():
+            if_left, if_taken = self.posterior.risks
+            # A measurement exposes noise by itself, and there a surcharge would only cost power.
+            if not self.basis.regression.gaussian:
+                if_taken = if_taken + self._surcharge(self.posterior.inclusion, free.sum())
+            return ~free | self._pays(if_left, if_taken)
+        chosen = ~free
+        for own in np.unique(degree[free]):
+            group = free & (degree == own)
+            chosen[group] = self._pays_in_draws(self._active[:, group])
+        return ~free | (chosen & self._of_selected_factors())
+
+    @cached_property
+    def _active(self) -> Array:
+        """(draws, terms); a kept term does not count."""
+        return self.basis.nonzero(self.posterior.draws[:, :-1]) & ~self.basis.keep
+
+    def _of_selected_factors(self) -> Array:
+        """Flag the terms made only of factors that are kept, or selected as a whole."""
+        terms_of: dict[int, list[int]] = {}
+        for t, own in enumerate(self.variables):
+            for v in own:
+                terms_of.setdefault(v, []).append(t)
+        judged = [terms for terms in terms_of.values() if not self.basis.keep[terms].any()]
+        flags = np.ones(len(self.variables), bool)
+        if judged:
+            active = np.column_stack([self._active[:, terms].any(axis=1) for terms in judged])
+            for terms, selected in zip(judged, self._pays_in_draws(active), strict=True):
+                flags[terms] &= selected
+        return flags
+
+    def _pays_in_draws(self, active: Array) -> Array:
+        count, pool = active.sum(axis=1, keepdims=True), active.shape[1]
+        if_left = np.mean(active / np.maximum(count, 1), axis=0)
+        if_taken = np.mean(~active / np.maximum(pool - count, 1), axis=0)
+        return self._pays(if_left, if_taken + self._surcharge(active.mean(axis=0), pool))
+
+    def _surcharge(self, probability: Array, pool: int) -> Array:
+        """On a term less likely than not, once the data favour the empty model."""
+        gained = max(np.mean(~self._active.any(axis=1)) - self.prior_empty, 0.0)
+        return _EMPTY_MODEL_WEIGHT * gained / max(pool, 1) * (probability <= 0.5)
+
+    def _pays(self, if_left: Array, if_taken: Array) -> Array:
+        return self.costs[1] * if_left > self.costs[0] * if_taken
