@@ -165,3 +165,8 @@ def figures(result):
     if hasattr(result, "coef"):
         return result.coef
     return dict(result.tidy().select("term", "score").rows())
+
+
+def text(result):
+    """The summary on one line."""
+    return " ".join(str(result.summary()).split())

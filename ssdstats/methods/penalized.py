@@ -81,13 +81,14 @@ class Penalized:
             index = path.best_by(tune)
         solver, point = path.final_solution(index)
         model = Model(frame, penalized_estimate(solver, path.lams[index], point))
+        terms = path.terms_in(point.beta[0]) | frame.basis.keep
         if failed := np.count_nonzero(~path.converged):
             cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
         ever, entry = path.terms.any(axis=0), np.zeros(frame.basis.terms.size)
         entry[ever] = path.lams[path.terms[:, ever].argmax(axis=0)] * frame.regression.y_scale
         return PenalizedResult(
             sample=frame.sample,
-            chosen=frame.basis.for_all_terms(path.terms_in(point.beta[0]) | frame.basis.keep),
+            chosen=frame.basis.for_all_terms(terms) & (frame.keep | ~model.aliased_terms),
             scores=frame.basis.for_all_terms(entry),
             selector=self,
             origin=frame,

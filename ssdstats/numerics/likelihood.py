@@ -11,6 +11,7 @@ from ssdstats.kernels.families import BINOMIAL, GAUSSIAN
 from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, newton
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.numerics.aliasing import estimable
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.firth import firth_objective, minimize
 from ssdstats.numerics.regression import (
@@ -143,7 +144,7 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
             "Use penalized(), or screen first."
         )
     products = cross_products(problem, columns)
-    usable = independent(products)
+    usable = estimable(regression, columns, products)
     columns, aliased = columns[usable], columns[~usable]
     coordinates = Coordinates.of(problem, columns, products[np.ix_(usable, usable)])
     own = coordinates.problem, coordinates.columns

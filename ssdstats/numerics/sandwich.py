@@ -1,9 +1,12 @@
 """What a penalized solution implies: effective df, standard errors, and whether it diverges."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.path import Trace
+from ssdstats.numerics.aliasing import combinations, estimable
 from ssdstats.numerics.likelihood import (
     Estimate,
     dispersion,
@@ -12,7 +15,13 @@ from ssdstats.numerics.likelihood import (
     separating_terms,
 )
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver
-from ssdstats.numerics.regression import cross_products, evaluate, inverse_of
+from ssdstats.numerics.regression import (
+    Regression,
+    cross_products,
+    evaluate,
+    independent,
+    inverse_of,
+)
 
 
 def _slopes(solver: PathSolver, lam: Array | float, sizes: Array) -> Array:
@@ -84,7 +93,30 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
             turn[np.ix_(places, places)] = matrix
     bread = turn @ bread
     converged = bool(point.violation[0] <= ACCEPTED_VIOLATION * solver.unit)
-    return Estimate(
-        columns, turn @ beta[active], bread @ meat @ bread.T, loss, converged, int(point.steps[0]),
+    estimate = Estimate(
+        columns=columns,
+        beta=turn @ beta[active],
+        covariance=bread @ meat @ bread.T,
+        loss=loss,
+        converged=converged,
+        steps=int(point.steps[0]),
         separating=separating,
-    )  # fmt: skip
+    )
+    return estimate if independent(hessian).all() else _without_aliases(regression, estimate)
+
+
+def _without_aliases(regression: Regression, estimate: Estimate) -> Estimate:
+    """The same fit on independent columns. A penalty shares an effect out among aliased ones."""
+    usable = estimable(
+        regression, estimate.columns, cross_products(regression.problem, estimate.columns)
+    )
+    columns, aliased = estimate.columns[usable], estimate.columns[~usable]
+    fold = np.eye(usable.size)[usable]
+    fold[:, ~usable] = combinations(regression, columns, aliased)
+    return replace(
+        estimate,
+        columns=columns,
+        beta=fold @ estimate.beta,
+        covariance=fold @ estimate.covariance @ fold.T,
+        aliased=aliased,
+    )

@@ -82,6 +82,11 @@ class Model:
     def terms(self) -> Array:
         return self.frame.regression.terms_of(self.estimate.columns)
 
+    @property
+    def aliased_terms(self) -> Array:
+        """The terms that were to be fitted, but that the others wholly determine."""
+        return self.frame.regression.terms_of(self.estimate.aliased) & ~self.terms
+
     def spread(self, values: Array, fill: float = np.nan) -> Array:
         full = np.full(self.columns.size, fill)
         full[self.places] = values

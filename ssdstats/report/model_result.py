@@ -13,7 +13,15 @@ from ssdstats.frame.table import as_table
 from ssdstats.kernels.compiler import Array
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
-from ssdstats.report.notes import alias_column, coding_notes, name_list, twins, unit_note
+from ssdstats.report.notes import (
+    alias_column,
+    coding_notes,
+    name_list,
+    nested_terms,
+    nesting_note,
+    twins,
+    unit_note,
+)
 from ssdstats.report.numbers import floats, number, ratio, with_error
 from ssdstats.report.result import Choice, Plots, Selection
 from ssdstats.report.summary import Block, Table
@@ -147,11 +155,17 @@ class ModelResult(Selection):
     def _notes(self) -> Iterable[str]:
         return *coding_notes(self.frame), *self._model_notes()
 
-    def _model_notes(self) -> tuple[str, str]:
-        names = [self.model.frame.encoding.names[j] for j in self.model.estimate.aliased]
-        return name_list(
-            "Set aside as aliased (a combination of earlier columns)", names
-        ), unit_note(self.model.frame, self.model.estimate.columns)
+    def _model_notes(self) -> Iterable[str]:
+        model, frame = self.model, self.model.frame
+        nested = nested_terms(frame, self._chosen_in_model)
+        nested = {t: host for t, host in nested.items() if not model.terms[t]}
+        others = [j for j in model.estimate.aliased if frame.regression.owner[j] not in nested]
+        yield nesting_note(frame, nested)
+        yield name_list(
+            "Set aside as aliased (a combination of earlier columns)",
+            [frame.encoding.names[j] for j in others],
+        )
+        yield unit_note(frame, model.estimate.columns)
 
     def _plots(self) -> Plots:
         return {"forest": lambda ax: forest_of(ax, {self.label: self.model})}

@@ -86,8 +86,9 @@ class Sequential:
                     break
                 candidates = survivors
         model = Model.of_selection(frame, candidates)
+        chosen = candidates & (frame.keep | ~model.aliased_terms)
         return SequentialResult(
-            sample=frame.sample, chosen=candidates, scores=scores, selector=self, origin=frame,
+            sample=frame.sample, chosen=chosen, scores=scores, selector=self, origin=frame,
             model=model, cautions=model.cautions(), history=tuple(rounds), run=run,
         )  # fmt: skip
 

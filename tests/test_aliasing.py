@@ -1,0 +1,57 @@
+"""Terms that others determine are never reported beside them."""
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from scipy.special import logit
+from support import ANALYSES, MODELS, PENALTIES, text
+
+import ssdstats as ssd
+
+GRADES, RISKS = np.array(["I", "II", "III", "IV"]), np.array([0.05, 0.15, 0.3, 0.6])
+
+
+def graded(seed=0, n=2000):
+    rng = np.random.default_rng(seed)
+    grade = rng.integers(4, size=n)
+    return pl.DataFrame(
+        {"severe": grade >= 2, "grade": GRADES[grade], "y": rng.random(n) < RISKS[grade]}
+    )
+
+
+def log_odds_ratios(data):
+    risks = data.group_by("grade").agg(pl.col("y").mean()).sort("grade")["y"].to_numpy()
+    return logit(risks[1:]) - logit(risks[0])
+
+
+@pytest.mark.parametrize("name", [*MODELS, "bayes"])
+def test_a_grouping_of_levels_goes_by_name(name):
+    data = graded()
+    result = ANALYSES[name]("y ~ severe + grade", data)
+    assert result.selected == ("grade",)
+    assert "determined by a selected term: severe (by grade)" in text(result)
+    if name in MODELS:
+        found = [result.coef[f"grade[T.{grade}]"] for grade in GRADES[1:]]
+        assert found == approx(log_odds_ratios(data), abs=0.05)
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+def test_dropping_the_alias_keeps_the_penalized_fit(penalty):
+    data = graded()
+    fit = ssd.penalized("y ~ severe + grade", data, penalty=penalty, lam=0.01)
+    chance, y = fit.predict().to_numpy(), data["y"].to_numpy()
+    assert "severe" not in fit.coef
+    assert -2 * np.log(np.where(y, chance, 1 - chance)).sum() == approx(fit.path["deviance"].item())
+
+
+def test_a_kept_term_is_not_the_one_to_go():
+    fit = ssd.glm("y ~ grade + severe", graded(), keep="severe")
+    assert fit.selected == ("grade", "severe") and "grade[T.IV]" not in fit.coef
+
+
+def test_a_main_effect_outlasts_its_interaction():
+    data = graded().with_columns(site=pl.Series(["a", "b"] * 1000))
+    data = data.filter((pl.col("grade") != "I") | (pl.col("site") == "a"))
+    fit = ssd.glm("y ~ grade * site", data)
+    assert "site[T.b]" in fit.coef and "grade[T.IV]:site[T.b]" not in fit.coef
