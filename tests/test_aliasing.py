@@ -55,3 +55,37 @@ def test_a_main_effect_outlasts_its_interaction():
     data = data.filter((pl.col("grade") != "I") | (pl.col("site") == "a"))
     fit = ssd.glm("y ~ grade * site", data)
     assert "site[T.b]" in fit.coef and "grade[T.IV]:site[T.b]" not in fit.coef
+
+
+def test_infer_gives_the_factors_own_contrasts_and_no_figure_for_the_grouping():
+    data = graded()
+    inference = ssd.infer(ssd.penalized("y ~ severe + grade", data), replicates=15, seed=1)
+    severe, *grades = inference.tidy()["estimate"]
+    assert inference.selected == ("grade",) and "severe (by grade)" in text(inference)
+    assert severe is None and grades == approx(log_odds_ratios(data), abs=0.15)
+
+
+def test_infer_gives_no_figure_for_a_contrast_that_the_data_cannot_identify():
+    """Both factors have a level that marks the same rows."""
+    rng = np.random.default_rng(0)
+    a = rng.choice(["no", "offline", "yes"], 900)
+    b = np.where(a == "offline", a, rng.choice(["no", "yes"], 900))
+    data = pl.DataFrame(
+        {"a": a, "b": b, "y": (a == "yes") + 2.0 * (b != "no") + rng.normal(size=900)}
+    )
+    table = ssd.infer(ssd.glm("y ~ .", data, family="gaussian"), replicates=5, seed=1).tidy()
+    assert dict(table.select("term", "estimate").rows()) == {
+        "a[T.offline]": None,
+        "a[T.yes]": approx(1, abs=0.3),
+        "b[T.offline]": None,
+        "b[T.yes]": approx(2, abs=0.3),
+    }
+
+
+def test_infer_gives_no_figure_for_the_parts_of_a_total():
+    rng = np.random.default_rng(0)
+    a, b, c, error = rng.normal(size=(4, 300))
+    data = pl.DataFrame({"a": a, "b": b, "total": a + b, "c": c, "y": a + b + c + error})
+    inference = ssd.infer(ssd.glm("y ~ .", data, family="gaussian"), replicates=5, seed=1)
+    assert inference.selected == ("c",)
+    assert inference.tidy()["estimate"].is_null().to_list() == [True, True, True, False]

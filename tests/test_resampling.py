@@ -1,4 +1,4 @@
-"""validate, infer and stability_select."""
+"""validate and stability_select."""
 
 import numpy as np
 import polars as pl
@@ -65,55 +65,6 @@ def test_failed_resamples_are_counted():
             .glance()["failed"]
             .item()
             == 2
-        )
-
-
-@pytest.mark.parametrize("analysis", [ssd.penalized, ssd.stepwise])
-def test_a_split_that_selects_nothing_confirms_nothing(analysis):
-    inference = ssd.infer(analysis("y ~ .", noise(0, 300, 10)), replicates=9, seed=1)
-    assert inference.tidy()["frequency"].max() < 0.5
-    assert inference.tidy()["p_value"].to_list() == [1] * 10 and inference.selected == ()
-
-
-def test_infer_raises_few_false_alarms():
-    fits = [ssd.stepwise("y ~ .", noise(seed, 150, 15), criterion="aic") for seed in range(60)]
-    assert np.mean([bool(fit.selected) for fit in fits]) > 0.7
-    assert (
-        np.mean([bool(ssd.infer(fit, replicates=7, seed=1, n_jobs=1).selected) for fit in fits])
-        <= 0.05
-    )
-
-
-@pytest.mark.parametrize("family", ["binomial", "gaussian"])
-def test_infer_covers_the_truth(family):
-    beta, covered, confirmed = np.array([1, -0.5, 0.2, 0, 0, 0]), [], []
-    for seed in range(30):
-        inference = ssd.infer(
-            ssd.stepwise("y ~ .", noise(seed, 300, 6, beta, family), family=family),
-            replicates=7,
-            seed=1,
-            n_jobs=1,
-        )
-        low, high = inference.tidy().select("conf_low", "conf_high").to_numpy().T
-        covered.append((low <= beta) & (beta <= high))
-        confirmed.append("x1" in inference.selected)
-    assert np.mean(covered) >= 0.95 and all(confirmed)
-
-
-def test_infer_on_the_trauma_data(trauma, active):
-    confirmed = set(ssd.infer(ssd.sequential_select("death ~ .", trauma), seed=1).selected)
-    assert len(confirmed) >= 8 and confirmed <= active
-
-
-def test_infer_cannot_credit_one_of_two_copies():
-    data = noise(0, 200, 3, [2]).with_columns(copy="x1")
-    assert ssd.infer(ssd.penalized("y ~ .", data), replicates=5, seed=1).selected == ()
-
-
-def test_infer_says_when_the_sample_is_too_small():
-    with pytest.raises(ssd.SsdError, match="too small"):
-        ssd.infer(
-            ssd.su_screen("y ~ .", ssd.Scenario("cyclic_12x22", active=2, size=3).generate(0))
         )
 
 

@@ -14,9 +14,9 @@ from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.columns import column_values
-from ssdstats.numerics.likelihood import cautious_covariance, wald_tests
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.profile import Profile
+from ssdstats.numerics.wald import cautious_covariance, reaches, tempered, wald_tests
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.model_result import RATIO_NAMES, ModelResult
@@ -133,7 +133,9 @@ class GlmResult(ModelResult):
         if not self.model.estimate.converged:
             return super()._inference(standardized)
         model = self.model
+        divergence = np.zeros(model.places.size)
         if self._too_large_to_profile:
+            divergence = model.divergence
             cautious = cautious_covariance(self.frame.regression, model.estimate)
             model = replace(model, estimate=replace(model.estimate, covariance=cautious))
         estimate, error = model.estimates(standardized)
@@ -142,10 +144,12 @@ class GlmResult(ModelResult):
             return np.vstack([z, self._profile_figures(standardized)])
         if self.sample.family == "gaussian":
             df = self.sample.n - model.estimate.columns.size
-            p, reach = 2 * stdtr(df, -np.abs(z)), stdtrit(df, level) * error
+            p, quantile = 2 * stdtr(df, -np.abs(z)), stdtrit(df, level)
         else:
-            p, reach = 2 * ndtr(-np.abs(z)), ndtri(level) * error
-        return np.array([z, p, estimate - reach, estimate + reach])
+            z = tempered(z, divergence)
+            p, quantile = 2 * ndtr(-np.abs(z)), ndtri(level)
+        below, above = reaches(quantile, divergence) * error
+        return np.array([z, p, estimate - below, estimate + above])
 
     def _test_terms(self, terms: Array) -> pl.DataFrame:
         owner = self.frame.regression.owner[self.model.estimate.columns]

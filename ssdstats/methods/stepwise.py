@@ -12,9 +12,9 @@ from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
 from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
-from ssdstats.numerics.likelihood import wald_tests
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.stepwise import Subsets
+from ssdstats.numerics.wald import wald_tests
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.numbers import fixed

@@ -49,7 +49,7 @@ def identified(regression: Regression, columns: Array, aliased: Array) -> Array:
     for term in np.unique(lost_owner):
         shared = involved[:, lost_owner == term].any(axis=1)
         hosts = np.unique(owner[shared])
-        nested = hosts.size == 1 and hosts[0] != term
+        nested = hosts.size == 1 and term not in owner
         if not (nested and np.sum(owner == hosts[0]) > np.sum(lost_owner == term)):
             flags &= ~shared
     return flags

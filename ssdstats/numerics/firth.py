@@ -42,7 +42,7 @@ class Minimum(NamedTuple):
     steps: int
 
 
-def _leverage(problem: Problem, columns: Array, half_inverse: Array, variance: Array) -> Array:
+def leverage(problem: Problem, columns: Array, half_inverse: Array, variance: Array) -> Array:
     """The hat value of one observation in each row."""
     spread = np.empty(variance.size)
     for start in range(0, variance.size, _BLOCK):
@@ -61,7 +61,7 @@ def firth_objective(problem: Problem, columns: Array) -> Objective:
         if not factor.diagonal().all():
             return Point(math.inf, score, hessian)
         inverse = inverse_of(hessian)
-        hat = _leverage(problem, columns, factor.T @ inverse, rows[1])
+        hat = leverage(problem, columns, factor.T @ inverse, rows[1])
         skew = 0.5 - (problem.y - rows[0]) if problem.family == BINOMIAL else 0.5
         add_products(problem, columns, 0, problem.weights * hat * skew, score)
         augmented = rows[1] * (1 + hat) if problem.family == BINOMIAL else rows[1]

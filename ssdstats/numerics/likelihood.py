@@ -45,6 +45,12 @@ class Estimate:
     firth: bool = False
     separating: Array = field(default_factory=_no_terms)  # terms
     aliased: Array = field(default_factory=_no_terms)  # columns left out as dependent
+    running_off: Array | None = None  # in Firth's fit; see `divergence`
+
+    @property
+    def divergence(self) -> Array:
+        """For each column, -1 or +1 if maximum likelihood sends it to that infinity, or else 0."""
+        return np.zeros(self.columns.size) if self.running_off is None else self.running_off
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,14 +173,26 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
     elif regression.gaussian:
         covariance = maximum.curvature.inverse * dispersion(problem, loss, columns.size)
     else:
-        covariance = _inverse_information(coordinates, beta)
+        covariance = inverse_information(coordinates, beta)
+    beta, running_off = coordinates.outward(beta), None
+    if firth and separating.size:
+        infinite = np.isin(columns, diverging_columns(problem, columns, maximum))
+        running_off = infinite * np.sign(coordinates.outward(maximum.beta) - beta)
     return Estimate(
-        columns, coordinates.outward(beta), coordinates.covariance(covariance), loss, converged,
-        steps, firth, separating, aliased,
-    )  # fmt: skip
+        columns=columns,
+        beta=beta,
+        covariance=coordinates.covariance(covariance),
+        loss=loss,
+        converged=converged,
+        steps=steps,
+        firth=firth,
+        separating=separating,
+        aliased=aliased,
+        running_off=running_off,
+    )
 
 
-def _inverse_information(coordinates: Coordinates, beta: Array) -> Array:
+def inverse_information(coordinates: Coordinates, beta: Array) -> Array:
     own = coordinates.problem, coordinates.columns
     return inverse_of(cross_products(*own, evaluate(*own, beta)[2][1]))
 
@@ -192,26 +210,3 @@ def chi_square_p(regression: Regression, estimate: Estimate, statistic: Array, d
         residual_df = max(regression.problem.total - estimate.columns.size, 1e-9)
         return fdtrc(df, residual_df, statistic / df)
     return chdtrc(df, statistic)
-
-
-def cautious_covariance(regression: Regression, estimate: Estimate) -> Array:
-    """For Wald tests. Firth's own standard errors are small enough to let one row pass."""
-    if not estimate.firth:
-        return estimate.covariance
-    coordinates = Coordinates.of(regression.problem, estimate.columns)
-    return coordinates.covariance(
-        _inverse_information(coordinates, coordinates.inward(estimate.beta))
-    )
-
-
-def wald_tests(regression: Regression, estimate: Estimate) -> tuple[Array, Array]:
-    """Each term's Wald statistic and p-value; 0 and 1 for a term outside the model."""
-    owner, terms = regression.owner[estimate.columns][1:], regression.keep.size
-    beta, covariance = estimate.beta[1:], cautious_covariance(regression, estimate)[1:, 1:]
-    df, variance = np.bincount(owner, minlength=terms), covariance.diagonal()
-    statistic = np.zeros(terms)
-    statistic[owner] = np.divide(beta**2, variance, out=np.zeros_like(beta), where=variance > 0)
-    for term in np.flatnonzero(df > 1):
-        part = owner == term
-        statistic[term] = beta[part] @ inverse_of(covariance[np.ix_(part, part)]) @ beta[part]
-    return statistic, chi_square_p(regression, estimate, statistic, df)

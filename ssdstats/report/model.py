@@ -87,6 +87,13 @@ class Model:
         """The terms that were to be fitted, but that the others wholly determine."""
         return self.frame.regression.terms_of(self.estimate.aliased) & ~self.terms
 
+    @property
+    def divergence(self) -> Array:
+        """As the estimate's, for the columns at `places`."""
+        signs = np.zeros(self.frame.regression.owner.size)
+        signs[self.estimate.columns] = self.estimate.divergence
+        return signs[self._uncentring[0]]
+
     def spread(self, values: Array, fill: float = np.nan) -> Array:
         full = np.full(self.columns.size, fill)
         full[self.places] = values

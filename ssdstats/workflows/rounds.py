@@ -14,8 +14,8 @@ from ssdstats.methods.glm import MODEL_NAMES, Glm
 from ssdstats.methods.penalized import PENALTY_NAMES, Penalized, PenalizedResult
 from ssdstats.methods.stepwise import Stepwise
 from ssdstats.numerics.criteria import AUTO, Criterion
-from ssdstats.numerics.likelihood import wald_tests
 from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.wald import wald_tests
 from ssdstats.report.model_result import ModelResult, side_by_side
 from ssdstats.report.summary import Table
 

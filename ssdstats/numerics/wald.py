@@ -1,0 +1,78 @@
+"""Wald tests and intervals that stay sound under separation and unequal errors."""
+
+import math
+
+import numpy as np
+
+from ssdstats.kernels.compiler import Array
+from ssdstats.numerics.conditioning import Coordinates
+from ssdstats.numerics.firth import leverage
+from ssdstats.numerics.likelihood import Estimate, chi_square_p, inverse_information
+from ssdstats.numerics.regression import (
+    Regression,
+    cross_products,
+    evaluate,
+    inverse_of,
+    lower_factor,
+)
+
+
+def cautious_covariance(regression: Regression, estimate: Estimate) -> Array:
+    """Firth's own standard errors are small enough to let one row pass."""
+    if not estimate.firth:
+        return estimate.covariance
+    coordinates = Coordinates.of(regression.problem, estimate.columns)
+    own = inverse_information(coordinates, coordinates.inward(estimate.beta))
+    return coordinates.covariance(own)
+
+
+def robust_covariance(regression: Regression, estimate: Estimate) -> Array:
+    """For a linear model whose errors may differ in size: HC3 (MacKinnon and White 1985)."""
+    coordinates = Coordinates.of(regression.problem, estimate.columns)
+    problem, columns = coordinates.problem, coordinates.columns
+    residual, unit = evaluate(problem, columns, coordinates.inward(estimate.beta))[2][:2]
+    bread = inverse_of(coordinates.products)
+    hat = leverage(problem, columns, lower_factor(coordinates.products).T @ bread, unit)
+    left_out = residual / np.maximum(1 - hat, 1e-6)
+    return coordinates.covariance(bread @ cross_products(problem, columns, left_out**2) @ bread)
+
+
+def reaches(quantile: float, divergence: Array) -> Array:
+    """How many standard errors an interval spans below and above each estimate, as two rows.
+
+    On the side where maximum likelihood runs off, Firth's likelihood falls along a line of slope
+    a half, not a parabola. With the cautious standard error, of at least sqrt(2), that puts the
+    limit within (z^2 + 1) / sqrt(2) of them.
+    """
+    sides = np.array([[-1], [1]])
+    return np.where(divergence == sides, (quantile**2 + 1) / math.sqrt(2), quantile)
+
+
+def tempered(z: Array, divergence: Array) -> Array:
+    """The z statistics that agree with those intervals.
+
+    Two rows without an event get a huge odds ratio from Firth's fit if events are rare, although
+    the likelihood points the other way.
+    """
+    on_the_line = np.sign(z) * np.sqrt(np.maximum(math.sqrt(2) * np.abs(z) - 1, 0))
+    return np.where(z * divergence < 0, on_the_line, z)
+
+
+def wald_tests(
+    regression: Regression, estimate: Estimate, covariance: Array | None = None
+) -> tuple[Array, Array]:
+    """Each term's Wald statistic and p-value; 0 and 1 for a term outside the model."""
+    if covariance is None:
+        covariance = cautious_covariance(regression, estimate)
+    owner, terms = regression.owner[estimate.columns][1:], regression.keep.size
+    covariance = covariance[1:, 1:]
+    error = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    z = np.divide(estimate.beta[1:], error, out=np.zeros_like(error), where=error > 0)
+    z = tempered(z, estimate.divergence[1:])
+    df, statistic = np.bincount(owner, minlength=terms), np.zeros(terms)
+    statistic[owner] = z**2
+    for term in np.flatnonzero(df > 1):
+        part = owner == term
+        beta = (z * error)[part]
+        statistic[term] = beta @ inverse_of(covariance[np.ix_(part, part)]) @ beta
+    return statistic, chi_square_p(regression, estimate, statistic, df)
