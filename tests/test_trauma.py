@@ -155,3 +155,9 @@ def test_too_few_events_says_how_many_are_needed(trauma):
         ssd.ssd_select("death ~ .", trauma.head(200))
     with pytest.raises(ssd.SsdError, match="need 500 events"):
         ssd.ssd_select("death ~ .", trauma, runs=200)
+
+
+def test_firths_fit_converges_on_a_plan_with_a_column_for_each_row(trauma):
+    plans = ssd.ssd_select("death ~ .", trauma, seed=2, procedure="paper").plans
+    x = trauma[plans["rows"][-1]]
+    assert ssd.glm("death ~ .", x.select(name for name in x.columns if x[name].std())).converged

@@ -100,7 +100,8 @@ def minimize(
             point.value - 0.05 * length * decrement + 10 * problem.noise
         ):
             length *= 0.5
-            if length < 1e-12:
+            # So near the minimum, only rounding error can spoil a short step.
+            if length < (1e-3 if decrement < 1e-9 else 1e-12):
                 return Minimum(beta, point, bool(decrement < 1e-7), steps)
         step, change = length * step, point.score - trial.score
         if decrement > 4 or step @ change <= 0:
