@@ -9,6 +9,7 @@ import polars as pl
 
 from ssdstats.errors import SsdError, check_choice, listing
 from ssdstats.frame.cells import is_missing, take
+from ssdstats.frame.chain import EarlierStage, earlier_stage
 from ssdstats.frame.formula import Formula, label_of, parse
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.response import Response, code_response, read_weights
@@ -51,6 +52,7 @@ class Outcomes:
     weights: Array
     n_dropped: int
     notes: tuple[str, ...]
+    earlier: EarlierStage | None
 
     def with_terms(self, formula: Formula, keep: Keep) -> "Outcomes":
         return replace(self, formula=formula, request=replace(self.request, keep=keep))
@@ -121,7 +123,10 @@ def read_outcomes(formula: str | Formula, data: Any, request: Request) -> Outcom
     if rows.size < table.height:
         values = replace(values, numbers=values.numbers[rows])
     response = code_response(name, values, request.family, request.event)
-    return Outcomes(header, parsed, request, response, rows, weights, n_dropped, tuple(notes))
+    earlier = earlier_stage(formula, parsed, table, request.weights)
+    return Outcomes(
+        header, parsed, request, response, rows, weights, n_dropped, tuple(notes), earlier
+    )
 
 
 def read_predictors(outcomes: Outcomes) -> ModelFrame:
@@ -138,7 +143,7 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
     frame = ModelFrame(
         formula, request.family, outcomes.response, outcomes.weights, store, gaps, reader.levels,
         keep, request.missing == "impute", table, outcomes.rows, outcomes.n_dropped,
-        (*outcomes.notes, *reader.notes, *_set_aside_notes(formula, reasons)),
+        (*outcomes.notes, *reader.notes, *_set_aside_notes(formula, reasons)), outcomes.earlier,
     )  # fmt: skip
     if reasons:
         frame = frame.with_terms(

@@ -20,6 +20,7 @@ from ssdstats.frame.table import Header, nearest_name
 from ssdstats.kernels.compiler import Array
 
 Variable = str | Call  # A string is a column's name.
+TermKey = frozenset[Variable]  # A term, in any formula.
 
 _NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
 _TOKEN = re.compile(
@@ -111,6 +112,25 @@ class Formula:
             for part in itertools.combinations(self.terms[t], size)
             if part in self.place
         ]
+
+    @cached_property
+    def keys(self) -> list[TermKey]:
+        return [frozenset(self.variables[v] for v in term) for term in self.terms]
+
+    def keys_of(self, chosen: Array) -> frozenset[TermKey]:
+        variables, terms = self.variables, np.flatnonzero(chosen).tolist()
+        return frozenset(frozenset(variables[v] for v in self.terms[t]) for t in terms)
+
+    def flags_of(self, keys: frozenset[TermKey]) -> Array:
+        return np.array([key in keys for key in self.keys], bool)
+
+    def joined(self, other: "Formula") -> "Formula":
+        """The terms of both, all as if written out."""
+        variables = list(dict.fromkeys([*self.variables, *other.variables]))
+        number = {variable: v for v, variable in enumerate(variables)}
+        keys = dict.fromkeys([*self.keys, *other.keys])
+        terms = sorted((tuple(sorted(number[own] for own in key)) for key in keys), key=len)
+        return Formula(other.response, variables, terms, frozenset(variables))
 
     def with_parents(self, chosen: Array) -> Array:
         """Flag also the terms that the flagged interactions contain, along the last axis."""

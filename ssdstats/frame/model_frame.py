@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ssdstats.errors import SsdError
+from ssdstats.frame.chain import EarlierStage
 from ssdstats.frame.encoding import Encoding
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.response import Response
@@ -30,6 +31,7 @@ class Sample:
     n_dropped: int
     events: int | None
     notes: tuple[str, ...]
+    earlier: EarlierStage | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class ModelFrame:
     rows: Array  # of `data`
     n_dropped: int
     notes: tuple[str, ...]
+    earlier: EarlierStage | None = None
     simulated: bool = False
     centres: bool = False  # whether interactions are products of centred columns
 
@@ -64,7 +67,7 @@ class ModelFrame:
         events = None if response.event is None else int(self.weights @ self.y)
         return Sample(
             self.formula, self.family, response.event, response.other, self.n, self.n_dropped,
-            events, self.notes,
+            events, self.notes, self.earlier,
         )  # fmt: skip
 
     def check_response(self) -> None:

@@ -15,7 +15,7 @@ from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import SMALL_EXPECTED, chi_square_p, evidence, fisher_p
 from ssdstats.numerics.parallel import Run
 from ssdstats.report.numbers import fixed, floats, p_value
-from ssdstats.report.result import Plots
+from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
 
 TEST_NAMES = {
@@ -138,4 +138,4 @@ def chisq_screen(
     """
     method = ChisqScreen(test=test, alpha=alpha, adjust=adjust, bins=bins)
     request = Request(event=event, keep=keep, weights=weights)
-    return method.judge(screened(formula, data, request, bins, Run(progress=progress)))
+    return announce(method.judge(screened(formula, data, request, bins, Run(progress=progress))))

@@ -16,7 +16,7 @@ from ssdstats.numerics.independence import calibrated_p
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import first_least
 from ssdstats.report.numbers import fixed
-from ssdstats.report.result import Plots
+from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
 
 _NO_INFORMATION = 1e-12
@@ -118,4 +118,4 @@ def cmim(
     """
     method = Cmim(k=k, bins=bins)
     request, run = Request(event=event, keep=keep, weights=weights), Run(progress=progress)
-    return method.judge(screened(formula, data, request, bins, run, streams=False))
+    return announce(method.judge(screened(formula, data, request, bins, run, streams=False)))

@@ -17,7 +17,7 @@ from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.report import plots
 from ssdstats.report.numbers import fixed, p_value
-from ssdstats.report.result import Plots
+from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
 
 if TYPE_CHECKING:
@@ -136,4 +136,4 @@ def compare_screens(
     """
     method = CompareScreens(threshold=threshold, alpha=alpha, adjust=adjust, bins=bins)
     request = Request(event=event, keep=keep, weights=weights)
-    return method.judge(screened(formula, data, request, bins, Run(progress=progress)))
+    return announce(method.judge(screened(formula, data, request, bins, Run(progress=progress))))

@@ -15,7 +15,7 @@ from ssdstats.numerics.independence import calibrated_p
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import at_least, strongest_first
 from ssdstats.report.numbers import fixed
-from ssdstats.report.result import Plots
+from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
 
 
@@ -110,4 +110,4 @@ def fcbf(
     """
     method = Fcbf(threshold=threshold, bins=bins)
     request, run = Request(event=event, keep=keep, weights=weights), Run(progress=progress)
-    return method.judge(screened(formula, data, request, bins, run, streams=False))
+    return announce(method.judge(screened(formula, data, request, bins, run, streams=False)))

@@ -20,7 +20,7 @@ from ssdstats.numerics.wald import cautious_covariance, reaches, tempered, wald_
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.model_result import RATIO_NAMES, ModelResult
-from ssdstats.report.notes import coding_notes
+from ssdstats.report.notes import coding_notes, naive_p_cautions
 from ssdstats.report.numbers import counted, number, p_value, ratio
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table
@@ -67,7 +67,7 @@ class Glm:
             selector=self,
             origin=frame,
             model=model,
-            cautions=model.cautions(),
+            cautions=model.cautions() + naive_p_cautions(frame.sample),
             run=run,
         )
 
@@ -85,6 +85,12 @@ class GlmResult(ModelResult):
         return (
             f"{MODEL_NAMES[self.sample.family]} regression{' (Firth)' * self.model.estimate.firth}"
         )
+
+    @property
+    def selected_formula(self) -> str:
+        """The formula fitted. It selects nothing, so it remembers only an earlier selection."""
+        formula = super().selected_formula
+        return formula if self.sample.earlier else str(formula)
 
     @property
     def _too_large_to_profile(self) -> bool:

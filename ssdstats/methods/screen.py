@@ -11,8 +11,8 @@ import polars as pl
 
 from ssdstats.errors import check_between, check_choice, check_count
 from ssdstats.frame.build import Request, read_outcomes, read_predictors
+from ssdstats.frame.chain import earlier_stage
 from ssdstats.frame.discrete import Counted, Discrete, show_cuts
-from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.stream import Stream, head_rows
 from ssdstats.kernels.compiler import Array
@@ -21,7 +21,7 @@ from ssdstats.numerics.independence import ADJUSTMENTS, adjusted
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import at_most, strongest_first
 from ssdstats.report import plots
-from ssdstats.report.notes import alias_column, alias_note, name_list
+from ssdstats.report.notes import alias_column, alias_note, naive_p_cautions, name_list
 from ssdstats.report.result import Plots, Selection
 from ssdstats.report.summary import Table
 
@@ -61,12 +61,13 @@ class Screened:
         return twin
 
 
-def _frame_for_models(formula: Formula, data: Any, request: Request) -> ModelFrame:
+def _frame_for_models(sample: Sample, data: Any, request: Request) -> ModelFrame:
     """For workflows that fit a model to what a screen selects. A screen drops no row for a gap."""
-    response = read_outcomes(formula, data, request).response
+    response = read_outcomes(sample.formula, data, request).response
     numeric = response.event is None and response.classes is None
     request = replace(request, family="gaussian" if numeric else "binomial", missing="impute")
-    return read_predictors(read_outcomes(formula, data, request))
+    frame = read_predictors(read_outcomes(sample.formula, data, request))
+    return replace(frame, earlier=sample.earlier)
 
 
 def screened(
@@ -79,8 +80,10 @@ def screened(
             stream = Stream.open(formula, data, head, request)
             del head
             sample, counted = stream.count(bins, run)
+            earlier = earlier_stage(formula, sample.formula, data, request.weights)
+            sample = replace(sample, earlier=earlier)
             keep = sample.formula.find_terms(request.keep, "keep=")
-            origin = partial(_frame_for_models, sample.formula, data, request)
+            origin = partial(_frame_for_models, sample, data, request)
             return Screened(
                 sample, counted, keep, origin, replace(stream, formula=sample.formula), run
             )
@@ -88,7 +91,7 @@ def screened(
     frame = read_predictors(read_outcomes(formula, data, request))
     return replace(
         Screened.of(frame, bins, run),
-        origin=partial(_frame_for_models, frame.formula, frame.data, request),
+        origin=partial(_frame_for_models, frame.sample, frame.data, request),
     )
 
 
@@ -98,6 +101,11 @@ class ScreenResult(Selection):
 
     screened: Screened
     p_values: Array
+
+    @property
+    def _table(self) -> pl.DataFrame | pl.LazyFrame:
+        source = self.screened.source
+        return source.data if isinstance(source, Stream) else source.frame.data
 
     @property
     def _tables(self) -> Tables:
@@ -182,6 +190,7 @@ class Screen(ABC, Generic[AnyScreenResult]):
             "selector": self,
             "origin": screened.origin,
             "screened": screened,
+            "cautions": naive_p_cautions(screened.sample),
             "p_values": p[screened.counted.tables.index[0]],
         }
 

@@ -16,7 +16,7 @@ from ssdstats.numerics.independence import calibrated_p, null_pass_rates
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import at_least, at_most
 from ssdstats.report.numbers import fixed, p_value, percent
-from ssdstats.report.result import Plots
+from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table
 
 PAPER_THRESHOLDS: tuple[float | str, ...] = (0.01, 0.05, "median")
@@ -184,4 +184,4 @@ def su_screen(
     """
     method = SuScreen(threshold=threshold, alpha=alpha, adjust=adjust, bins=bins)
     request = Request(event=event, keep=keep, weights=weights)
-    return method.judge(screened(formula, data, request, bins, Run(progress=progress)))
+    return announce(method.judge(screened(formula, data, request, bins, Run(progress=progress))))

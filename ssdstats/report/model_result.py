@@ -173,11 +173,7 @@ class ModelResult(Selection):
 
 def model_of(choice: Choice, frame: ModelFrame) -> Model:
     """A result's own model, or else the unpenalized fit of the terms chosen in `frame`."""
-    return (
-        choice.model
-        if isinstance(choice, ModelResult)
-        else Model.of_selection(frame, choice.chosen)
-    )
+    return getattr(choice, "model", None) or Model.of_selection(frame, choice.chosen)
 
 
 def _aligned(models: Mapping[str, Model], standardized: bool) -> tuple[list[str], Array]:

@@ -22,6 +22,23 @@ def describe_sample(sample: Sample) -> str:
     return f"{response} Rows: {sample.n:,} used, {sample.n_dropped:,} dropped."
 
 
+def chain_note(sample: Sample) -> str:
+    if sample.earlier is None:
+        return ""
+    label = sample.earlier.source.label
+    return f"The terms came from {label} on these rows; validate() and infer() repeat both stages."
+
+
+def naive_p_cautions(sample: Sample) -> tuple[str, ...]:
+    """For a result that shows p-values, if its terms were selected on the same rows."""
+    if sample.earlier is None:
+        return ()
+    return (
+        f"The terms were selected by {sample.earlier.source.label} on these same rows, so the "
+        "p-values and intervals here are too optimistic. infer() gives valid ones.",
+    )
+
+
 def name_list(heading: str, names: Sequence[str]) -> str:
     return f"{heading}: {listing(names, 30)}." if names else ""
 

@@ -11,10 +11,12 @@ import numpy as np
 import polars as pl
 
 from ssdstats.errors import SsdWarning, check_choice, listing
+from ssdstats.frame.chain import SelectedFormula, Source
+from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.parallel import Run
-from ssdstats.report.notes import describe_sample
+from ssdstats.report.notes import chain_note, describe_sample
 from ssdstats.report.numbers import counted
 from ssdstats.report.summary import Block, Summary
 
@@ -121,6 +123,14 @@ def announce(result: AnyResult) -> AnyResult:
     return result
 
 
+def formula_of(
+    result: Result, formula: Formula, chosen: Array, label: str, table: pl.DataFrame | pl.LazyFrame
+) -> SelectedFormula:
+    terms = formula.with_parents(chosen)
+    source = Source(result, label, table, formula.keys_of(terms))
+    return SelectedFormula(formula.text(np.flatnonzero(terms)), source)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Selection(Result):
     """A result that says which terms matter."""
@@ -158,9 +168,16 @@ class Selection(Result):
 
     @property
     def selected_formula(self) -> str:
-        """A formula of the selected terms and their parents, which any function here accepts."""
-        formula = self.sample.formula
-        return formula.text(np.flatnonzero(formula.with_parents(self.chosen)))
+        """A formula of the selected terms and their parents, which any function here accepts.
+
+        A result fitted to it on the same rows remembers this selection, so that `validate` and
+        `infer` repeat both. `str()` of it forgets.
+        """
+        return formula_of(self, self.sample.formula, self.chosen, self.label, self._table)
+
+    @property
+    def _table(self) -> pl.DataFrame | pl.LazyFrame:
+        return self.frame.data
 
     def _names(self, terms: Iterable[int]) -> list[str]:
         return [self.sample.formula.labels[t] for t in terms]
@@ -204,4 +221,4 @@ class Selection(Result):
 
     def _footer(self) -> Iterable[Block]:
         yield describe_sample(self.sample)
-        yield from (*self.sample.notes, *self._notes())
+        yield from (*self.sample.notes, chain_note(self.sample), *self._notes())

@@ -23,7 +23,7 @@ from ssdstats.report.model_result import (
 )
 from ssdstats.report.notes import coding_notes, describe_sample, name_list
 from ssdstats.report.numbers import counted, number
-from ssdstats.report.result import Plots, Result, Selection, announce, one_row
+from ssdstats.report.result import Plots, Result, Selection, announce, formula_of, one_row
 from ssdstats.report.summary import Block, Table
 
 if TYPE_CHECKING:
@@ -61,10 +61,9 @@ class Comparison(Result):
     @property
     def selected_formula(self) -> str:
         """A formula of the terms that every result selects."""
-        formula = self._first.sample.formula
-        return formula.text(
-            np.flatnonzero(formula.with_parents(formula.find_terms(self.selected, "")))
-        )
+        first, label = self._first, " and ".join(self.results)
+        chosen = first.sample.formula.find_terms(self.selected, "")
+        return formula_of(self, first.sample.formula, chosen, label, first._table)
 
     def tidy(self, standardized: bool = False) -> pl.DataFrame:
         """A row per model and column: `model`, `term`, `estimate`, `std_error`, `selected`."""

@@ -18,6 +18,7 @@ from ssdstats.report.notes import coding_notes, nested_terms, nesting_note, twin
 from ssdstats.report.numbers import number, p_value, percent, ratio
 from ssdstats.report.result import Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
+from ssdstats.workflows.chain import whole_procedure
 from ssdstats.workflows.repeats import check_selection, repeat
 from ssdstats.workflows.splitting import SELECTING_SHARE, Split, split
 
@@ -216,7 +217,8 @@ def infer(
     """P-values and intervals that allow for the selection (Meinshausen, Meier and Buhlmann 2009).
 
     The rows are split many times. One part repeats the selection, the other tests the terms
-    chosen, and the medians over splits are corrected so that they stay valid.
+    chosen, and the medians over splits are corrected so that they stay valid. If the result was
+    fitted to another's `selected_formula`, both selections are repeated.
 
     Args:
         alpha: The family-wise error rate; intervals have confidence 1 - alpha.
@@ -229,5 +231,6 @@ def infer(
     check_selection(result, "infer")
     check_between("alpha", alpha, 0, 1)
     check_count("replicates", replicates, 1, 10_000)
-    method = Infer(result.selector, result.selected, alpha, replicates)
-    return announce(method(result.frame, Run(seed, n_jobs, progress)))
+    whole = whole_procedure(result)
+    method = Infer(whole.selector, result.selected, alpha, replicates)
+    return announce(method(whole.frame, Run(seed, n_jobs, progress)))

@@ -82,6 +82,10 @@ class SubsampleResult(ModelResult):
         return self.evidence.rows.copy()
 
     @property
+    def _table(self) -> pl.DataFrame:
+        return self.evidence.frame.data
+
+    @property
     def fitted_frame(self) -> ModelFrame:
         return self.model.frame
 

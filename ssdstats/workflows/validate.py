@@ -22,6 +22,7 @@ from ssdstats.report.notes import coding_notes, describe_sample
 from ssdstats.report.numbers import number, percent
 from ssdstats.report.result import Plots, Result, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
+from ssdstats.workflows.chain import Procedure, whole_procedure
 from ssdstats.workflows.repeats import check_selection, repeat
 
 if TYPE_CHECKING:
@@ -42,9 +43,9 @@ _METRICS = {
 
 
 class _Scored(NamedTuple):
-    """Predictions for some rows of the frame, each counted so many times."""
+    """Predictions for some outcomes, each counted so many times."""
 
-    rows: Array
+    y: Array
     counts: Array
     link: Array
     baseline: float  # the prediction of the training rows' average
@@ -58,7 +59,7 @@ def _score(model: Model, frame: ModelFrame, counts: Array) -> _Scored:
     baseline = float(
         np.average(model.link(model.frame.store, model.frame.gaps), weights=model.frame.weights)
     )
-    return _Scored(np.flatnonzero(counts), part.weights, link, baseline)
+    return _Scored(part.y, part.weights, link, baseline)
 
 
 def _refit(
@@ -77,22 +78,22 @@ def _refit(
     return choice.chosen, [_score(model, frame, held)]
 
 
-def _roc(frame: ModelFrame, scored: _Scored) -> tuple[Array, Array] | None:
-    y = frame.y[scored.rows]
+def _roc(scored: _Scored) -> tuple[Array, Array] | None:
+    y = scored.y
     if not y.size or np.ptp(y) == 0:
         return None
     return roc_points(scored.link.round(10), scored.counts * y, scored.counts * (1 - y))
 
 
 def _pooled(samples: list[_Scored]) -> list[Array]:
-    """The rows, counts and predictions of all the samples."""
+    """The outcomes, counts and predictions of all the samples."""
     return [np.concatenate(parts) for parts in zip(*(s[:3] for s in samples), strict=True)]
 
 
 def _metrics(frame: ModelFrame, samples: list[_Scored]) -> dict[str, float]:
     """The AUC is averaged over samples, since pooling would compare different models' scales."""
-    rows, counts, link = _pooled(samples)
-    y, family = frame.y[rows], str(frame.family)
+    y, counts, link = _pooled(samples)
+    family = str(frame.family)
     with np.errstate(over="ignore"):
         error = float(np.average((y - mean_of(link, family)) ** 2, weights=counts))
     # Refits that differ only in their average would otherwise show a slope.
@@ -102,7 +103,7 @@ def _metrics(frame: ModelFrame, samples: list[_Scored]) -> dict[str, float]:
     if family != "binomial":
         variance = np.cov(frame.y, aweights=frame.weights, bias=True)
         return {"mse": error, "r2": float(1 - error / variance), "slope": slope}
-    areas = [area(*points) for s in samples if (points := _roc(frame, s))]
+    areas = [area(*points) for s in samples if (points := _roc(s))]
     return {"auc": float(np.mean(areas)) if areas else np.nan, "brier": error, "slope": slope}
 
 
@@ -111,6 +112,7 @@ class Validation(Result):
     """The result of `validate`. Plots: "roc" (yes/no only), "calibration", "frequencies"."""
 
     source: Selection
+    procedure: Procedure
     scheme: str
     apparent: dict[str, float]
     corrected: dict[str, float]
@@ -121,7 +123,7 @@ class Validation(Result):
 
     @property
     def _title(self) -> str:
-        return f"Validation of {self.source.label}, with the selection repeated"
+        return f"Validation of {self.procedure.label}, with the selection repeated"
 
     @property
     def _brief(self) -> str:
@@ -149,12 +151,12 @@ class Validation(Result):
     @property
     def frequencies(self) -> pl.DataFrame:
         """A row per term: the share of resamples that chose it, and whether the result did."""
-        terms = pl.Series(self.source.frame.formula.labels, dtype=pl.String)
+        terms = pl.Series(self.procedure.frame.formula.labels, dtype=pl.String)
         return pl.DataFrame({"term": terms, "frequency": self.frequency, "selected": self._chosen})
 
     @property
     def _chosen(self) -> Array:
-        return self.source.frame.formula.find_terms(self.selected, "")
+        return self.procedure.frame.formula.find_terms(self.selected, "")
 
     def _figures(self) -> dict[str, Any]:
         own = {
@@ -168,7 +170,7 @@ class Validation(Result):
     def _blocks(self) -> Iterable[Block]:
         metric, terms, chosen = (
             next(iter(self.corrected)),
-            self.source.frame.formula.labels,
+            self.procedure.frame.formula.labels,
             self._chosen,
         )
         yield (
@@ -193,33 +195,30 @@ class Validation(Result):
         yield Table("The terms chosen most often", ["Term", "Frequency", "In the result"], rows)
 
     def _footer(self) -> Iterable[Block]:
-        frame = self.source.frame
+        frame = self.procedure.frame
         return describe_sample(frame.sample), *frame.notes, *coding_notes(frame)
 
     def _calibration(self, samples: list[_Scored]) -> tuple[Array, Array]:
         """Mean prediction and outcome in up to ten groups."""
-        frame = self.source.frame
-        rows, counts, link = _pooled(samples)
+        frame = self.procedure.frame
+        y, counts, link = _pooled(samples)
         groups = int(np.clip(frame.n // 20, 2, 10))
         cuts = weighted_quantiles(link, counts, np.arange(1, groups) / groups)
         group = np.unique(np.searchsorted(cuts, link), return_inverse=True)[1]
         size = np.bincount(group, counts)
         predicted, observed = (
-            np.bincount(group, counts * v) / size
-            for v in (mean_of(link, frame.family), frame.y[rows])
+            np.bincount(group, counts * v) / size for v in (mean_of(link, frame.family), y)
         )
         return predicted, observed
 
     def _plots(self) -> Plots:
-        frame = self.source.frame
+        frame = self.procedure.frame
         series = {"apparent": [self.fitted], "resampled": self.held_out}
 
         def roc(ax: "Axes | None") -> "Axes":
             curves = {}
             for label, samples in series.items():
-                heights = [
-                    np.interp(ROC_GRID, *points) for s in samples if (points := _roc(frame, s))
-                ]
+                heights = [np.interp(ROC_GRID, *points) for s in samples if (points := _roc(s))]
                 curves[label] = (
                     np.append(0, ROC_GRID),
                     np.append(0, np.mean(heights or [ROC_GRID], axis=0)),
@@ -256,8 +255,9 @@ def validate(
 ) -> Validation:
     """Estimate how well a result predicts new rows, by repeating all of it on resamples.
 
-    Imputation, tuning and selection are all redone. A result without coefficients, such as a
-    screen, is followed by the unpenalized fit of its terms.
+    Imputation, tuning and selection are all redone, and so is an earlier selection whose
+    `selected_formula` the result was fitted to. A result without coefficients, such as a screen,
+    is followed by the unpenalized fit of its terms.
 
     Args:
         replicates: How many times to repeat the selection.
@@ -273,7 +273,8 @@ def validate(
     check_selection(result, "validate")
     check_count("replicates", replicates, 2, 100_000)
     check_choice("method", method, METHODS)
-    run, frame = Run(seed, n_jobs, progress), result.frame
+    run, procedure = Run(seed, n_jobs, progress), whole_procedure(result)
+    frame = procedure.frame
     if frame.units.scarcest < 3:
         raise SsdError(
             f"Validation needs at least 3 {frame.scarcest_name}, not {frame.units.scarcest}."
@@ -284,17 +285,18 @@ def validate(
         plans = [*make_folds(replicates, min(folds or 10, frame.units.scarcest), run.rng)]
     else:
         refuse_unused("unless method='cv'", folds=folds)
-    fitted = _score(model_of(result, frame), frame, frame.weights)
-    repeats = repeat(partial(_refit, frame, result.selector, method), plans, "Validation", run)
+    fitted = _score(model_of(result, result.frame), result.frame, result.frame.weights)
+    repeats = repeat(partial(_refit, frame, procedure.selector, method), plans, "Validation", run)
     chosen, scored = zip(*repeats.outcomes, strict=True)
     held_out = [samples[0] for samples in scored]
-    apparent, corrected = _metrics(frame, [fitted]), _metrics(frame, held_out)
+    apparent, corrected = _metrics(result.frame, [fitted]), _metrics(frame, held_out)
     if method == "optimism":
         resampled = _metrics(frame, [samples[1] for samples in scored])
         corrected = {name: apparent[name] - resampled[name] + corrected[name] for name in apparent}
     return announce(
         Validation(
             source=result,
+            procedure=procedure,
             scheme=method,
             apparent=apparent,
             corrected=corrected,

@@ -1,0 +1,98 @@
+"""A formula that remembers the selection that it came from, and the rows which that one saw."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ssdstats.frame.formula import Formula, TermKey, columns_of
+from ssdstats.kernels.compiler import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A selection, as a formula remembers it."""
+
+    result: Any  # Results live in a higher layer.
+    label: str
+    table: pl.DataFrame | pl.LazyFrame
+    terms: frozenset[TermKey]  # that it passed on
+
+
+class SelectedFormula(str):
+    """Text like any other. A copy or a pickle of it is plain text, and holds no data."""
+
+    source: Source
+
+    def __new__(cls, text: str, source: Source) -> "SelectedFormula":
+        formula = super().__new__(cls, text)
+        formula.source = source
+        return formula
+
+    def __add__(self, more: str) -> "SelectedFormula":
+        """More terms do not undo the selection of the others."""
+        return SelectedFormula(str(self) + more, self.source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+@dataclass(frozen=True, eq=False)
+class EarlierStage:
+    """The selection that chose an analysis's terms, from rows that the analysis uses again."""
+
+    source: Source
+    rows: Array | None  # each row's place in the source's table, if not its own
+    weights: str | None  # the later analysis's
+
+
+def earlier_stage(
+    text: object, formula: Formula, table: pl.DataFrame | pl.LazyFrame, weights: str | None
+) -> EarlierStage | None:
+    """None if the formula was typed, or if the rows are new to the selection."""
+    if not isinstance(text, SelectedFormula):
+        return None
+    source = text.source
+    if table is source.table:
+        return EarlierStage(source, None, weights)
+    if isinstance(table, pl.LazyFrame):  # A stream is not read twice to compare it.
+        return None
+    rows = _same_rows(table, source.table.lazy().collect(), columns_of(formula.response))
+    return None if rows is None else EarlierStage(source, rows, weights)
+
+
+def _same_rows(
+    later: pl.DataFrame, earlier: pl.DataFrame, response: tuple[str, ...]
+) -> Array | None:
+    """Where each row of the later table is in the earlier, if all of them are there.
+
+    Columns may have been added, dropped or rescaled, or else rows reordered or left out.
+    """
+    later_types, earlier_types = later.schema, earlier.schema
+    shared = [name for name, kind in earlier_types.items() if later_types.get(name) == kind]
+    if not set(response) <= set(shared) or later.height > earlier.height:
+        return None
+    if later.height == earlier.height:
+        equal = {name for name in shared if later.get_column(name).equals(earlier.get_column(name))}
+        others = len(shared) - len(response)
+        if equal >= set(response) and 2 * (len(equal) - len(response)) >= others:
+            return np.arange(later.height)
+    later_keys, earlier_keys = _row_keys(later, shared), _row_keys(earlier, shared)
+    # Among a few common patterns, new rows would be found by chance.
+    if later.height < earlier.height and 2 * earlier_keys["key"].n_unique() < earlier.height:
+        return None
+    matched = later_keys.join(
+        earlier_keys.with_row_index(), on=["key", "repeat"], how="left", maintain_order="left"
+    )["index"]
+    return None if matched.has_nulls() else matched.to_numpy().astype(np.int64)
+
+
+def _row_keys(table: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    """A hash of each row, and how often that has occurred before."""
+    columns = [table.get_column(name).alias(str(k)) for k, name in enumerate(names)]
+    hashable = [
+        column for column in columns if not (column.dtype.is_nested() or column.dtype.is_object())
+    ]
+    keys = pl.DataFrame({"key": pl.DataFrame(hashable).hash_rows()})
+    return keys.with_columns(repeat=pl.int_range(pl.len()).over("key"))
