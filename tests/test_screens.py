@@ -210,3 +210,26 @@ def test_a_stream_gives_the_same_as_memory(tmp_path, monkeypatch, formula, optio
     assert isinstance(streamed.screened.source, stream.Stream)
     assert_frame_equal(streamed.tidy(), eager.tidy())
     assert_frame_equal(streamed.glance(), eager.glance())
+
+
+def test_a_very_common_value_is_a_bin_by_itself():
+    x = np.r_[np.zeros(170), -np.arange(1, 16), np.arange(1, 16)]
+    y = np.r_[np.arange(170) < 17, np.arange(15) < 14, np.arange(15) < 2]
+    data = pl.DataFrame({"x": x, "negative": -x, "y": y})
+    screen = ssd.su_screen("y ~ .", data)
+    assert screen.selected == ("x", "negative") and screen.scores[0] == screen.scores[1]
+    row = ssd.chisq_screen("y ~ x", data).tidy().select("statistic", "df").row(0)
+    assert row == (approx(69.59, abs=0.005), 2)
+
+
+@pytest.mark.parametrize("bins", [None, 2, 3, 4])
+def test_bins_do_not_depend_on_the_sign(bins):
+    rng = np.random.default_rng(0)
+    for n in range(21, 61):
+        x = np.column_stack([rng.normal(size=n), rng.poisson(9, n), np.arange(n) / 7])
+        x[rng.random(n) < rng.random(), 1] = rng.integers(5, 12)
+        y = rng.normal(size=n)
+        one, other = (
+            ssd.su_screen("y ~ .", matrix_table(s * x, s * y), bins=bins) for s in (1, -1)
+        )
+        assert one.scores == approx(other.scores, abs=1e-12)

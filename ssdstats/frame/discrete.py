@@ -34,6 +34,33 @@ def _most_levels(n: float, bins: int | None) -> int:
     return int(max(bins or 3, min(_MOST_NUMERIC_LEVELS, n // 2) if bins is None else 0))
 
 
+def _quantile_cuts(numbers: Array, weights: Array, count: int) -> Array:
+    """Upper ends of up to `count` bins, which are the same for the numbers and their negatives.
+
+    Equal values go whole to the bin that holds their middle rank, so a very common value is a
+    bin by itself. One on a boundary goes toward the longer tail, or else the centre.
+    """
+    shares, total, cuts = np.arange(1, count) / count, weights.sum(), []
+    for k, value in enumerate(weighted_quantiles(numbers, weights, shares), start=1):
+        is_below = numbers < value
+        below, tied = weights @ is_below, weights @ (numbers == value)
+        past_boundary = count * (2 * below + tied) - 2 * k * total
+        side = np.sign(past_boundary) or _longer_tail(numbers, weights) or np.sign(count - 2 * k)
+        if side <= 0:
+            cuts.append(value)
+        if side >= 0 and below:
+            cuts.append(np.where(is_below, numbers, -np.inf).max())
+    found = np.unique(cuts)
+    return found[found < numbers.max()]
+
+
+def _longer_tail(numbers: Array, weights: Array) -> int:
+    """+1 if the values reach further above their mean than below, -1 if below, and else 0."""
+    low = numbers.min()
+    place = np.average(numbers - low, weights=weights) / (numbers.max() - low)
+    return int(np.sign(round(0.5 - place, 6)))
+
+
 def cut_numbers(numbers: Array, weights: Array, bins: int | None) -> tuple[Array, Array | None]:
     """Codes from 0 (NaN where missing), and the cuts if there were too many values to keep."""
     present = ~np.isnan(numbers)
@@ -45,9 +72,7 @@ def cut_numbers(numbers: Array, weights: Array, bins: int | None) -> tuple[Array
     binned = cuts.size > _most_levels(n, bins)
     if binned:
         count = bins or int(np.clip(n // 10, 2, 5))
-        cuts = np.unique(weighted_quantiles(known, weights, np.arange(1, count) / count))
-        if cuts[-1] == known.max():  # The top value is so common that it is a bin by itself.
-            cuts = np.unique(np.append(cuts[:-1], known[known < cuts[-1]].max()))
+        cuts = _quantile_cuts(known, weights, count)
     return np.where(present, np.searchsorted(cuts, numbers), np.nan), cuts if binned else None
 
 
