@@ -201,7 +201,7 @@ def paper_study():
         for t in (0.001, 0.01, 0.05, 0.1, 0.15, 0.2, "median")
     }
     rules |= {
-        f"{test} {alpha}": ssd.selector(test, alpha=alpha)
+        f"{test} {alpha}": ssd.selector(test, alpha=alpha, exact=False)
         for test in ("pearson", "lr")
         for alpha in (0.01, 0.05)
     }

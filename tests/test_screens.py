@@ -34,7 +34,7 @@ def test_against_scipy_and_scikit_learn(seed, n, classes):
     data = matrix_table(x, y)
     su = ssd.su_screen("y ~ .", data).tidy().to_dicts()
     tests = {
-        name: ssd.chisq_screen("y ~ .", data, test=name).tidy().to_dicts()
+        name: ssd.chisq_screen("y ~ .", data, test=name, exact=name == "fisher").tidy().to_dicts()
         for name in ("pearson", "lr", "fisher")
     }
     for j, column in enumerate(x.T):
@@ -150,7 +150,7 @@ def test_continuous_columns_are_cut_at_quantiles():
 
 
 def test_where_screens_disagree():
-    comparison = ssd.compare_screens("y ~ x + z", B)
+    comparison = ssd.compare_screens("y ~ x + z", B, exact=False)
     assert comparison.disagreements == ("x",)
     assert comparison.tidy().select("selected_pearson", "selected_fisher").row(0) == (True, False)
 
@@ -233,3 +233,34 @@ def test_bins_do_not_depend_on_the_sign(bins):
             ssd.su_screen("y ~ .", matrix_table(s * x, s * y), bins=bins) for s in (1, -1)
         )
         assert one.scores == approx(other.scores, abs=1e-12)
+
+
+def test_one_event_in_one_row_is_worth_one_in_a_thousand():
+    row = pl.int_range(10_000, eager=True)
+    data = pl.DataFrame({"x": row == 0, "y": row < 10})
+    exact, textbook = (ssd.chisq_screen("y ~ x", data, exact=flag) for flag in (True, False))
+    assert exact.tidy()["p_value"].item() == approx(0.001) and exact.scores == approx([3])
+    assert textbook.tidy()["p_value"].item() == approx(3e-219, rel=0.2, abs=0)
+
+
+@pytest.mark.parametrize("test, power", [("pearson", 1), ("lr", 0)])
+@pytest.mark.parametrize("sizes, error", [((9, 3), 1e-9), ((6, 6), 1e-9), ((6, 2, 4), 0.012)])
+def test_sparse_p_values_against_every_permutation(test, power, sizes, error):
+    x = np.repeat(np.arange(len(sizes)), sizes)
+    outcomes = [np.isin(range(12), rows) for rows in itertools.combinations(range(12), 4)]
+    tables = (stats.contingency.crosstab(x, y).count for y in outcomes)
+    null = np.round([stats.chi2_contingency(t, False, power).statistic for t in tables], 9)
+    for k in np.unique(null, return_index=True)[1]:
+        screen = ssd.chisq_screen("y ~ x", pl.DataFrame({"x": x, "y": outcomes[k]}), test=test)
+        assert screen.tidy()["p_value"].item() == approx(np.mean(null >= null[k]), abs=error)
+
+
+def test_ample_counts_get_the_textbook_p_value():
+    data = matrix_table(*discrete(1, 3000, 2))
+    assert_frame_equal(*(ssd.chisq_screen("y ~ .", data, exact=f).tidy() for f in (True, False)))
+
+
+@pytest.mark.parametrize("adjust, alpha", [(None, 0.2), ("fdr", 0.1), ("fwer", 0.05)])
+def test_an_adjustment_comes_with_its_usual_level(adjust, alpha):
+    data = ssd.Scenario("cyclic_12x22", {"x1": 2}).generate(1)
+    assert ssd.su_screen("y ~ .", data, adjust=adjust).glance()["alpha"].item() == alpha

@@ -100,7 +100,7 @@ def test_the_papers_models():
     scenarios = ssd.paper_scenarios()
     assert [k for k, scenario in enumerate(scenarios, 1) if scenario.note] == list(range(12, 21))
     assert scenarios[20].coefficients == {"x1": -7, "x6": -7, "x9": 2}
-    methods = {"su": RULE, "pearson": "pearson", "lr": "lr"}
+    methods = {"su": RULE} | {name: ssd.selector(name, exact=False) for name in ("pearson", "lr")}
     auc = ssd.simulate(scenarios, methods, 200, seed=1).averages["auc"]
     assert auc[0] == approx(auc[1]) == auc[2]  # On balanced columns all three rank alike.
 

@@ -1,10 +1,14 @@
 """The one contingency counter, and the exact distribution of a 2x2 table."""
 
+import math
+
 import numpy as np
 
 from ssdstats.kernels.columns import MISSING_BYTE, Columns
 from ssdstats.kernels.compiler import Array, helper, kernel, leaf
 from ssdstats.kernels.linalg import assign
+
+BY_CHANCE, BY_PEARSON, BY_G = 0, 1, 2  # what makes one table more extreme than another
 
 
 @leaf
@@ -89,17 +93,42 @@ def hypergeometric(row: float, column: float, total: float) -> tuple[float, Arra
     return first, chance
 
 
+@helper
+def _extremity(order: int, corner: float, margins: Array, chance: float) -> float:
+    """Rises with the statistic, among the 2x2 tables of these (row, column, total) margins."""
+    row, column, total = margins[0], margins[1], margins[2]
+    excess = corner - row * column / total
+    if order == BY_CHANCE:
+        return -chance
+    if order == BY_PEARSON:
+        return abs(excess)
+    half_g = 0.0
+    for sign, count in (
+        (1.0, corner),
+        (-1.0, row - corner),
+        (-1.0, column - corner),
+        (1.0, total - row - column + corner),
+    ):
+        if count > 0:
+            half_g -= count * math.log1p(-sign * excess / count)
+    return half_g
+
+
 @kernel
-def exact_tails(corners: Array, out: Array) -> None:
-    """For rows of (corner, row total, column total, total): P(less likely), P(as likely)."""
+def exact_tails(corners: Array, order: int, out: Array) -> None:
+    """For rows of (corner, row total, column total, total): P(more extreme), P(as extreme)."""
     for t in range(len(corners)):
-        first, chance = hypergeometric(corners[t, 1], corners[t, 2], corners[t, 3])
+        margins = corners[t, 1:]
+        first, chance = hypergeometric(margins[0], margins[1], margins[2])
         place = int(corners[t, 0] - first)
-        observed = chance[place] if 0 <= place < chance.size else 0.0
-        less = equal = 0.0
+        own_chance = chance[place] if 0 <= place < chance.size else 0.0
+        observed = _extremity(order, corners[t, 0], margins, own_chance)
+        rounding = 1e-9 * abs(observed) + (0.0 if order == BY_CHANCE else 1e-12)
+        more = equal = 0.0
         for k in range(chance.size):
-            if chance[k] < observed * (1 - 1e-9):
-                less += chance[k]
-            elif chance[k] <= observed * (1 + 1e-9):
+            difference = _extremity(order, first + k, margins, chance[k]) - observed
+            if difference > rounding:
+                more += chance[k]
+            elif difference >= -rounding:
                 equal += chance[k]
-        out[t, 0], out[t, 1] = less, equal
+        out[t, 0], out[t, 1] = more, equal

@@ -7,12 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ssdstats.errors import check_choice, listing
+from ssdstats.errors import SsdError, check_choice, listing
 from ssdstats.frame.build import Keep, Request
 from ssdstats.kernels.compiler import Array
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
-from ssdstats.numerics.independence import SMALL_EXPECTED, chi_square_p, evidence, fisher_p
+from ssdstats.numerics.independence import (
+    SMALL_EXPECTED,
+    chi_square_p,
+    evidence,
+    exact_if_sparse_p,
+    fisher_p,
+)
 from ssdstats.numerics.parallel import Run
 from ssdstats.report.numbers import fixed, floats, p_value
 from ssdstats.report.result import Plots, announce
@@ -28,10 +34,14 @@ TEST_NAMES = {
 @dataclass(frozen=True, kw_only=True)
 class ChisqScreen(MarginalScreen["ChisqScreenResult"]):
     test: str = "pearson"
+    exact: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("test", self.test, TEST_NAMES)
+        check_choice("exact", self.exact, (True, False))
+        if self.test == "fisher" and not self.exact:
+            raise SsdError("exact=False has no effect with test='fisher'; leave it out.")
 
     @property
     def level(self) -> float:
@@ -43,6 +53,8 @@ class ChisqScreen(MarginalScreen["ChisqScreenResult"]):
     def p(self, tables: Tables) -> Array:
         if self.test == "fisher":
             return fisher_p(tables)
+        if self.exact:
+            return exact_if_sparse_p(tables, "pearson" if self.test == "pearson" else "g")
         return chi_square_p(self.statistic(tables), tables.distinct.df)
 
     def decide(self, tables: Tables, n: int) -> tuple[Array, Array]:
@@ -102,10 +114,12 @@ class ChisqScreenResult(ScreenResult):
         )
         if self._sparse.any() and self.selector.test != "fisher":
             names = listing(self._names(np.flatnonzero(self._sparse)))
-            yield (
-                f"A small expected count (under {SMALL_EXPECTED}) makes p only rough for {names}. "
-                "test='fisher' does not need large counts."
+            outcome = (
+                f"gives an exact or permutation p-value to {names}."
+                if self.selector.exact
+                else f"makes p unreliable for {names}. Leave exact= out for an exact one."
             )
+            yield f"A small expected count (under {SMALL_EXPECTED}) {outcome}"
 
     def _plots(self) -> Plots:
         screen = self.selector
@@ -118,6 +132,7 @@ def chisq_screen(
     data: Any,
     *,
     test: str = "pearson",
+    exact: bool = True,
     alpha: float = 0.05,
     adjust: str | None = None,
     bins: int | None = None,
@@ -130,12 +145,14 @@ def chisq_screen(
 
     Args:
         test: "pearson" or "lr" (neither with a continuity correction), or "fisher".
+        exact: Whether a table with an expected count under 5 gets an exact or permutation
+            p-value. False gives the textbook's chi-square one, as the SU paper does.
         alpha: Terms with a p-value at most this are selected.
         adjust: As in `su_screen`, as is `bins`.
 
     >>> ssd.chisq_screen("death ~ dw", ssd.load_trauma(), test="fisher").selected
     ('dw',)
     """
-    method = ChisqScreen(test=test, alpha=alpha, adjust=adjust, bins=bins)
+    method = ChisqScreen(test=test, exact=exact, alpha=alpha, adjust=adjust, bins=bins)
     request = Request(event=event, keep=keep, weights=weights)
     return announce(method.judge(screened(formula, data, request, bins, Run(progress=progress))))

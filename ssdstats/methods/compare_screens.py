@@ -31,14 +31,17 @@ class CompareScreens(Screen["ScreenComparison"]):
     threshold: float | str | None = None
     alpha: float | None = None
     adjust: str | None = None
+    exact: bool = True
 
     def judge(self, screened: Screened) -> "ScreenComparison":
-        alpha = (
-            default_alpha(screened.keep.size, screened.sample.n)
-            if self.alpha is None
-            else self.alpha
-        )
-        tests = [ChisqScreen(test=test, alpha=alpha, adjust=self.adjust) for test in TEST_NAMES]
+        usual = default_alpha(screened.keep.size, screened.sample.n, self.adjust)
+        alpha = usual if self.alpha is None else self.alpha
+        tests = [
+            ChisqScreen(
+                test=test, exact=self.exact or test == "fisher", alpha=alpha, adjust=self.adjust
+            )
+            for test in TEST_NAMES
+        ]
         if self.threshold is None:
             su, rule = SuScreen(alpha=alpha, adjust=self.adjust), ""
         else:
@@ -120,6 +123,7 @@ def compare_screens(
     threshold: float | str | None = None,
     alpha: float | None = None,
     adjust: str | None = None,
+    exact: bool = True,
     bins: int | None = None,
     event: object = None,
     keep: Keep = None,
@@ -128,12 +132,12 @@ def compare_screens(
 ) -> ScreenComparison:
     """Run the SU screen and the three tests on the same tables, and show where they disagree.
 
-    Options are those of `su_screen`. `alpha` and `adjust` hold for all four screens, unless a
-    `threshold` decides for SU.
+    Options are those of `su_screen`, and `exact` is as in `chisq_screen`. `alpha` and `adjust`
+    hold for all four screens, unless a `threshold` decides for SU.
 
     >>> ssd.compare_screens("death ~ dw + ambulance_arrival", ssd.load_trauma()).disagreements
     ()
     """
-    method = CompareScreens(threshold=threshold, alpha=alpha, adjust=adjust, bins=bins)
+    method = CompareScreens(threshold=threshold, alpha=alpha, adjust=adjust, exact=exact, bins=bins)
     request = Request(event=event, keep=keep, weights=weights)
     return announce(method.judge(screened(formula, data, request, bins, Run(progress=progress))))

@@ -12,7 +12,7 @@ from ssdstats.frame.build import Keep, Request
 from ssdstats.kernels.compiler import Array
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
-from ssdstats.numerics.independence import calibrated_p, null_pass_rates
+from ssdstats.numerics.independence import ADJUSTMENTS, calibrated_p, null_pass_rates
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import at_least, at_most
 from ssdstats.report.numbers import fixed, p_value, percent
@@ -22,8 +22,13 @@ from ssdstats.report.summary import Block, Table
 PAPER_THRESHOLDS: tuple[float | str, ...] = (0.01, 0.05, "median")
 
 
-def default_alpha(factors: int, n: int) -> float:
-    """A stricter test sees almost nothing in a supersaturated design."""
+def default_alpha(factors: int, n: int, adjust: str | None) -> float:
+    """Lenient for each term, since a stricter test sees almost nothing in a supersaturated design.
+
+    Whoever asks for an adjustment expects its usual level.
+    """
+    if adjust is not None:
+        return 0.1 if ADJUSTMENTS.get(adjust, "").startswith("fdr") else 0.05
     return 0.2 if factors >= n else 0.1
 
 
@@ -58,7 +63,7 @@ class SuScreen(MarginalScreen["SuScreenResult"]):
                 check_between("threshold", self.threshold, 0, 1, closed=True)
 
     def level(self, tables: Tables, n: int) -> float:
-        return self.alpha or default_alpha(tables.index.shape[1], n)
+        return self.alpha or default_alpha(tables.index.shape[1], n, self.adjust)
 
     def p(self, tables: Tables) -> Array:
         return calibrated_p(tables)
@@ -176,6 +181,7 @@ def su_screen(
         threshold: Select by the paper's rule, SU at least this number or above the "median".
             By default a term is selected by its p-value under independence.
         alpha: The level of that test: 0.10, or 0.20 when terms are at least as many as rows.
+            With `adjust` it is 0.05 for a family-wise rate, and 0.10 for a false discovery rate.
         adjust: "fdr" (Benjamini-Hochberg), "by", "fwer" (Holm) or "bonferroni".
         bins: How many quantile bins a continuous column gets; by default 2 to 5, by sample size.
 

@@ -65,7 +65,9 @@ class Tables:
 
     stacks: Sequence[Array]  # each (tables, levels, classes)
     index: Array  # (data sets, factors), into the stacks laid end to end
-    p_values: dict[str, Array] = field(default_factory=dict)  # of the tests run so far
+    p_values: dict[tuple[object, ...], Array] = field(
+        default_factory=dict
+    )  # of the tests run so far
 
     @cached_property
     def distinct(self) -> Association:

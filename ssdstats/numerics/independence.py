@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, wraps
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, gammaln
 
 from ssdstats.kernels.compiler import Array
-from ssdstats.kernels.tables import exact_tails, hypergeometric
+from ssdstats.kernels.tables import BY_CHANCE, BY_G, BY_PEARSON, exact_tails, hypergeometric
 from ssdstats.numerics.contingency import Association, Tables, associate
 from ssdstats.numerics.ties import at_least, at_most
 
@@ -44,12 +45,13 @@ def adjusted(p: Array, tested: Array, method: str | None) -> Array:
     return p
 
 
-def _remembered(test: Callable[[Tables], Array]) -> Callable[[Tables], Array]:
+def _remembered(test: Callable[..., Array]) -> Callable[..., Array]:
     @wraps(test)
-    def remembering(tables: Tables) -> Array:
-        if test.__name__ not in tables.p_values:
-            tables.p_values[test.__name__] = test(tables)
-        return tables.p_values[test.__name__]
+    def remembering(tables: Tables, *options: Any) -> Array:
+        key = (test.__name__, *options)
+        if key not in tables.p_values:
+            tables.p_values[key] = test(tables, *options)
+        return tables.p_values[key]
 
     return remembering
 
@@ -61,12 +63,10 @@ def _corners(stack: Array) -> Array:
     return np.column_stack([stack[each, i, j], rows[each, i], columns[each, j], rows.sum(axis=1)])
 
 
-def _two_by_two_tails(tables: Tables) -> Array:
-    corners = np.concatenate([np.empty((0, 4)), *map(_corners, tables.stacks)])[
-        tables.distinct.df == 1
-    ]
+def _two_by_two_tails(tables: Tables, wanted: Array, order: int) -> Array:
+    corners = np.concatenate([np.empty((0, 4)), *map(_corners, tables.stacks)])[wanted]
     tails = np.empty((len(corners), 2))
-    exact_tails(corners, tails)
+    exact_tails(corners, order, tails)
     return tails
 
 
@@ -80,22 +80,29 @@ def _improbability(tables: Array) -> Array:
     return gammaln(tables + 1).sum(axis=(-2, -1))
 
 
+class _Statistics(NamedTuple):
+    g: Array
+    pearson: Array
+    improbability: Array
+
+
 @lru_cache(maxsize=256)
-def _permuted(margins: Margins) -> tuple[Array, Array]:
-    """G and improbability of random tables with these margins. A fixed seed keeps it repeatable."""
+def _permuted(margins: Margins) -> _Statistics:
+    """The statistics of random tables with these margins. A fixed seed keeps them repeatable."""
     from scipy.stats import random_table
 
     draws = int(np.clip(2e5 // (len(margins[0]) * len(margins[1])), 499, 9999))
     batch = max(1, min(draws, 10**6 // (len(margins[0]) * len(margins[1]))))
     distribution = random_table(*margins, seed=np.random.default_rng(0))
-    g, improbability = [], []
+    expected, parts = distribution.mean(), []
     for first in range(0, draws, batch):
         tables = distribution.rvs(min(batch, draws - first)).astype(float)
-        improbability.append(_improbability(tables))
         # With margins fixed, G differs from 2 sum(x log x) by a constant.
         spread = 2 * (tables * np.log(np.maximum(tables, 1))).sum(axis=(1, 2))
-        g.append(spread + (associate(tables[:1]).g - spread[0]))
-    return np.concatenate(g), np.concatenate(improbability)
+        g = spread + (associate(tables[:1]).g - spread[0])
+        pearson = ((tables - expected) ** 2 / expected).sum(axis=(1, 2))
+        parts.append((g, pearson, _improbability(tables)))
+    return _Statistics(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _asymptotic_p(measures: Association) -> Array:
@@ -114,18 +121,38 @@ def _sparse(measures: Association) -> Array:
     return (measures.df > 1) & (measures.least_expected < SMALL_EXPECTED) & (measures.n < 2**31)
 
 
+def _permutation_p(tables: Tables, statistic: str, tie_share: float, p: Array) -> None:
+    """Overwrite `p` for the sparse tables that are larger than 2x2."""
+    measures = tables.distinct
+    if (sparse := np.flatnonzero(_sparse(measures))).size:
+        asymptotic, observed = _asymptotic_p(measures), getattr(measures, statistic)
+        for t in sparse.tolist():
+            null = getattr(_permuted(_margins(tables.table(t))), statistic)
+            p[t] = _sampled_p(null, observed[t], tie_share, asymptotic[t])
+
+
 @_remembered
 def calibrated_p(tables: Tables) -> Array:
     """Per distinct table: exact mid-p if 2x2, by permutation if sparse, else from G."""
     measures = tables.distinct
-    p = chi_square_p(measures.g, measures.df)
-    p[measures.df == 1] = _two_by_two_tails(tables) @ np.array([1, 0.5])
-    if (sparse := np.flatnonzero(_sparse(measures))).size:
-        asymptotic = _asymptotic_p(measures)
-        for t in sparse.tolist():
-            p[t] = _sampled_p(
-                _permuted(_margins(tables.table(t)))[0], measures.g[t], 0.5, asymptotic[t]
-            )
+    p, two_by_two = chi_square_p(measures.g, measures.df), measures.df == 1
+    p[two_by_two] = _two_by_two_tails(tables, two_by_two, BY_CHANCE) @ np.array([1, 0.5])
+    _permutation_p(tables, "g", 0.5, p)
+    return p
+
+
+@_remembered
+def exact_if_sparse_p(tables: Tables, statistic: str) -> Array:
+    """Per distinct table: the chi-square tail of "pearson" or "g", unless counts are small.
+
+    Then it is the statistic's tail given the margins: exact if 2x2, and else by permutation.
+    """
+    measures = tables.distinct
+    p = chi_square_p(getattr(measures, statistic), measures.df)
+    small = (measures.df == 1) & (measures.least_expected < SMALL_EXPECTED)
+    tails = _two_by_two_tails(tables, small, BY_PEARSON if statistic == "pearson" else BY_G)
+    p[small] = np.minimum(tails.sum(axis=1), 1.0)
+    _permutation_p(tables, statistic, 1.0, p)
     return p
 
 
@@ -133,11 +160,12 @@ def calibrated_p(tables: Tables) -> Array:
 def fisher_p(tables: Tables) -> Array:
     """Per distinct table: Fisher's test, exact if 2x2 and by random tables otherwise."""
     measures = tables.distinct
-    p = _asymptotic_p(measures)
-    p[measures.df == 1] = np.minimum(_two_by_two_tails(tables).sum(axis=1), 1.0)
+    p, two_by_two = _asymptotic_p(measures), measures.df == 1
+    p[two_by_two] = np.minimum(_two_by_two_tails(tables, two_by_two, BY_CHANCE).sum(axis=1), 1.0)
     for t in np.flatnonzero((measures.df > 1) & (measures.n < 2**31)).tolist():
         table = tables.table(t)
-        p[t] = _sampled_p(_permuted(_margins(table))[1], float(_improbability(table)), 1.0, p[t])
+        null = _permuted(_margins(table)).improbability
+        p[t] = _sampled_p(null, float(_improbability(table)), 1.0, p[t])
     return p
 
 
@@ -161,7 +189,7 @@ def null_pass_rates(tables: Tables, thresholds: Array, strict: Array) -> Array:
 
 def _null_distribution(margins: Margins) -> tuple[Array, Array]:
     if len(margins[0]) * len(margins[1]) > 4:
-        g = _permuted(margins)[0]
+        g = _permuted(margins).g
         return g, np.full(g.size, 1 / g.size)
     row, column, total = float(margins[0][0]), float(margins[1][0]), float(sum(margins[0]))
     first, chance = hypergeometric(row, column, total)
