@@ -145,3 +145,34 @@ def test_evaluating_a_poor_design():
     )
     with pytest.raises(ssd.SsdError, match="'b' has 3"):
         ssd.evaluate_design(pl.DataFrame({"a": [0, 1, 0, 1], "b": [1, 2, 3, 1]}))
+
+
+def resolution(matrix, most=8):
+    """The fewest factors whose product is not balanced."""
+    for size in range(1, min(most, matrix.shape[1]) + 1):
+        if any(
+            matrix[:, c].prod(axis=1).sum()
+            for c in itertools.combinations(range(matrix.shape[1]), size)
+        ):
+            return size
+    return None
+
+
+@pytest.mark.parametrize(
+    "n, m, highest",
+    [
+        *[(8, 3, None), (8, 4, 4), (8, 5, 3), (16, 3, None), (16, 5, 5), (16, 8, 4), (16, 9, 3)],
+        *[(32, 6, 6), (32, 7, 4), (32, 16, 4), (64, 7, 7), (64, 8, 5), (64, 32, 4), (128, 9, 6)],
+        *[(128, 11, 5), (256, 12, 6), (256, 17, 5), (24, 3, None), (24, 12, 4), (40, 20, 4)],
+    ],
+)
+def test_ample_runs_give_the_highest_resolution_and_no_needless_repeat(n, m, highest):
+    matrix = ssd.make_design(n, m).data.to_numpy()
+    assert resolution(matrix) == highest
+    assert len(np.unique(matrix, axis=0)) == min(n, 2**m)
+
+
+@pytest.mark.parametrize("criterion", ["es2", "ues2", "bayes_d"])
+@pytest.mark.parametrize("n, m", [(16, 5), (12, 5), (20, 6)])
+def test_every_criterion_that_orthogonal_designs_meet_avoids_repeats(criterion, n, m):
+    assert ssd.make_design(n, m, criterion=criterion).data.is_unique().all()

@@ -123,12 +123,12 @@ def interaction_columns(n: int) -> Array | None:
     return None if block is None else np.hstack([block, block[:, :1] * block[:, 1:]])
 
 
-def constructed(n: int, m: int, rng: np.random.Generator) -> list[tuple[str, Array]]:
+def supersaturated(n: int, m: int, rng: np.random.Generator) -> list[tuple[str, Array]]:
     """Every construction that gives this size without aliasing, best first, with its name."""
     two_blocks = n - 1 < m <= 2 * n - 2
     options = {
         "cyclic": cyclic(n) if two_blocks and n % 2 == 0 and 6 <= n <= LARGEST_CYCLIC else None,
-        "Hadamard" if m < n else "Tang-Wu": tang_wu(n, m, rng),
+        "Tang-Wu": tang_wu(n, m, rng),
         "Lin's half fraction": half_fraction(n) if m <= 2 * n - 2 else None,
         "Wu's interaction columns": interaction_columns(n) if two_blocks else None,
     }

@@ -29,6 +29,17 @@ def rank(design: Array) -> tuple[float, int, int]:
     return float(np.mean(sizes**2)), int(sizes.max()), int(np.sum(sizes == sizes.max()))
 
 
+def aberration(design: Array) -> tuple[float, ...]:
+    """Repeated runs, then aliasing among three factors, four and five: less is better.
+
+    Among orthogonal designs, the power sums of the runs' inner products rank as the generalized
+    word length pattern does (Xu 2003).
+    """
+    agreement = design.astype(float) @ design.T
+    repeats = len(design) - len(np.unique(design, axis=0))
+    return repeats, *(float(np.sum(agreement**power)) for power in (3, 4, 5))
+
+
 def has_aliases(design: Array) -> bool:
     """Whether two columns, or a column and the intercept, are the same up to sign."""
     return bool(np.abs(inner_products(with_intercept(design))).max() == len(design))

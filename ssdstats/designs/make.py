@@ -70,8 +70,9 @@ def make_design(
     Args:
         runs: From 4 to 256. With an odd number, the levels' counts differ by one.
         factors: Their number (at most 1,000), their names, or a dict from name to (low, high).
-        criterion: "es2" for balanced columns of least E(s2), ties broken by s_max. Without
-            balance: "ues2", "var_s+" (for effects whose signs are known) or "bayes_d".
+        criterion: "es2" for balanced columns of least E(s2), ties broken by s_max, or for
+            an orthogonal design by its aliasing with interactions. Without balance:
+            "ues2", "var_s+" (for effects whose signs are known) or "bayes_d".
         seed: Fixes the search and the order of the run sheet.
 
     >>> design = ssd.make_design(12, 26)

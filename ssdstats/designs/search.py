@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ssdstats.designs import criteria
-from ssdstats.designs.constructions import constructed, orthogonal_columns
+from ssdstats.designs.constructions import orthogonal_columns, supersaturated
+from ssdstats.designs.fractions import orthogonal_design
 from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.design_search import BAYES, UNBALANCED, VARIANCE, Walk, anneal, tabu_search
 
@@ -53,9 +54,14 @@ def _tabu(
     return (best.T.astype(int) if least < math.inf else None), columns.T
 
 
+def _constructed(n: int, m: int, rng: np.random.Generator) -> list[tuple[str, Array]]:
+    orthogonal = orthogonal_design(n, m, rng)
+    return [orthogonal] if orthogonal else supersaturated(n, m, rng)
+
+
 def best_balanced(n: int, m: int, rng: np.random.Generator) -> tuple[str, Array]:
     """Least E(s2), then least s_max."""
-    bound, options = criteria.es2_bound(n, m), constructed(n, m, rng)
+    bound, options = criteria.es2_bound(n, m), _constructed(n, m, rng)
     name, best = options[0] if options else ("search", random_design(n, m, rng))
 
     def offer(design: Array | None) -> bool:
@@ -110,7 +116,7 @@ def best_by_flips(n: int, m: int, criterion: str, rng: np.random.Generator) -> t
     cost: Callable[[Array], tuple[float, ...]] = spread
     if criterion == "bayes_d":
         cost = lambda design: (-criteria.bayes_d(design),)  # noqa: E731
-    options = constructed(n, m, rng)[:1]
+    options = _constructed(n, m, rng)[:1]
     if criterion == "bayes_d" and m <= criteria.most_balanced_columns(n):
         options = [best_balanced(n, m, rng)]  # These are close to optimal here too.
     if (rows := _hadamard_rows(n, m, rng)) is not None:
