@@ -36,12 +36,11 @@ def expand_terms(skeleton: str, dot: Sequence[Term], rows: int) -> dict[Term, No
 def _syntax_tree(skeleton: str) -> Any:
     if skeleton.isalnum():  # A lone term, as in "y ~ .", need not wait for the parser to load.
         return SimpleNamespace(token=skeleton)
-    from formulaic.errors import FormulaicError
-    from formulaic.parser import DefaultFormulaParser
+    import formulaic  # Whole, or a second thread could find its submodules half imported.
 
     try:
-        tree = DefaultFormulaParser(include_intercept=False).get_ast(skeleton)
-    except FormulaicError:
+        tree = formulaic.parser.DefaultFormulaParser(include_intercept=False).get_ast(skeleton)
+    except formulaic.errors.FormulaicError:
         tree = None
     if tree is None:
         raise SsdError(
