@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 from scipy import stats
 from sklearn.metrics import mutual_info_score, normalized_mutual_info_score
+from statsmodels.stats.multitest import multipletests
 from support import B, matrix_table, mixed_table
 
 import ssdstats as ssd
@@ -129,6 +130,16 @@ def test_adjustment():
     table = ssd.su_screen("y ~ .", data, adjust="fdr").tidy()
     assert table["p_adjusted"].to_numpy() == approx(stats.false_discovery_control(table["p_value"]))
     assert table["selected"].to_list() == (table["p_adjusted"] <= 0.1).to_list()
+
+
+@pytest.mark.parametrize(
+    "adjust, method", [("fwer", "holm"), ("bonferroni",) * 2, ("by", "fdr_by"), ("fdr", "fdr_bh")]
+)
+def test_adjustments_against_statsmodels(adjust, method):
+    data = matrix_table(*discrete(1, 60)).select(pl.lit(0).alias("constant"), pl.all())
+    table = ssd.chisq_screen("y ~ .", data, adjust=adjust).tidy()
+    expected = multipletests(table["p_value"][1:].to_numpy(), method=method)[1]
+    assert table["p_adjusted"].to_list() == approx([1, *expected])
 
 
 def test_scores_keep_their_order_when_p_underflows():
@@ -264,3 +275,10 @@ def test_ample_counts_get_the_textbook_p_value():
 def test_an_adjustment_comes_with_its_usual_level(adjust, alpha):
     data = ssd.Scenario("cyclic_12x22", {"x1": 2}).generate(1)
     assert ssd.su_screen("y ~ .", data, adjust=adjust).glance()["alpha"].item() == alpha
+
+
+@pytest.mark.parametrize("screen", [ssd.su_screen, ssd.chisq_screen])
+def test_an_adjustment_rests_on_exact_tails_while_counts_are_modest(screen):
+    data = pl.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [10, 2, 2, 10]})
+    p = screen("y ~ x", data, weights="n", adjust="fwer").tidy()["p_value"].item()
+    assert p == approx(stats.fisher_exact([[10, 2], [2, 10]]).pvalue)

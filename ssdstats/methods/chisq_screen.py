@@ -51,10 +51,11 @@ class ChisqScreen(MarginalScreen["ChisqScreenResult"]):
         return tables.distinct.pearson if self.test == "pearson" else tables.distinct.g
 
     def p(self, tables: Tables) -> Array:
+        far_tail = self.adjust is not None
         if self.test == "fisher":
-            return fisher_p(tables)
+            return fisher_p(tables, far_tail)
         if self.exact:
-            return exact_if_sparse_p(tables, "pearson" if self.test == "pearson" else "g")
+            return exact_if_sparse_p(tables, "pearson" if self.test == "pearson" else "g", far_tail)
         return chi_square_p(self.statistic(tables), tables.distinct.df)
 
     def decide(self, tables: Tables, n: int) -> tuple[Array, Array]:

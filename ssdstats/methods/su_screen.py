@@ -66,7 +66,7 @@ class SuScreen(MarginalScreen["SuScreenResult"]):
         return self.alpha or default_alpha(tables.index.shape[1], n, self.adjust)
 
     def p(self, tables: Tables) -> Array:
-        return calibrated_p(tables)
+        return calibrated_p(tables, self.adjust is not None)
 
     def decide(self, tables: Tables, n: int) -> tuple[Array, Array]:
         if self.threshold is None:

@@ -6,7 +6,7 @@ from functools import lru_cache, wraps
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, gammaln
+from scipy.special import chdtrc, digamma, gammaln
 
 from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.tables import BY_CHANCE, BY_G, BY_PEARSON, exact_tails, hypergeometric
@@ -18,6 +18,7 @@ ADJUSTMENTS = {
     "holm": "holm", "bonferroni": "bonferroni",
 }  # fmt: skip
 SMALL_EXPECTED = 5
+_AMPLE_EXPECTED = 50  # From here the chi-square tail holds far out too.
 Margins = tuple[tuple[int, ...], tuple[int, ...]]
 
 
@@ -33,16 +34,25 @@ def evidence(p: Array, statistic: Array, df: Array) -> Array:
 
 
 def adjusted(p: Array, tested: Array, method: str | None) -> Array:
-    """Adjust each row of p-values over the factors that could be tested."""
+    """Adjust each row of p-values over the factors that could be tested.
+
+    statsmodels' version collects garbage on each call, which takes longer than a whole screen.
+    """
     if method is None:
         return p
-    from statsmodels.stats.multitest import multipletests
-
-    p = p.copy()
-    for row, family in zip(p, tested, strict=True):
-        if family.any():
-            row[family] = multipletests(row[family], method=ADJUSTMENTS[method])[1]
-    return p
+    rule, order = ADJUSTMENTS[method], np.argsort(np.where(tested, p, np.inf), axis=1)
+    ranked, count = np.take_along_axis(p, order, axis=1), tested.sum(axis=1, keepdims=True)
+    rank = np.arange(1, p.shape[1] + 1)
+    if rule == "bonferroni":
+        ranked = ranked * count
+    elif rule == "holm":
+        ranked = np.maximum.accumulate(ranked * (count - rank + 1), axis=1)
+    else:
+        dependence = digamma(count + 1) + np.euler_gamma if rule == "fdr_by" else 1.0
+        ranked = np.where(rank <= count, ranked * count * dependence / rank, np.inf)
+        ranked = np.minimum.accumulate(ranked[:, ::-1], axis=1)[:, ::-1]
+    unranked = np.take_along_axis(ranked, np.argsort(order, axis=1), axis=1)
+    return np.where(tested, np.minimum(unranked, 1.0), p)
 
 
 def _remembered(test: Callable[..., Array]) -> Callable[..., Array]:
@@ -109,10 +119,15 @@ def _asymptotic_p(measures: Association) -> Array:
     return chi_square_p(np.minimum(measures.g, measures.pearson), measures.df)
 
 
-def _sampled_p(null: Array, observed: float, tie_share: float, asymptotic: float) -> float:
+def _sampled_p(
+    null: Array, observed: float, tie_share: float, asymptotic: float, far_tail: bool
+) -> float:
     margin = 1e-9 * abs(observed) + 1e-7
     beyond, reached = int(np.sum(null > observed + margin)), int(np.sum(null >= observed - margin))
-    p = (beyond + tie_share * (reached - beyond + 1)) / (null.size + 1)
+    count = beyond + tie_share * (reached - beyond + 1)
+    if far_tail:  # Few draws reach it, and tables with like margins share their luck.
+        count = reached + 1 + 2 * math.sqrt(reached + 1)
+    p = min(count / (null.size + 1), 1.0)
     # Past every table drawn, the more cautious chi-square tail tells how far past.
     return float(p if reached else min(p, asymptotic))
 
@@ -121,51 +136,67 @@ def _sparse(measures: Association) -> Array:
     return (measures.df > 1) & (measures.least_expected < SMALL_EXPECTED) & (measures.n < 2**31)
 
 
-def _permutation_p(tables: Tables, statistic: str, tie_share: float, p: Array) -> None:
+def _permutation_p(
+    tables: Tables, statistic: str, tie_share: float, far_tail: bool, p: Array
+) -> None:
     """Overwrite `p` for the sparse tables that are larger than 2x2."""
     measures = tables.distinct
     if (sparse := np.flatnonzero(_sparse(measures))).size:
         asymptotic, observed = _asymptotic_p(measures), getattr(measures, statistic)
         for t in sparse.tolist():
             null = getattr(_permuted(_margins(tables.table(t))), statistic)
-            p[t] = _sampled_p(null, observed[t], tie_share, asymptotic[t])
+            p[t] = _sampled_p(null, observed[t], tie_share, asymptotic[t], far_tail)
+
+
+def _chi_square_tail(measures: Association, statistic: str, far_tail: bool) -> Array:
+    """Far out, and with modest counts, the smaller of the two statistics is the safer."""
+    p = chi_square_p(getattr(measures, statistic), measures.df)
+    if not far_tail:
+        return p
+    return np.where(measures.least_expected < _AMPLE_EXPECTED, _asymptotic_p(measures), p)
+
+
+# Each test gives a p-value for every distinct table. `far_tail` asks for values that hold at the
+# tiny levels that an adjustment for many tests reaches, and not only near 5%.
 
 
 @_remembered
-def calibrated_p(tables: Tables) -> Array:
-    """Per distinct table: exact mid-p if 2x2, by permutation if sparse, else from G."""
+def calibrated_p(tables: Tables, far_tail: bool = False) -> Array:
+    """Exact mid-p if 2x2, by permutation if sparse, and else from G."""
     measures = tables.distinct
-    p, two_by_two = chi_square_p(measures.g, measures.df), measures.df == 1
-    p[two_by_two] = _two_by_two_tails(tables, two_by_two, BY_CHANCE) @ np.array([1, 0.5])
-    _permutation_p(tables, "g", 0.5, p)
+    p, two_by_two = _chi_square_tail(measures, "g", far_tail), measures.df == 1
+    tails = _two_by_two_tails(tables, two_by_two, BY_CHANCE)
+    p[two_by_two] = np.minimum(tails @ np.array([1, 1 if far_tail else 0.5]), 1.0)
+    _permutation_p(tables, "g", 0.5, far_tail, p)
     return p
 
 
 @_remembered
-def exact_if_sparse_p(tables: Tables, statistic: str) -> Array:
-    """Per distinct table: the chi-square tail of "pearson" or "g", unless counts are small.
+def exact_if_sparse_p(tables: Tables, statistic: str, far_tail: bool) -> Array:
+    """The chi-square tail of "pearson" or "g", unless counts are small.
 
     Then it is the statistic's tail given the margins: exact if 2x2, and else by permutation.
     """
     measures = tables.distinct
-    p = chi_square_p(getattr(measures, statistic), measures.df)
-    small = (measures.df == 1) & (measures.least_expected < SMALL_EXPECTED)
+    p = _chi_square_tail(measures, statistic, far_tail)
+    enough = _AMPLE_EXPECTED if far_tail else SMALL_EXPECTED
+    small = (measures.df == 1) & (measures.least_expected < enough)
     tails = _two_by_two_tails(tables, small, BY_PEARSON if statistic == "pearson" else BY_G)
     p[small] = np.minimum(tails.sum(axis=1), 1.0)
-    _permutation_p(tables, statistic, 1.0, p)
+    _permutation_p(tables, statistic, 1.0, far_tail, p)
     return p
 
 
 @_remembered
-def fisher_p(tables: Tables) -> Array:
-    """Per distinct table: Fisher's test, exact if 2x2 and by random tables otherwise."""
+def fisher_p(tables: Tables, far_tail: bool) -> Array:
+    """Fisher's test, exact if 2x2 and by random tables otherwise."""
     measures = tables.distinct
     p, two_by_two = _asymptotic_p(measures), measures.df == 1
     p[two_by_two] = np.minimum(_two_by_two_tails(tables, two_by_two, BY_CHANCE).sum(axis=1), 1.0)
     for t in np.flatnonzero((measures.df > 1) & (measures.n < 2**31)).tolist():
         table = tables.table(t)
         null = _permuted(_margins(table)).improbability
-        p[t] = _sampled_p(null, float(_improbability(table)), 1.0, p[t])
+        p[t] = _sampled_p(null, float(_improbability(table)), 1.0, p[t], far_tail)
     return p
 
 
