@@ -5,7 +5,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
 from scipy import optimize, stats
-from support import FAMILIES, least_deviance, matrix_table, mixed_table
+from support import FAMILIES, least_deviance, matrix_table, mixed_table, noise
 
 import ssdstats as ssd
 from ssdstats.kernels.families import BINOMIAL, POISSON
@@ -153,3 +153,38 @@ def test_the_kernels_derivatives(family):
     )
     hessian = np.array([(down[1] - up[1]) / 2e-5 for up, down in zip(*moved, strict=True)])
     assert cross_products(problem, columns, rows[1]) == approx(hessian, rel=1e-5, abs=1e-4)
+
+
+def test_intervals_allow_for_the_bias_of_a_crowded_fit():
+    data = noise(0, 300, 25, [1.5, 1.5, 1.5])
+    x, y = sm.add_constant(data.drop("y").to_numpy()), data["y"].to_numpy()
+    other = sm.GLM(y, x, sm.families.Binomial()).fit(tol=1e-13)
+    hat = other.get_influence(observed=False).hat_matrix_diag
+    bias = other.cov_params() @ x.T @ (hat * (other.mu - 0.5))  # Cordeiro and McCullagh 1991
+    bias[np.abs(bias) <= 0.4 * other.bse] = 0
+    low, high = other.conf_int().T
+    fit, textbook = (ssd.glm("y ~ .", data, interval=kind) for kind in (None, "wald"))
+    assert np.count_nonzero(bias) >= 3 and "biased" in str(fit.summary())
+    assert (
+        approx(
+            np.array([other.params, other.bse, low - bias.clip(0), high - bias.clip(max=0)]),
+            abs=1e-6,
+        )
+        == fit.tidy().select("estimate", "std_error", "conf_low", "conf_high").to_numpy().T
+    )
+    z = np.abs(other.params - bias) / other.bse
+    assert fit.tidy()["p_value"].to_numpy() == approx(2 * stats.norm.sf(z), rel=1e-5, abs=0)
+    assert textbook.tidy()["conf_low"].to_numpy() == approx(low, abs=1e-6)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_ratios_and_their_intervals(family):
+    data = mixed_table(0, family=family)
+    table, other = (
+        ssd.glm(FORMULA, data, family=family).tidy(exponentiate=True),
+        reference(FORMULA, data, family),
+    )
+    expected = np.exp(other.conf_int().assign(estimate=other.params)).loc[table["term"].to_list()]
+    assert table.select("conf_low", "conf_high", "estimate").to_numpy() == approx(
+        expected.to_numpy(), rel=1e-5
+    )

@@ -16,7 +16,13 @@ from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.columns import column_values
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.profile import Profile
-from ssdstats.numerics.wald import cautious_covariance, reaches, tempered, wald_tests
+from ssdstats.numerics.wald import (
+    cautious_covariance,
+    first_order_bias,
+    reaches,
+    tempered,
+    wald_tests,
+)
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.model_result import RATIO_NAMES, ModelResult
@@ -36,6 +42,7 @@ MODEL_NAMES: dict[str | None, str] = {
 
 
 _MOST_PROFILED = 60
+_TOLERABLE_BIAS = 0.4  # standard errors; with that much, a 95% interval still covers 93%
 
 
 def _profile_row(
@@ -135,6 +142,26 @@ class GlmResult(ModelResult):
         """By contrast, so that both scales share the work on the slopes."""
         return {}
 
+    @cached_property
+    def _bias(self) -> Array | None:
+        """Maximum likelihood's, if the columns are many enough for the events to cause any."""
+        regression, estimate = self.frame.regression, self.model.estimate
+        if self.selector.interval or estimate.firth or regression.gaussian:
+            return None
+        events = self.sample.events
+        scarcest = self.sample.n if events is None else min(events, self.sample.n - events)
+        if (estimate.columns.size - 1) ** 2 <= scarcest:
+            return None
+        return first_order_bias(regression, estimate)
+
+    def _material_bias(self, standardized: bool) -> Array:
+        """Each coefficient's, in standard errors; 0 where it is tolerable."""
+        if self._bias is None:
+            return np.zeros(self.model.places.size)
+        contrasts, factor = self.model.contrasts(standardized)
+        bias = contrasts @ self._bias * factor / self.model.estimates(standardized)[1]
+        return np.where(np.abs(bias) > _TOLERABLE_BIAS, bias, 0.0)
+
     def _inference(self, standardized: bool) -> Array:
         if not self.model.estimate.converged:
             return super()._inference(standardized)
@@ -148,13 +175,15 @@ class GlmResult(ModelResult):
         z, level = estimate / error, 1 - self.selector.alpha / 2
         if self._profiled:
             return np.vstack([z, self._profile_figures(standardized)])
+        bias = self._material_bias(standardized)
         if self.sample.family == "gaussian":
             df = self.sample.n - model.estimate.columns.size
             p, quantile = 2 * stdtr(df, -np.abs(z)), stdtrit(df, level)
         else:
             z = tempered(z, divergence)
-            p, quantile = 2 * ndtr(-np.abs(z)), ndtri(level)
-        below, above = reaches(quantile, divergence) * error
+            away_from_zero = np.maximum(np.sign(z) * bias, 0)
+            p, quantile = 2 * ndtr(np.minimum(away_from_zero - np.abs(z), 0)), ndtri(level)
+        below, above = (reaches(quantile, divergence) + np.maximum([bias, -bias], 0)) * error
         return np.array([z, p, estimate - below, estimate + above])
 
     def _test_terms(self, terms: Array) -> pl.DataFrame:
@@ -224,6 +253,12 @@ class GlmResult(ModelResult):
             return
         usual = "t tests" if self.sample.family == "gaussian" else "Wald"
         yield f"Intervals and p-values: {f'profile {kind}' if self._profiled else usual}."
+        if biased := int(np.count_nonzero(self._material_bias(False)[1:])):
+            yield (
+                "With this many columns, maximum likelihood is biased. Intervals and p-values "
+                f"allow for that in {counted(biased, 'estimate')}; firth=True corrects the "
+                "estimates too."
+            )
         widths = np.bincount(
             self.frame.regression.owner[model.columns][1:], minlength=self.chosen.size
         )
@@ -290,7 +325,8 @@ def glm(
     Args:
         firth: True or False forces Firth's fit or maximum likelihood.
         interval: "wald", or "profile" for profile intervals and likelihood-ratio p-values. The
-            default is "profile" for a Firth fit of up to 60 coefficients, and "wald" otherwise.
+            default is "profile" for a Firth fit of up to 60 coefficients. Otherwise it is Wald's,
+            widened where few events a column bias an estimate.
         alpha: Intervals have confidence 1 - alpha.
 
     >>> fit = ssd.glm("death ~ unconscious + ambulance_arrival", ssd.load_trauma())

@@ -6,7 +6,7 @@ import numpy as np
 
 from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.conditioning import Coordinates
-from ssdstats.numerics.firth import leverage
+from ssdstats.numerics.firth import firth_objective, leverage
 from ssdstats.numerics.likelihood import Estimate, chi_square_p, inverse_information
 from ssdstats.numerics.regression import (
     Regression,
@@ -35,6 +35,16 @@ def robust_covariance(regression: Regression, estimate: Estimate) -> Array:
     hat = leverage(problem, columns, lower_factor(coordinates.products).T @ bread, unit)
     left_out = residual / np.maximum(1 - hat, 1e-6)
     return coordinates.covariance(bread @ cross_products(problem, columns, left_out**2) @ bread)
+
+
+def first_order_bias(regression: Regression, estimate: Estimate) -> Array:
+    """Of maximum likelihood: the reverse of the first step that Firth's fit would take from it."""
+    coordinates = Coordinates.of(regression.problem, estimate.columns)
+    objective = firth_objective(coordinates.problem, coordinates.columns)
+    point = objective(coordinates.inward(estimate.beta))
+    if not math.isfinite(point.value):
+        return np.zeros(estimate.beta.size)
+    return -coordinates.outward(point.inverse @ point.score)
 
 
 def reaches(quantile: float, divergence: Array) -> Array:
