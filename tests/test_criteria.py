@@ -104,3 +104,14 @@ def test_the_default_cap_counts_columns():
     fit = ssd.best_subset(formula, data, family="gaussian")
     assert fit.glance()["df"].item() == 1 + 8 and "limited to 9 columns" in str(fit.summary())
     assert len(ssd.best_subset(formula, data, family="gaussian", max_size=6).selected) == 6
+
+
+def test_large_counts_draw_in_no_idle_terms():
+    rng = np.random.default_rng(0)
+    tables = [
+        matrix_table(x, rng.poisson(np.exp(1.5 * x[:, :3].sum(axis=1))))
+        for x in rng.normal(size=(10, 100, 300))
+    ]
+    fits = [ssd.penalized("y ~ .", data, family="poisson") for data in tables]
+    assert sum(fit.selected == ("x1", "x2", "x3") and fit.converged for fit in fits) >= 8
+    assert any("but dropped" in str(fit.summary()) for fit in fits)

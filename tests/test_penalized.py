@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
-from scipy import integrate
+from scipy import integrate, stats
 from scipy.special import expit
 from support import (
     FAMILIES,
@@ -164,6 +164,7 @@ def test_leave_one_out_by_hand():
     ]
     fit = ssd.penalized("y ~ .", data, lam=lams, tune="cv", folds=15, **options)
     assert fit.path["cv"].to_numpy() == approx(np.mean(errors, axis=0), rel=1e-5)
+    assert fit.path["cv_se"].to_numpy() == approx(stats.sem(errors, axis=0), rel=1e-5)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -22,6 +22,7 @@ from ssdstats.numerics.ties import first_least
 from ssdstats.report import plots
 from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult
+from ssdstats.report.notes import name_list
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
 
@@ -79,7 +80,7 @@ class Penalized:
             index = first_least(np.where(path.converged, validated[0], np.inf))
         else:
             index = path.best_by(tune)
-        solver, point = path.final_solution(index)
+        solver, point = path.final_solution(index, tune)
         model = Model(frame, penalized_estimate(solver, path.lams[index], point))
         terms = path.terms_in(point.beta[0]) | frame.basis.keep
         if failed := np.count_nonzero(~path.converged):
@@ -98,6 +99,7 @@ class Penalized:
             index=index,
             tune=tune,
             validated=validated,
+            off_path=solver is not path.solver,
         )
 
 
@@ -110,6 +112,7 @@ class PenalizedResult(ModelResult):
     index: int
     tune: str
     validated: Array
+    off_path: bool  # whether the terms at the chosen lam were changed, and solved again
     method = "penalized"
 
     @property
@@ -185,6 +188,13 @@ class PenalizedResult(ModelResult):
             yield (
                 f"Separation by {listing(self._names(estimate.separating))}: only the penalty "
                 "keeps these estimates finite, and the standard errors are model-based."
+            )
+        if self.off_path:
+            on_path = self.frame.basis.for_all_terms(self.solutions.entered[self.index])
+            parents, idle = self.chosen & ~on_path, on_path & ~self.chosen
+            yield name_list("Fitted unpenalized, as parents", self._names(np.flatnonzero(parents)))
+            yield name_list(
+                "On the path at this lam, but dropped", self._names(np.flatnonzero(idle))
             )
         if self.solutions.saturated:
             yield (

@@ -17,6 +17,7 @@ from ssdstats.numerics.path import ACCEPTED_VIOLATION, PENALTIES, PathSolver, cu
 from ssdstats.numerics.regression import loss_at, row_scratch
 from ssdstats.numerics.resample import Fold, make_folds
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
+from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.ties import at_most, first_least
 
 _LEAST_CAP = 1 / 2  # of the rows, for the columns of a model on wide data
@@ -84,9 +85,14 @@ class Path:
     def criterion(self, name: str) -> Array:
         """At each lam; NaN where it was not worked out."""
         criterion = Criterion(self.frame.regression, name)
-        if name == AUTO and criterion.gamma and not self.solver.concave:
+        if name == AUTO and criterion.gamma and self._shrinks:
             return self._refit_criterion
         return criterion.value(self.trace.loss, self.df, self._chosen_counts)
+
+    @property
+    def _shrinks(self) -> bool:
+        """The lasso always does. Counts make lam large, so that no penalty levels off in time."""
+        return not self.solver.concave or self.frame.family == "poisson"
 
     @property
     def _chosen_counts(self) -> Array:
@@ -138,10 +144,26 @@ class Path:
                 exact[i] = self.gcv(self.effective_df(i), i)
         return first_least(exact)
 
-    def final_solution(self, i: int) -> tuple[PathSolver, Trace]:
+    def _worth_keeping(self, i: int) -> Array:
+        """The terms at lam i, less any that the default criterion would drop from their refit.
+
+        Where a few large counts dominate, idle terms enter before the real ones have all done so.
+        """
+        basis, parents = self.solver.basis, self.frame.formula.parents if self.heredity else []
+        subsets = Subsets(basis, Criterion(self.frame.regression, AUTO), parents, None)
+        steps = list(subsets.steps(self.terms[i] | subsets.forced, "backward"))
+        return steps[-1].state if steps else self.terms[i]
+
+    def final_solution(self, i: int, tune: str) -> tuple[PathSolver, Trace]:
         """The chosen point and its solver. Parents left at zero are freed from the penalty."""
-        solver, point, lam = self.solver, self._polish(i), self.lams[i : i + 1]
+        solver, point = self.solver, self._polish(i)
         among, freed = self.terms[i], np.zeros_like(self.terms[i])
+        if tune == AUTO and self.frame.family == "poisson" and self.lams.size > 1:
+            among = self._worth_keeping(i)
+        if (self.terms[i] & ~among).any():
+            solver = replace(solver, among=among)
+            start = solver.solve(self.lams[i : i + 1], stop_early=False).beta[0]
+            point = solver.solve_at(self.lams[i], start)
         while True:
             beta = point.beta[0]
             missing = self.terms_in(beta) & ~solver.basis.nonzero(beta) & ~freed
@@ -149,7 +171,7 @@ class Path:
                 return solver, point
             freed = freed | missing
             solver = replace(solver, among=among, unpenalized=freed)
-            point = solver.follow(lam, solver.follow(lam, beta).beta[0], polish=True)
+            point = solver.solve_at(self.lams[i], beta)
 
     def _polish(self, i: int) -> Trace:
         """Solve the chosen point to more digits, in place, and return it."""

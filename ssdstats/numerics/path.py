@@ -130,6 +130,11 @@ class PathSolver:
         least_loss = self.least_loss(self.problem.null_loss) if stop_early else -math.inf
         return self.follow(lams, start, least_loss, advance=advance)
 
+    def solve_at(self, lam: float, start: Array) -> Trace:
+        """One solution, to more digits than a path's."""
+        lams = np.array([lam])
+        return self.follow(lams, self.follow(lams, start).beta[0], polish=True)
+
     def least_loss(self, loss: float) -> float:
         """Where a path that starts from this loss has as good as fitted every row."""
         saturates = self.basis.regression.wide or self.problem.family == BINOMIAL
