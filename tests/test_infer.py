@@ -11,6 +11,7 @@ from scipy import stats
 from support import noise
 
 import ssdstats as ssd
+from ssdstats.numerics.parallel import Run
 from ssdstats.workflows.selectors import OwnFunction
 
 
@@ -104,3 +105,19 @@ def test_infer_says_when_the_sample_is_too_small():
         ssd.infer(
             ssd.su_screen("y ~ .", ssd.Scenario("cyclic_12x22", active=2, size=3).generate(0))
         )
+
+
+def test_intervals_for_picked_terms_are_widened():
+    inference, (rows,) = spied(noise(0, 400, 150, [1], "gaussian"), ["x1"], 1, family="gaussian")
+    narrow = dataclasses.replace(inference.selector, found=("x1",))(inference.frame, Run(1, 1))
+    widths = [own.tidy()["conf_high"][0] - own.tidy()["conf_low"][0] for own in (inference, narrow)]
+    df = len(rows) - 1 - len(rows) // 10
+    assert widths[1] / widths[0] == approx(stats.t.isf(0.0125 / 150, df) / stats.t.isf(0.0125, df))
+    assert narrow.tidy()["conf_low"].count() == 1
+
+
+def test_a_glm_too_large_for_the_selecting_rows():
+    data = noise(0, 100, 50, [2], "gaussian")
+    assert ssd.infer(ssd.glm("y ~ .", data, family="gaussian"), replicates=9, seed=1).selected == (
+        "x1",
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
-from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.metrics import brier_score_loss, r2_score, roc_auc_score
 from support import mixed_table, noise
 
 import ssdstats as ssd
@@ -52,6 +52,10 @@ def test_leave_one_out_repeats_imputation_and_selection():
     assert validation.glance()["mse"].item() == approx(
         np.mean([(fit.predict(data[i]).item() - data["y"][i]) ** 2 for i, fit in enumerate(fits)])
     )
+    held_out = np.array([fit.predict(data[i]).item() for i, fit in enumerate(fits)])
+    centred = held_out - [fit.predict().mean() for fit in fits]
+    assert validation.corrected["r2"] == approx(r2_score(data["y"], held_out))
+    assert validation.corrected["slope"] == approx(np.polyfit(centred, data["y"], 1)[0])
     assert validation.frequencies["frequency"].to_list() == approx(
         [np.mean([term in fit.selected for fit in fits]) for term in data.columns[:-1]]
     )

@@ -11,9 +11,10 @@ from ssdstats.frame.build import Request, read_outcomes, read_predictors
 from ssdstats.frame.formula import Formula, TermKey
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
+from ssdstats.methods.glm import Glm
 from ssdstats.numerics.parallel import Run
 from ssdstats.report.model import Model
-from ssdstats.report.result import Selection, Selector
+from ssdstats.report.result import Choice, Selection, Selector
 from ssdstats.workflows.compare import Comparison
 
 
@@ -84,14 +85,29 @@ class _Agreement:
         return _Choice(votes == len(self.stages), votes.astype(float))
 
 
-def whole_procedure(result: Selection | Comparison) -> Procedure:
+@dataclass(frozen=True)
+class _AllTerms:
+    """`glm` as a selector. It takes every term, even from rows too few to fit them."""
+
+    glm: Glm
+
+    def __call__(self, frame: ModelFrame, run: Run) -> Choice:
+        if not frame.regression.wide:
+            return self.glm(frame, run)
+        return _Choice(np.ones(frame.keep.size, bool), np.zeros(frame.keep.size))
+
+
+def whole_procedure(result: Selection | Comparison, predicts: bool = True) -> Procedure:
+    """`predicts` is false if only the selection will be wanted, and not its model."""
     if isinstance(result, Comparison):
-        return _agreement_of([whole_procedure(own) for own in result.results.values()])
-    later, earlier = result.frame, result.sample.earlier
+        return _agreement_of([whole_procedure(own, False) for own in result.results.values()])
+    later, earlier, selector = result.frame, result.sample.earlier, result.selector
+    if isinstance(selector, Glm) and not predicts:
+        selector = _AllTerms(selector)
     if earlier is None:
-        return Procedure(result.selector, later, result.label)
-    first = whole_procedure(earlier.source.result)
-    stages = _Stage.of(first.selector, first.frame), _Stage.of(result.selector, later)
+        return Procedure(selector, later, result.label)
+    first = whole_procedure(earlier.source.result, predicts=False)
+    stages = _Stage.of(first.selector, first.frame), _Stage.of(selector, later)
     table = first.frame.data if earlier.rows is None else first.frame.data[earlier.rows]
     frame = _joint_frame([first.frame, later], _with_columns(later.data, table), earlier.weights)
     label = f"{first.label}, then {result.label}"

@@ -138,6 +138,11 @@ class Inference(Selection):
 
     def _notes(self) -> Iterable[str]:
         frame = self.frame
+        if self.chosen.size > _MOST_INTERVALS:
+            yield (
+                f"Of over {_MOST_INTERVALS} terms only the selected ones get intervals, which are "
+                "widened to allow for their having been picked."
+            )
         yield from coding_notes(frame)
         yield nesting_note(frame, nested_terms(frame, self.chosen))
         if frame.encoding.centred_in:
@@ -181,7 +186,10 @@ class Infer:
         twin = twins(frame)
         has_twin = np.bincount(twin, minlength=twin.size)[twin] > 1  # Either might be the cause.
         shown &= ~has_twin
-        task = partial(split, frame, self.method, shown, self.alpha)
+        alpha = self.alpha
+        if shown.size > _MOST_INTERVALS:  # Benjamini and Yekutieli's level for picked intervals
+            alpha *= max(shown.sum(), 1) / shown.size
+        task = partial(split, frame, self.method, shown, alpha)
         splits = repeat(task, range(self.replicates), "Splitting", run)
         p_values = np.where(has_twin, 1.0, _pooled_p_values(splits.outcomes, splits.failed))
         figures, names = np.full((3, frame.encoding.owner.size), np.nan), frame.encoding.names
@@ -231,6 +239,6 @@ def infer(
     check_selection(result, "infer")
     check_between("alpha", alpha, 0, 1)
     check_count("replicates", replicates, 1, 10_000)
-    whole = whole_procedure(result)
+    whole = whole_procedure(result, predicts=False)
     method = Infer(whole.selector, result.selected, alpha, replicates)
     return announce(method(whole.frame, Run(seed, n_jobs, progress)))
