@@ -43,6 +43,8 @@ class Decision:
         for own in np.unique(degree[free]):
             group = free & (degree == own)
             chosen[group] = self._pays_in_draws(self._active[:, group])
+        if not self.basis.regression.gaussian:  # Yes/no outcomes move the prior even less.
+            chosen &= self._pays(self.posterior.inclusion, 1 - self.posterior.inclusion)
         return ~free | (chosen & self._of_selected_factors())
 
     @cached_property
