@@ -1,11 +1,13 @@
 """How often the methods are right, on data where the truth is known. SEED picks other data."""
 
+import itertools
 import os
 import time
 from functools import partial
 
 import numpy as np
 import polars as pl
+from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -46,7 +48,7 @@ def subsampling():
         "`ssd_select`": [],
         '`ssd_select(procedure="paper")`': [],
         "Case-control sample, `glm` at p <= 0.05": [],
-        "Case-control sample, `stepwise`": [],
+        "Case-control sample, `stepwise` by BIC": [],
     }
     scores = {label: [] for label in results}
     for seed in range(SEED, SEED + 30):
@@ -58,7 +60,7 @@ def subsampling():
             ssd.ssd_select("death ~ .", data, seed=seed),
             ssd.ssd_select("death ~ .", data, seed=seed, procedure="paper"),
             ssd.glm("death ~ " + " + ".join(["1", *significant]), sample),
-            ssd.stepwise("death ~ .", sample),
+            ssd.stepwise("death ~ .", sample, criterion="bic"),
         ]
         z = dict(zip(tests["term"], tests["statistic"].abs(), strict=True))
         rankings = [
@@ -138,32 +140,60 @@ def follow_up():
     )
 
 
-def noise(seed, n, p, beta=()):
+def main_effects(design, count, size, rng):
+    """Active effects of one size, among idle ones of standard deviation 0.2."""
+    beta, active = rng.normal(0, 0.2, design.width), rng.permutation(design.width)[:count]
+    beta[active] = size * rng.choice([-1, 1], count)
+    return design.to_numpy() @ beta, {design.columns[j] for j in active}
+
+
+def with_an_interaction(design, count, rng):
+    """Main effects and one interaction that has an active parent, all of size N(5, 1)."""
+    mains = rng.choice(design.columns, count, replace=False).tolist()
+    pairs = [pair for pair in itertools.combinations(design.columns, 2) if set(pair) & set(mains)]
+    a, b = pairs[rng.integers(len(pairs))]
+    columns = design.select(*mains, product=pl.col(a) * pl.col(b)).to_numpy()
+    sizes = rng.normal(5, 1, count + 1) * rng.choice([-1, 1], count + 1)
+    return columns @ sizes, {*mains, a, b}
+
+
+def experiments():
+    """Power and Type I error by factor, for a continuous response with errors of size 1."""
+    rng, twelve, studies = np.random.default_rng(SEED), ssd.make_design(12, 8).data, {}
+    for runs, factors, count, size in ((18, 22, 6, 3), (14, 24, 6, 3), (12, 26, 3, 5)):
+        design = ssd.make_design(runs, factors, criterion="bayes_d").data
+        label = f"{runs} x {factors}, {count} effects of {size}"
+        studies[label] = "y ~ .", design, partial(main_effects, design, count, size)
+    for count in (3, 4):
+        label = f"12 x 8, {count} effects and an interaction"
+        studies[label] = "y ~ .^2", twelve, partial(with_an_interaction, twelve, count)
+    methods = {
+        "dantzig": (ssd.dantzig, 1000),
+        "stepwise": (partial(ssd.stepwise, family="gaussian"), 200),
+        "bayes_screen": (partial(ssd.bayes_screen, family="gaussian", seed=1), 200),
+    }
+    for label, (formula, design, truth) in studies.items():
+        for name, (method, data_sets) in methods.items():
+            rates = []
+            for _ in range(data_sets):
+                mean, active = truth(rng)
+                terms = method(formula, design.with_columns(y=rng.normal(mean))).selected
+                found = {factor for term in terms for factor in term.split(":")}
+                idle = design.width - len(active)
+                rates.append((len(found & active) / len(active), len(found - active) / idle))
+            (power, type1), error = np.mean(rates, axis=0), stats.sem(rates)[0]
+            yield f"`{name}`, {label}", f"Power {power:.3f} (SE {error:.3f}), Type I {type1:.3f}"
+
+
+def noise(seed, n, p):
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((n, p))
     return pl.DataFrame(x, [f"x{j}" for j in range(p)]).with_columns(
-        y=respond(x[:, : len(beta)] @ np.array(beta), "binomial", rng)
+        y=respond(np.zeros(n), "binomial", rng)
     )
 
 
 def inference():
-    def inferred(data):
-        return ssd.infer(ssd.stepwise("y ~ .", data, criterion="aic"), seed=1, n_jobs=1)
-
-    alarms = sum(bool(inferred(noise(SEED + k, 300, 25)).selected) for k in range(500))
-    yield "`infer` after AIC steps, 500 null data sets of 300 x 25", f"{alarms} with a false alarm"
-    beta = np.append([1, -0.7, 0.5, 0.3], np.zeros(6))
-    ends = np.array(
-        [
-            inferred(noise(SEED + k, 500, 10, beta)).tidy()["conf_low", "conf_high"].to_numpy()
-            for k in range(200)
-        ]
-    )
-    covered = (ends[:, :, 0] <= beta) & (beta <= ends[:, :, 1])
-    yield (
-        "`infer`, 95% intervals, 200 data sets of 500 x 10",
-        f"cover {covered.mean():.1%}; worst term {covered.mean(axis=0).min():.1%}",
-    )
     tables = [ssd.make_trauma(seed=SEED + k) for k in range(10)]
     yield (
         "`infer` after `sequential_select`, 10 trauma data sets",
@@ -215,6 +245,6 @@ def designs():
 
 if __name__ == "__main__":
     report(
-        [sequential, subsampling, screens, follow_up, inference, validation, designs],
+        [sequential, subsampling, screens, follow_up, experiments, inference, validation, designs],
         ["Study", "Result"],
     )

@@ -14,7 +14,7 @@ from ssdstats.numerics.parallel import Run
 from ssdstats.report.result import Selection, Selector
 
 # Classes are named, not imported: some of the workflows listed here take a selector themselves.
-_METHODS: dict[str, tuple[str, dict[str, str]]] = {
+METHODS: dict[str, tuple[str, dict[str, str]]] = {
     "su": ("methods.su_screen.SuScreen", {}),
     "chisq": ("methods.chisq_screen.ChisqScreen", {}),
     **{
@@ -54,8 +54,8 @@ def selector(name: str, **options: Any) -> Selector:
     0.05
     """
     short = str(name).removesuffix("_screen").removesuffix("_select")
-    check_choice("The method's name", short, _METHODS)
-    path, preset = _METHODS[short]
+    check_choice("The method's name", short, METHODS)
+    path, preset = METHODS[short]
     module, _, class_name = path.rpartition(".")
     method = getattr(import_module(f"ssdstats.{module}"), class_name)
     known = [field.name for field in fields(method) if field.name not in preset]

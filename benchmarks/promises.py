@@ -1,0 +1,439 @@
+"""The audit of promises: every stated error rate, at the defaults, where the truth is known.
+
+    python -m benchmarks.promises [word ...]
+
+Words pick the checks whose names hold them all. SEED picks other data. The exit status is 1 if
+a promise fails.
+"""
+
+import os
+import sys
+import time
+import warnings
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+from tabulate import tabulate
+
+import ssdstats as ssd
+from benchmarks.studies import DESIGNED, Cell, design
+from ssdstats.frame.build import model_frame
+from ssdstats.methods.screen import MarginalScreen, Screened
+from ssdstats.numerics.metrics import calibration_slope
+from ssdstats.numerics.parallel import Run
+from ssdstats.workflows.selectors import METHODS
+
+SEED = int(os.environ.get("SEED", 1))
+DATA_SETS, RERUN = 400, 2000
+FIRST_LOOK, CLEAR_MARGIN = 50, 4  # A mean this many standard errors inside its limit is settled.
+SEARCH_SECONDS = 0.05  # best_subset's own limit, a minute a data set, would take weeks.
+UNSEEN_ROWS = 5000
+NOTHING, WEAK, STRONG, MANY = "nothing", "one weak", "three strong", "many weak"
+BINOMIAL, GAUSSIAN, POISSON = "binomial", "gaussian", "poisson"
+HEAVY, UNEQUAL = "heavy tails", "unequal errors"
+
+
+class Limit(NamedTuple):
+    low: float = -np.inf
+    high: float = np.inf
+    is_rate: bool = False
+
+    def room(self, value):
+        return min(value - self.low, self.high - value)
+
+    def __str__(self):
+        if np.isfinite(self.low) and np.isfinite(self.high):
+            return f"within {self.high:g}"
+        return f"at most {self.high:.3g}" if np.isfinite(self.high) else f"at least {self.low:g}"
+
+
+@dataclass(frozen=True)
+class Check:
+    """`measure(cell, rng)` gives the figures of one data set; NaN where one does not apply."""
+
+    method: str
+    cell: Cell
+    measure: Callable
+    limits: dict[str, Limit]
+
+    def __str__(self):
+        return f"{self.method}: {self.cell}"
+
+
+class Finding(NamedTuple):
+    method: str
+    figure: str
+    cell: Cell
+    limit: Limit
+    mean: float
+    error: float
+    data_sets: int
+
+    @property
+    def holds(self):
+        return not self.limit.room(self.mean) < -2 * self.error
+
+    @property
+    def settled(self):
+        return not self.limit.is_rate and self.limit.room(self.mean) > CLEAR_MARGIN * self.error
+
+
+def findings(check, rows):
+    found = []
+    for figure, limit in check.limits.items():
+        values = np.array([row[figure] for row in rows], float)
+        values = values[~np.isnan(values)]
+        if values.size > 1:
+            error = values.std(ddof=1) / np.sqrt(values.size)
+            own = limit, values.mean(), error, values.size
+            found.append(Finding(check.method, figure, check.cell, *own))
+    return found
+
+
+def measured(check, count, rng):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ssd.SsdWarning)
+        return [check.measure(check.cell, rng) for _ in range(count)]
+
+
+def generator(check):
+    return np.random.default_rng([SEED, zlib.crc32(str(check).encode())])
+
+
+def audit(check):
+    """Rates get 400 data sets, and means up to as many. A failure is judged on 2,000 fresh ones."""
+    rng, rows = generator(check), []
+    while len(rows) < DATA_SETS:
+        rows += measured(check, FIRST_LOOK, rng)
+        if all(finding.settled for finding in findings(check, rows)):
+            break
+    if not all(finding.holds for finding in findings(check, rows)):
+        rows = measured(check, RERUN, rng)
+    return findings(check, rows)
+
+
+# What is measured
+
+
+def frame_of(study):
+    return model_frame(study.formula, study.data, study.family, None, None, None, None)
+
+
+def select(name, study, rng):
+    """A method of the selector table, at its defaults."""
+    options = {"time_limit": SEARCH_SECONDS} if name == "best_subset" else {}
+    return ssd.selector(name, **options)(frame_of(study), Run(rng, 1, False))
+
+
+def factors_of(terms):
+    return {factor for term in terms for factor in term.split(":")}
+
+
+def counts(name, cell, rng):
+    study = cell.draw(rng)
+    result = select(name, study, rng)
+    selected, factors = set(result.selected), factors_of(result.sample.formula.labels)
+    idle_terms, idle_factors = result.chosen.size - len(study.active), factors - study.active
+    others = len(selected - study.active)
+    return {
+        "terms on noise": others,
+        "share of the terms on noise": others / idle_terms,
+        "strong effects found": len(selected & study.active),
+        "others beside them": others,
+        "idle terms over the allowance": others - max(idle_terms / 10, 1.5),
+        "share of the idle factors": len(factors_of(selected) & idle_factors) / len(idle_factors),
+    }
+
+
+def screen_errors(names, cell, rng):
+    study = cell.draw(rng)
+    screened, figures = Screened.of(frame_of(study), None, Run()), {}
+    for name in names:
+        strict, lenient = (
+            set(ssd.selector(name, adjust=adjust).judge(screened).selected)
+            for adjust in ("fwer", "fdr")
+        )
+        figures[f"{name}, a false term"] = bool(strict - study.active)
+        figures[f"{name}, false share"] = len(lenient - study.active) / max(len(lenient), 1)
+    return figures
+
+
+def coverage(study, table):
+    """Of the intervals that are given. A factor's columns need its true reference level."""
+    covered = {"coverage, idle": [], "coverage, active": []}
+    for column, low, high in table.select("term", "conf_low", "conf_high").drop_nulls().rows():
+        term = column.split("[")[0]
+        if term in study.active and column in study.coef:
+            covered["coverage, active"].append(low <= study.coef[column] <= high)
+        elif term not in study.active and column != "Intercept":
+            covered["coverage, idle"].append(low <= 0 <= high)
+    return {name: np.mean(flags) if flags else np.nan for name, flags in covered.items()}
+
+
+def glm_coverage(cell, rng):
+    study = cell.draw(rng)
+    return coverage(study, select("glm", study, rng).tidy())
+
+
+def analyse(stages, study, rng):
+    """Each stage after the first is fitted to the formula that the one before selected."""
+    result = select(stages[0], study, rng)
+    for name in stages[1:]:
+        result = select(name, replace(study, formula=result.selected_formula), rng)
+    return result
+
+
+def inference(stages, cell, rng):
+    study = cell.draw(rng)
+    result = ssd.infer(analyse(stages, study, rng), seed=rng, n_jobs=1)
+    false = bool(set(result.selected) - study.active)
+    return {"a false term": false} | coverage(study, result.tidy())
+
+
+def validation(stages, cell, rng):
+    study = cell.draw(rng, UNSEEN_ROWS)
+    result = analyse(stages, study, rng)
+    stated = ssd.validate(result, seed=rng, n_jobs=1).corrected
+    link, y = result.predict(study.unseen, "link").to_numpy(), study.unseen["y"].to_numpy()
+    slope = calibration_slope(link, y.astype(float), np.ones(y.size), study.family)
+    auc = roc_auc_score(y, link) if study.family == BINOMIAL else np.nan
+    return {"AUC error": stated.get("auc", np.nan) - auc, "slope error": stated["slope"] - slope}
+
+
+def stability(cell, rng):
+    study = cell.draw(rng)
+    result = select("stability", study, rng)
+    false = len(set(result.selected) - study.active)
+    return {"false terms over the bound": false - result.glance()["expected_false"].item()}
+
+
+PROBABILITY_BANDS = [(0, 0.1), (0.1, 0.3), (0.3, 0.7), (0.7, 1)]
+
+
+def calibration(cell, rng):
+    """Truths come from the prior of docs/methods.md."""
+    table, y = design(cell.rows, cell.columns), np.zeros(1)
+    while np.ptp(y) == 0:
+        active = rng.random(cell.columns) < rng.beta(1, cell.columns / 4)
+        slab = 2.0 ** (rng.integers(-2, 3) if cell.family == BINOMIAL else rng.integers(-3, 5))
+        eta = rng.normal(0, 5) + table.to_numpy() @ (active * rng.normal(0, slab, cell.columns))
+        y = rng.normal(eta) if cell.family == GAUSSIAN else 1 * (rng.random(eta.size) < expit(eta))
+    data = table.with_columns(y=y)
+    stated = ssd.bayes_screen("y ~ .", data, family=cell.family, seed=rng, n_jobs=1).scores
+    figures = {}
+    for low, high in PROBABILITY_BANDS:
+        band = (low <= stated) & (stated <= high)
+        error = np.mean(active[band] - stated[band]) if band.any() else np.nan
+        figures[f"share active less probability, {low} to {high}"] = error
+    return figures
+
+
+# Where it is measured
+
+SHAPES = [(14, 24), (24, 22), (100, 50), (100, 98), (100, 300), (300, 25), (2000, 70)]
+OTHER_COLUMNS = [
+    *((100, 98, kind) for kind in ("correlated", "rare", "factors")),
+    *((300, 25, kind) for kind in ("correlated", "rare", "factors")),
+    (2000, 70, "rare"),
+    (100, 14, "pairs"),
+    (300, 7, "pairs"),
+    (100, 55, "attrition"),
+    (300, 22, "credit"),
+    (300, 13, "boston"),
+]
+
+
+def crossed(tables, truths, responses):
+    """Strong effects in the two smallest shapes are for a continuous response only."""
+    return [
+        Cell(rows, columns, truth, response, *kind)
+        for rows, columns, *kind in tables
+        for truth in truths
+        for response in responses
+        if not (rows < DESIGNED and truth == STRONG and response in (BINOMIAL, POISSON))
+    ]
+
+
+SELECTION_CELLS = [
+    *crossed(SHAPES + OTHER_COLUMNS, [NOTHING, STRONG], [GAUSSIAN, BINOMIAL]),
+    *crossed([(14, 24), (100, 98), (100, 300), (300, 25)], [NOTHING, STRONG], [POISSON, HEAVY]),
+    *crossed([(100, 98), (300, 25), (100, 98, "rare")], [NOTHING], [UNEQUAL]),
+    *crossed([(100, 98, "rare"), (100, 98, "factors")], [NOTHING], [POISSON, HEAVY]),
+    *crossed([(12, 8, "pairs")], [NOTHING], [GAUSSIAN, BINOMIAL]),
+]
+WEAK_CELLS = crossed([(24, 22), (100, 50), (300, 25)], [WEAK, MANY], [GAUSSIAN, BINOMIAL])
+SCREEN_CELLS = [
+    *crossed(SHAPES + OTHER_COLUMNS, [NOTHING], [BINOMIAL]),
+    *crossed([(24, 22), (100, 50), (300, 25), (300, 25, "rare")], [NOTHING], [HEAVY, POISSON]),
+    *crossed([(100, 50), (300, 25), (2000, 70, "rare")], [STRONG, MANY], [BINOMIAL]),
+]
+GLM_CELLS = [
+    Cell(100, 50),
+    *crossed([(300, 25), (2000, 70)], [NOTHING, STRONG, MANY], [BINOMIAL]),
+    *crossed([(24, 22), (100, 98), (300, 25)], [STRONG], [GAUSSIAN, HEAVY]),
+    *crossed([(100, 50), (300, 25)], [STRONG, MANY], [POISSON]),
+    *crossed([(300, 25, kind) for kind in ("correlated", "rare", "factors")], [WEAK], [BINOMIAL]),
+    *crossed([(300, 22, "credit"), (300, 13, "boston")], [WEAK], [BINOMIAL, POISSON]),
+]
+INFER_CELLS = {
+    ("scad",): [
+        *crossed([(24, 22), (100, 300)], [NOTHING, STRONG], [GAUSSIAN]),
+        *crossed([(300, 25)], [NOTHING, STRONG, MANY], [BINOMIAL]),
+        Cell(100, 50, STRONG),
+        Cell(300, 25, WEAK, POISSON),
+        Cell(100, 300, STRONG, BINOMIAL, "correlated"),
+        Cell(2000, 70, WEAK),
+        Cell(300, 25, MANY, GAUSSIAN, "correlated"),
+        Cell(300, 25, WEAK, BINOMIAL, "factors"),
+        Cell(300, 25, NOTHING, HEAVY, "rare"),
+        Cell(300, 7, STRONG, GAUSSIAN, "pairs"),
+        Cell(300, 13, STRONG, BINOMIAL, "boston"),
+    ],
+    ("glm",): [
+        Cell(300, 25, WEAK, UNEQUAL),
+        Cell(300, 25, NOTHING, UNEQUAL, "rare"),
+        Cell(300, 10, NOTHING, BINOMIAL, "rare"),
+    ],
+    ("stepwise",): [Cell(300, 25, STRONG, UNEQUAL, "correlated")],
+    ("su", "glm"): [Cell(100, 50)],
+}
+VALIDATE_CELLS = {
+    ("scad",): [
+        *crossed([(300, 25), (2000, 70)], [NOTHING, STRONG], [BINOMIAL]),
+        *crossed([(300, 25)], [WEAK, MANY], [BINOMIAL]),
+        *crossed([(300, 25)], [STRONG], [GAUSSIAN, POISSON]),
+        Cell(300, 25, STRONG, BINOMIAL, "correlated"),
+        Cell(300, 7, STRONG, BINOMIAL, "pairs"),
+        Cell(300, 13, STRONG, BINOMIAL, "boston"),
+    ],
+    ("glm",): crossed([(300, 25)], [NOTHING, STRONG, MANY], [BINOMIAL]),
+    ("lasso",): [Cell(300, 25, STRONG)],
+    ("su", "glm"): crossed([(300, 25)], [NOTHING, STRONG], [BINOMIAL]),
+    ("stepwise", "best_subset"): [Cell(300, 25, STRONG)],
+}
+STABILITY_CELLS = [
+    *crossed([(24, 22), (100, 300)], [NOTHING], [GAUSSIAN]),
+    *crossed([(100, 98), (300, 25)], [NOTHING, STRONG], [BINOMIAL]),
+    Cell(300, 25, STRONG, GAUSSIAN, "correlated"),
+    Cell(300, 25, NOTHING, HEAVY, "rare"),
+    Cell(300, 25, MANY, POISSON, "factors"),
+]
+
+
+# What is promised
+
+
+def few_terms(name, cell):
+    """The promise of any selector that makes no other."""
+    if cell.truth == NOTHING and name == "dantzig" and cell.rows <= cell.model_columns:
+        return {"share of the terms on noise": Limit(high=0.15)}
+    if cell.truth == NOTHING:
+        return {"terms on noise": Limit(high=1.5)}
+    limits = {"others beside them": Limit(high=2.5)}
+    if cell.kind == "independent" and (cell.family != BINOMIAL or cell.rows >= cell.columns):
+        limits["strong effects found"] = Limit(low=2.4)
+    return limits
+
+
+def family_wise(cell):
+    return Limit(high=0.07 if cell.scarce else 0.05, is_rate=True)
+
+
+COVERS = dict.fromkeys(["coverage, idle", "coverage, active"], Limit(low=0.93, is_rate=True))
+NO_PROMISE = {"fcbf", "cmim", "ssd"}  # They state no error rate.
+REFUSED_FAMILIES = {"dantzig": (BINOMIAL, POISSON), "bayes": (POISSON,)}
+
+
+def selector_checks(name):
+    def usable(cells):
+        return [cell for cell in cells if cell.family not in REFUSED_FAMILIES.get(name, ())]
+
+    measure = partial(counts, name)
+    if name == "glm":
+        return [Check(name, cell, glm_coverage, COVERS) for cell in GLM_CELLS]
+    if name == "stability":
+        limits = {"false terms over the bound": Limit(high=0)}
+        return [Check(name, cell, stability, limits) for cell in STABILITY_CELLS]
+    if name == "sequential":
+        limits = {"idle terms over the allowance": Limit(high=0)}
+        return [Check(name, cell, measure, limits) for cell in SELECTION_CELLS + WEAK_CELLS]
+    if name == "bayes":
+        limits = {"share of the idle factors": Limit(high=0.15)}
+        bands = [
+            f"share active less probability, {low} to {high}" for low, high in PROBABILITY_BANDS
+        ]
+        calibrated = dict.fromkeys(bands, Limit(-0.05, 0.05, is_rate=True))
+        from_prior = crossed([(14, 24), (24, 22)], ["its prior"], [GAUSSIAN, BINOMIAL])
+        return [
+            *(Check(name, cell, measure, limits) for cell in usable(SELECTION_CELLS + WEAK_CELLS)),
+            *(Check(name, cell, calibration, calibrated) for cell in from_prior),
+        ]
+    return [Check(name, cell, measure, few_terms(name, cell)) for cell in usable(SELECTION_CELLS)]
+
+
+def screen_checks(names):
+    for cell in SCREEN_CELLS:
+        limits = {f"{name}, a false term": family_wise(cell) for name in names}
+        limits |= {f"{name}, false share": Limit(high=0.12, is_rate=True) for name in names}
+        yield Check("adjusted screens", cell, partial(screen_errors, names), limits)
+
+
+def judgement_checks():
+    for stages, cells in INFER_CELLS.items():
+        for cell in cells:
+            limits = {"a false term": family_wise(cell)} | COVERS
+            yield Check(
+                f"infer after {', '.join(stages)}", cell, partial(inference, stages), limits
+            )
+    for stages, cells in VALIDATE_CELLS.items():
+        for cell in cells:
+            limits = {"AUC error": Limit(-0.03, 0.03)}
+            if cell.truth in (STRONG, MANY):
+                limits["slope error"] = Limit(-0.1, 0.1)
+            name = f"validate after {', '.join(stages)}"
+            yield Check(name, cell, partial(validation, stages), limits)
+
+
+def checks():
+    """A method joins by its entry in the selector table. Synonyms there are checked once."""
+    names = {repr(ssd.selector(name)): name for name in METHODS if name not in NO_PROMISE}.values()
+    screens = [name for name in names if isinstance(ssd.selector(name), MarginalScreen)]
+    others = (check for name in names if name not in screens for check in selector_checks(name))
+    return [*judgement_checks(), *screen_checks(screens), *others]
+
+
+def worst_cells(found):
+    """For each method and figure, the cell with the least room."""
+    groups = {}
+    for finding in found:
+        groups.setdefault((finding.method.split(" after")[0], finding.figure), []).append(finding)
+    for (method, figure), group in groups.items():
+        worst = min(group, key=lambda finding: finding.limit.room(finding.mean))
+        cell = f"{worst.method.removeprefix(method)} {worst.cell}".strip()
+        result = f"{worst.mean:.3f} ({worst.error:.3f})"
+        failed = sum(not finding.holds for finding in group)
+        yield method, figure, worst.limit, result, cell, f"{len(group) - failed} of {len(group)}"
+
+
+def logged_audit(check):
+    start, found = time.perf_counter(), audit(check)
+    figures = (f"{'' if f.holds else 'FAILS '}{f.figure} {f.mean:.3f}" for f in found)
+    work = f"{max(f.data_sets for f in found)} data sets, {time.perf_counter() - start:.0f} s"
+    print(check, work, *figures, sep=" | ", file=sys.stderr, flush=True)
+    return found
+
+
+if __name__ == "__main__":
+    wanted = [check for check in checks() if all(word in str(check) for word in sys.argv[1:])]
+    results = Parallel(-1, batch_size=1)(map(delayed(logged_audit), wanted))
+    everything = [finding for found in results for finding in found]
+    headers = ["Method", "Figure", "Promise", "Worst (SE)", "In the cell", "Cells that hold"]
+    print(tabulate(worst_cells(everything), headers, "github", disable_numparse=True))
+    sys.exit(not all(finding.holds for finding in everything))

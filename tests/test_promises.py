@@ -1,0 +1,51 @@
+"""A quick slice of benchmarks/promises.py: a few cells of each promise, on few data sets."""
+
+import pytest
+
+from benchmarks import promises
+from ssdstats.workflows.selectors import METHODS
+
+CHECKS = {str(check): check for check in promises.checks()}
+SLICE = {
+    "infer after scad: 300x25 independent, binomial, nothing": 15,
+    "infer after glm: 300x25 independent, unequal errors, one weak": 15,
+    "validate after su, glm: 300x25 independent, binomial, three strong": 10,
+    "adjusted screens: 24x22 independent, heavy tails, nothing": 200,
+    "adjusted screens: 2,000x70 rare, binomial, nothing": 200,
+    "glm: 300x25 independent, binomial, three strong": 100,
+    "stability: 300x25 independent, binomial, nothing": 8,
+    "bayes: 24x22 independent, gaussian, its prior": 40,
+    "bayes: 100x14 pairs, binomial, nothing": 10,
+    "sequential: 100x14 pairs, gaussian, nothing": 15,
+    **{
+        f"{method}: {cell}": 15
+        for method in ("scad", "lasso", "stepwise", "best_subset", "sequential", "dantzig")
+        for cell in (
+            "14x24 independent, gaussian, nothing",
+            "14x24 independent, gaussian, three strong",
+            "100x98 independent, gaussian, three strong",
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("name", SLICE)
+def test_the_promise_holds(name):
+    check = CHECKS[name]
+    rows = promises.measured(check, SLICE[name], promises.generator(check))
+    found = promises.findings(check, rows)
+    assert found and [finding for finding in found if not finding.holds] == []
+
+
+def test_every_method_of_the_table_is_audited():
+    audited = {check.method for check in CHECKS.values()}
+    audited |= {figure.split(",")[0] for check in CHECKS.values() for figure in check.limits}
+    assert METHODS.keys() - audited - promises.NO_PROMISE == {"chisq", "penalized"}  # synonyms
+
+
+def test_a_broken_promise_is_found(monkeypatch):
+    """BIC keeps nearly every term when the columns near the rows."""
+    monkeypatch.setitem(METHODS, "scad", (METHODS["scad"][0], {"tune": "bic"}))
+    check = CHECKS["scad: 100x98 independent, gaussian, nothing"]
+    rows = promises.measured(check, 10, promises.generator(check))
+    assert not any(finding.holds for finding in promises.findings(check, rows))
