@@ -14,7 +14,7 @@ from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.tables import byte_ranges
 from ssdstats.numerics.columns import join_columns, pick_columns, store_blocks
 from ssdstats.numerics.contingency import Factors, Tables
-from ssdstats.numerics.resample import weighted_quantiles
+from ssdstats.numerics.resample import in_order
 
 _MOST_NUMERIC_LEVELS = 10
 _CONTRAST_DECIMALS = 9  # Products that differ only by rounding error are one level.
@@ -40,18 +40,16 @@ def _quantile_cuts(numbers: Array, weights: Array, count: int) -> Array:
     Equal values go whole to the bin that holds their middle rank, so a very common value is a
     bin by itself. One on a boundary goes toward the longer tail, or else the centre.
     """
-    shares, total, cuts = np.arange(1, count) / count, weights.sum(), []
-    for k, value in enumerate(weighted_quantiles(numbers, weights, shares), start=1):
-        is_below = numbers < value
-        below, tied = weights @ is_below, weights @ (numbers == value)
-        past_boundary = count * (2 * below + tied) - 2 * k * total
-        side = np.sign(past_boundary) or _longer_tail(numbers, weights) or np.sign(count - 2 * k)
-        if side <= 0:
-            cuts.append(value)
-        if side >= 0 and below:
-            cuts.append(np.where(is_below, numbers, -np.inf).max())
-    found = np.unique(cuts)
-    return found[found < numbers.max()]
+    ordered, up_to = in_order(numbers, weights)
+    boundaries, total = np.arange(1, count), up_to[-1]
+    values = ordered[np.searchsorted(up_to, boundaries * total / count)]
+    firsts, ends = (np.searchsorted(ordered, values, side) for side in ("left", "right"))
+    twice_middle = up_to[firsts - 1] * (firsts > 0) + up_to[ends - 1]
+    side = count * twice_middle - 2 * boundaries * total
+    if not side.all():
+        side = np.where(side, side, _longer_tail(numbers, weights) or count - 2 * boundaries)
+    cuts = np.unique(np.append(values[side <= 0], ordered[firsts[(side >= 0) & (firsts > 0)] - 1]))
+    return cuts[cuts < ordered[-1]]
 
 
 def _longer_tail(numbers: Array, weights: Array) -> int:

@@ -72,13 +72,17 @@ class Units:
         return np.bincount(units, times, self.rows), self.count(units[times == 0])
 
 
+def in_order(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The values ascending, and the weight up to and including each."""
+    if weights.min() == weights.max():
+        return np.sort(values), weights[0] * np.arange(1, values.size + 1)
+    order = np.argsort(values)
+    return values[order], np.cumsum(weights[order])
+
+
 def weighted_quantiles(values: Array, weights: Array, levels: Array, upper: bool = False) -> Array:
     """The smallest values with at least (or with `upper`, more than) these shares at or below."""
-    if weights.min() == weights.max():
-        ordered, below = np.sort(values), np.arange(1, values.size + 1)
-    else:
-        order = np.argsort(values)
-        ordered, below = values[order], np.cumsum(weights[order])
+    ordered, below = in_order(values, weights)
     wanted = np.round(levels * below[-1], 6)
     return ordered[np.searchsorted(below, wanted, side="right" if upper else "left")]
 

@@ -213,7 +213,9 @@ class Subsets:
                 if route[-1].value < stuck.value - TIE:
                     break
                 route += self._best_moves(route[-1].state, onward)
-            descent = self.walk(route[-1].state, "swap" if small else direction)
-            routes.append(route + list(map(Step.of, descent))[1:])
+            if direction != "forward":  # Additions are dear, and the next detour tries them.
+                descent = self.walk(route[-1].state, "swap" if small else "backward")
+                route += list(map(Step.of, descent))[1:]
+            routes.append(route)
         best = min(routes, key=lambda route: round(route[-1].value / TIE), default=[stuck])
         return best if best[-1].value < stuck.value - TIE else []
