@@ -155,3 +155,12 @@ def test_infer_does_not_depend_on_units():
     )
     assert one.selected == other.selected == ("a", "a:b", "c:g")
     assert one.p_values == approx(other.p_values, abs=1e-5)
+
+
+def test_under_heredity_an_interaction_is_penalized_more():
+    runs = ssd.make_design(16, 2).data
+    data = runs.with_columns(y=3 * pl.col("x1") - 2 * pl.col("x2") + pl.col("x1") * pl.col("x2"))
+    options = {"family": "gaussian", "penalty": "lasso", "lam": 0.5}
+    found = [ssd.penalized("y ~ .^2", data, heredity=h, **options).coef for h in (True, False)]
+    assert [coef["x1:x2"] for coef in found] == approx([1 - 0.5 * math.sqrt(2), 1 - 0.5])
+    assert [coef["x1"] for coef in found] == approx([2.5, 2.5])

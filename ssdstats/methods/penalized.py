@@ -1,7 +1,7 @@
 """Penalized regression: the lasso, SCAD, Hard and MCP."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.uncentring import uncentred
 from ssdstats.kernels.compiler import Array
-from ssdstats.methods.tuning import Path, cross_validate, trace_path
+from ssdstats.methods.tuning import Path, PathMethod, cross_validate, trace_path
 from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
 from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.path import PENALTIES
@@ -68,8 +68,8 @@ class Penalized:
 
     def __call__(self, frame: ModelFrame, run: Run) -> "PenalizedResult":
         frame = frame.centred
-        path = trace_path(frame, self.penalty, self.algorithm, self.lams, self.lams is None, run)
-        path = replace(path, heredity=self.heredity)
+        method = PathMethod(self.penalty, self.algorithm, self.heredity)
+        path = trace_path(frame, method, self.lams, self.lams is None, run)
         tune = Criterion.of(frame.regression, self.tune).name
         validated = np.full((2, path.lams.size), np.nan)
         cautions: tuple[str, ...] = ()
@@ -262,8 +262,8 @@ def penalized(
             are ample, and grows stricter as the columns near the rows or pass them.
         algorithm: "newton", or "lqa" for Fan and Li's local quadratic approximation.
         folds: For tune="cv"; 10 by default, stratified by outcome.
-        heredity: Whether an interaction brings its parents. One that the penalty would leave at
-            zero is then fitted without it.
+        heredity: Whether an interaction brings its parents, and is penalized more than a main
+            effect. A parent that the penalty would leave at zero is fitted without it.
 
     >>> fit = ssd.penalized("death ~ .", ssd.load_trauma(), penalty="lasso")
     >>> "ambulance_arrival" in fit.selected, fit.path.height

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,14 @@ from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.ties import at_most, first_least
 
 _LEAST_CAP = 1 / 2  # of the rows, for the columns of a model on wide data
-_REACH = 8  # terms beyond twice the best model's, up to which the lasso's models are refitted
+_REACH = 8  # terms beyond twice the best model's, up to which models are refitted
 _DEEP_TOLERANCE = 1e-3  # of the smallest lam
+
+
+class PathMethod(NamedTuple):
+    penalty: str
+    algorithm: str
+    heredity: bool  # An interaction then brings its parents, and has to show more than they do.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +37,11 @@ class Path:
     """Solutions on a frame. `lams` and losses are in the solver's standardized units."""
 
     frame: ModelFrame
-    penalty: str
-    algorithm: str
+    method: PathMethod
     solver: PathSolver
     lams: Array
     trace: Trace
     saturated: bool  # whether it stopped before the end of the grid
-    heredity: bool = False  # whether an interaction brings its parents
 
     @cached_property
     def entered(self) -> Array:
@@ -47,7 +52,7 @@ class Path:
         """The terms of a solution's model, along the last axis: non-zero, or needed as parents."""
         basis, formula = self.solver.basis, self.frame.formula
         nonzero = basis.nonzero(beta)
-        if not (self.heredity and formula.parents):
+        if not (self.method.heredity and formula.parents):
             return nonzero
         return formula.with_parents(basis.for_all_terms(nonzero))[..., basis.terms]
 
@@ -85,14 +90,19 @@ class Path:
     def criterion(self, name: str) -> Array:
         """At each lam; NaN where it was not worked out."""
         criterion = Criterion(self.frame.regression, name)
-        if name == AUTO and criterion.gamma and self._shrinks:
+        if name == AUTO and criterion.gamma and self._understates_fit:
             return self._refit_criterion
         return criterion.value(self.trace.loss, self.df, self._chosen_counts)
 
     @property
-    def _shrinks(self) -> bool:
-        """The lasso always does. Counts make lam large, so that no penalty levels off in time."""
-        return not self.solver.concave or self.frame.family == "poisson"
+    def _understates_fit(self) -> bool:
+        """Whether the path's loss is well above what its models, as they are charged, can reach.
+
+        The lasso always shrinks. Counts make lam so large that no penalty levels off in time.
+        And a parent is charged for although the path may leave it at zero.
+        """
+        has_parents = self.method.heredity and bool(self.frame.formula.parents)
+        return not self.solver.concave or self.frame.family == "poisson" or has_parents
 
     @property
     def _chosen_counts(self) -> Array:
@@ -102,9 +112,8 @@ class Path:
     def _refit_criterion(self) -> Array:
         """The default criterion of each set of terms, refitted without the penalty.
 
-        The lasso shrinks real effects until idle terms enter, and a strict criterion would take
-        that for misfit. A set is judged at the last lam that has it, and sets far larger than
-        the best so far are not tried.
+        A strict criterion would otherwise take shrinkage for misfit. A set is judged at the last
+        lam that has it, and sets far larger than the best so far are not tried.
         """
         criterion, basis = Criterion(self.frame.regression, AUTO), self.solver.basis
         is_last = np.append((self.terms[1:] != self.terms[:-1]).any(axis=1), True)
@@ -149,7 +158,10 @@ class Path:
 
         Where a few large counts dominate, idle terms enter before the real ones have all done so.
         """
-        basis, parents = self.solver.basis, self.frame.formula.parents if self.heredity else []
+        basis, parents = (
+            self.solver.basis,
+            self.frame.formula.parents if self.method.heredity else [],
+        )
         subsets = Subsets(basis, Criterion(self.frame.regression, AUTO), parents, None)
         steps = list(subsets.steps(self.terms[i] | subsets.forced, "backward"))
         return steps[-1].state if steps else self.terms[i]
@@ -176,7 +188,7 @@ class Path:
     def _polish(self, i: int) -> Trace:
         """Solve the chosen point to more digits, in place, and return it."""
         solver, point = self.solver, cut_trace(self.trace, slice(i, i + 1))
-        if self.algorithm == "lqa":
+        if self.method.algorithm == "lqa":
             beta, loss, violation, _ = iterate(
                 solver, self.lams[i], point.beta[0], 1e-3 * solver.tolerance
             )
@@ -201,14 +213,14 @@ def _deepened(solver: PathSolver, grid: Array, trace: Trace) -> tuple[PathSolver
 
 
 def trace_path(
-    frame: ModelFrame, penalty: str, algorithm: str, lams: Array | None, stop_early: bool, run: Run
+    frame: ModelFrame, method: PathMethod, lams: Array | None, stop_early: bool, run: Run
 ) -> Path:
     """Fit `lams`, given in the data's units, or else the default grid."""
     regression, basis = frame.regression, frame.basis
-    solver = PathSolver(basis, PENALTIES[penalty])
+    solver = PathSolver(basis, PENALTIES[method.penalty], by_degree=method.heredity)
     grid = solver.grid(solver.largest_lam) if lams is None else lams / regression.y_scale
     with run.bar("Penalized path", grid.size) as advance:
-        if algorithm == "lqa":
+        if method.algorithm == "lqa":
             start = unpenalized(solver)
             if (
                 lams is None and solver.concave
@@ -220,17 +232,17 @@ def trace_path(
             while lams is None and solver.above_noise(grid[trace.loss.size - 1], trace):
                 solver, grid, trace = _deepened(solver, grid, trace)
     done = trace.loss.size
-    return Path(frame, penalty, algorithm, solver, grid[:done], trace, done < grid.size)
+    return Path(frame, method, solver, grid[:done], trace, done < grid.size)
 
 
 def _held_out_deviance(
-    frame: ModelFrame, penalty: str, algorithm: str, lams: Array, fold: Fold, run: Run
+    frame: ModelFrame, method: PathMethod, lams: Array, fold: Fold, run: Run
 ) -> Array:
     training, test = map(frame.reweighted, frame.units.split(fold))
     if np.ptp(training.y) == 0:
         return np.zeros(lams.size)  # Every lam gives the same model here.
     path, regression = (
-        trace_path(training, penalty, algorithm, lams, True, run),
+        trace_path(training, method, lams, True, run),
         training.regression,
     )
     problem = regression.on_rows(
@@ -253,7 +265,7 @@ def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, 
     )
     count = min(folds, scarcest)
     lams = path.lams * frame.regression.y_scale
-    task = partial(_held_out_deviance, frame, path.penalty, path.algorithm, lams)
+    task = partial(_held_out_deviance, frame, path.method, lams)
     deviance = np.array(run.map(task, make_folds(count, count, run.rng), "Cross-validation"))
     per_row = deviance * count / frame.n
     error = per_row.std(axis=0, ddof=1) / np.sqrt(count)

@@ -45,6 +45,7 @@ class PathSolver:
 
     basis: Basis
     penalty: Penalty
+    by_degree: bool = False  # whether a product of d variables gets sqrt(d) times the lam
     finest: float = math.inf  # a ceiling on the tolerance, for very small lams
     among: Array | None = None  # the terms that may enter, if not all
     unpenalized: Array | None = None  # terms besides the kept ones
@@ -54,9 +55,15 @@ class PathSolver:
         return compress(self.basis.orthonormal)
 
     @cached_property
+    def _multiples(self) -> Array:
+        """Of lam, for each term if it is penalized."""
+        degree = self.basis.regression.degree[self.basis.terms] if self.by_degree else 1
+        return np.sqrt(self.basis.widths * degree)
+
+    @cached_property
     def strength(self) -> Array:
         free = self.basis.keep if self.unpenalized is None else self.basis.keep | self.unpenalized
-        return np.sqrt(self.basis.widths) * ~free
+        return self._multiples * ~free
 
     @cached_property
     def candidates(self) -> Array:
@@ -94,7 +101,7 @@ class PathSolver:
         """Each term's score over its strength, and the mean variance."""
         problem = self.problem
         _, score, rows = evaluate(problem, np.arange(beta.size), beta)
-        pulls = self.basis.sizes(score) / problem.total / np.sqrt(self.basis.widths)
+        pulls = self.basis.sizes(score) / problem.total / self._multiples
         return pulls, float(problem.weights @ rows[1] / problem.total)
 
     @cached_property
