@@ -1,5 +1,6 @@
 """A result fitted to another's selected_formula remembers that first stage."""
 
+import json
 import pickle
 import warnings
 
@@ -115,6 +116,7 @@ def test_a_stream_is_remembered(monkeypatch):
     data = mixed_table(0, 1500).lazy()
     formula = ssd.su_screen("y ~ .", data).selected_formula
     assert remembers(ssd.glm(formula, data)) and remembers(ssd.chisq_screen(formula, data))
+    assert remembers(ssd.glm(formula, data.head(900).collect()))
 
 
 def test_a_pickled_formula_holds_no_data_but_a_result_keeps_its_chain():
@@ -123,3 +125,9 @@ def test_a_pickled_formula_holds_no_data_but_a_result_keeps_its_chain():
     assert len(pickle.dumps(formula)) < 100 and pickle.loads(pickle.dumps(formula)) == formula
     copy = pickle.loads(pickle.dumps(ssd.glm(formula, data)))
     assert ssd.validate(copy, replicates=2).frequencies.height == 5
+
+
+def test_the_formula_is_text_to_other_libraries():
+    formula = ssd.stepwise("y ~ .", mixed_table(0)).selected_formula
+    assert pl.DataFrame({"formula": [formula]}).schema["formula"] == pl.String
+    assert json.loads(json.dumps(formula)) == formula == f"{formula}"

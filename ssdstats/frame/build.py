@@ -123,7 +123,7 @@ def read_outcomes(formula: str | Formula, data: Any, request: Request) -> Outcom
     if rows.size < table.height:
         values = replace(values, numbers=values.numbers[rows])
     response = code_response(name, values, request.family, request.event)
-    earlier = earlier_stage(formula, parsed, table, request.weights)
+    earlier = earlier_stage(formula, parsed, request.weights, data, table)
     return Outcomes(
         header, parsed, request, response, rows, weights, n_dropped, tuple(notes), earlier
     )

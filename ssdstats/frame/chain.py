@@ -48,17 +48,25 @@ class EarlierStage:
 
 
 def earlier_stage(
-    text: object, formula: Formula, table: pl.DataFrame | pl.LazyFrame, weights: str | None
+    text: object, formula: Formula, weights: str | None, data: Any, table: pl.DataFrame | None
 ) -> EarlierStage | None:
-    """None if the formula was typed, or if the rows are new to the selection."""
+    """None if the formula was typed, or if the rows are new to the selection.
+
+    `table` is `data` once collected. A stream has none, and is not read again to compare it.
+    """
     if not isinstance(text, SelectedFormula):
         return None
-    source = text.source
-    if table is source.table:
+    source, earlier = text.source, text.source.table
+    if data is earlier:
         return EarlierStage(source, None, weights)
-    if isinstance(table, pl.LazyFrame):  # A stream is not read twice to compare it.
+    if table is None:
         return None
-    rows = _same_rows(table, source.table.lazy().collect(), columns_of(formula.response))
+    if isinstance(earlier, pl.LazyFrame):  # It may be far too large to hold whole.
+        names, wanted = earlier.collect_schema().names(), set(table.columns)
+        earlier = earlier.select(
+            pl.nth(k) for k, name in enumerate(names) if name in wanted
+        ).collect()
+    rows = _same_rows(table, earlier, columns_of(formula.response))
     return None if rows is None else EarlierStage(source, rows, weights)
 
 

@@ -80,7 +80,7 @@ def screened(
             stream = Stream.open(formula, data, head, request)
             del head
             sample, counted = stream.count(bins, run)
-            earlier = earlier_stage(formula, sample.formula, data, request.weights)
+            earlier = earlier_stage(formula, sample.formula, request.weights, data, None)
             sample = replace(sample, earlier=earlier)
             keep = sample.formula.find_terms(request.keep, "keep=")
             origin = partial(_frame_for_models, sample, data, request)
