@@ -6,15 +6,9 @@ Words pick the checks whose names hold them all. SEED picks other data. The exit
 a promise fails.
 """
 
-import os
 import sys
-import time
-import warnings
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -23,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 from tabulate import tabulate
 
 import ssdstats as ssd
+from benchmarks.audit import Check, Limit, logged_audit, worst_cells
 from benchmarks.studies import DESIGNED, Cell, design
 from ssdstats.frame.build import model_frame
 from ssdstats.methods.screen import MarginalScreen, Screened
@@ -30,93 +25,11 @@ from ssdstats.numerics.metrics import calibration_slope
 from ssdstats.numerics.parallel import Run
 from ssdstats.workflows.selectors import METHODS
 
-SEED = int(os.environ.get("SEED", 1))
-DATA_SETS, RERUN = 400, 2000
-FIRST_LOOK, CLEAR_MARGIN = 50, 4  # A mean this many standard errors inside its limit is settled.
 SEARCH_SECONDS = 0.05  # best_subset's own limit, a minute a data set, would take weeks.
 UNSEEN_ROWS = 5000
 NOTHING, WEAK, STRONG, MANY = "nothing", "one weak", "three strong", "many weak"
 BINOMIAL, GAUSSIAN, POISSON = "binomial", "gaussian", "poisson"
 HEAVY, UNEQUAL = "heavy tails", "unequal errors"
-
-
-class Limit(NamedTuple):
-    low: float = -np.inf
-    high: float = np.inf
-    is_rate: bool = False
-
-    def room(self, value):
-        return min(value - self.low, self.high - value)
-
-    def __str__(self):
-        if np.isfinite(self.low) and np.isfinite(self.high):
-            return f"within {self.high:g}"
-        return f"at most {self.high:.3g}" if np.isfinite(self.high) else f"at least {self.low:g}"
-
-
-@dataclass(frozen=True)
-class Check:
-    """`measure(cell, rng)` gives the figures of one data set; NaN where one does not apply."""
-
-    method: str
-    cell: Cell
-    measure: Callable
-    limits: dict[str, Limit]
-
-    def __str__(self):
-        return f"{self.method}: {self.cell}"
-
-
-class Finding(NamedTuple):
-    method: str
-    figure: str
-    cell: Cell
-    limit: Limit
-    mean: float
-    error: float
-    data_sets: int
-
-    @property
-    def holds(self):
-        return not self.limit.room(self.mean) < -2 * self.error
-
-    @property
-    def settled(self):
-        return not self.limit.is_rate and self.limit.room(self.mean) > CLEAR_MARGIN * self.error
-
-
-def findings(check, rows):
-    found = []
-    for figure, limit in check.limits.items():
-        values = np.array([row[figure] for row in rows], float)
-        values = values[~np.isnan(values)]
-        if values.size > 1:
-            error = values.std(ddof=1) / np.sqrt(values.size)
-            own = limit, values.mean(), error, values.size
-            found.append(Finding(check.method, figure, check.cell, *own))
-    return found
-
-
-def measured(check, count, rng):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ssd.SsdWarning)
-        return [check.measure(check.cell, rng) for _ in range(count)]
-
-
-def generator(check):
-    return np.random.default_rng([SEED, zlib.crc32(str(check).encode())])
-
-
-def audit(check):
-    """Rates get 400 data sets, and means up to as many. A failure is judged on 2,000 fresh ones."""
-    rng, rows = generator(check), []
-    while len(rows) < DATA_SETS:
-        rows += measured(check, FIRST_LOOK, rng)
-        if all(finding.settled for finding in findings(check, rows)):
-            break
-    if not all(finding.holds for finding in findings(check, rows)):
-        rows = measured(check, RERUN, rng)
-    return findings(check, rows)
 
 
 # What is measured
@@ -407,27 +320,6 @@ def checks():
     screens = [name for name in names if isinstance(ssd.selector(name), MarginalScreen)]
     others = (check for name in names if name not in screens for check in selector_checks(name))
     return [*judgement_checks(), *screen_checks(screens), *others]
-
-
-def worst_cells(found):
-    """For each method and figure, the cell with the least room."""
-    groups = {}
-    for finding in found:
-        groups.setdefault((finding.method.split(" after")[0], finding.figure), []).append(finding)
-    for (method, figure), group in groups.items():
-        worst = min(group, key=lambda finding: finding.limit.room(finding.mean))
-        cell = f"{worst.method.removeprefix(method)} {worst.cell}".strip()
-        result = f"{worst.mean:.3f} ({worst.error:.3f})"
-        failed = sum(not finding.holds for finding in group)
-        yield method, figure, worst.limit, result, cell, f"{len(group) - failed} of {len(group)}"
-
-
-def logged_audit(check):
-    start, found = time.perf_counter(), audit(check)
-    figures = (f"{'' if f.holds else 'FAILS '}{f.figure} {f.mean:.3f}" for f in found)
-    work = f"{max(f.data_sets for f in found)} data sets, {time.perf_counter() - start:.0f} s"
-    print(check, work, *figures, sep=" | ", file=sys.stderr, flush=True)
-    return found
 
 
 if __name__ == "__main__":

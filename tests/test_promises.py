@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import promises
+from benchmarks import audit, promises
 from ssdstats.workflows.selectors import METHODS
 
 CHECKS = {str(check): check for check in promises.checks()}
@@ -32,8 +32,8 @@ SLICE = {
 @pytest.mark.parametrize("name", SLICE)
 def test_the_promise_holds(name):
     check = CHECKS[name]
-    rows = promises.measured(check, SLICE[name], promises.generator(check))
-    found = promises.findings(check, rows)
+    rows = audit.measured(check, SLICE[name], audit.generator(check))
+    found = audit.findings(check, rows)
     assert found and [finding for finding in found if not finding.holds] == []
 
 
@@ -47,5 +47,5 @@ def test_a_broken_promise_is_found(monkeypatch):
     """BIC keeps nearly every term when the columns near the rows."""
     monkeypatch.setitem(METHODS, "scad", (METHODS["scad"][0], {"tune": "bic"}))
     check = CHECKS["scad: 100x98 independent, gaussian, nothing"]
-    rows = promises.measured(check, 10, promises.generator(check))
-    assert not any(finding.holds for finding in promises.findings(check, rows))
+    rows = audit.measured(check, 10, audit.generator(check))
+    assert not any(finding.holds for finding in audit.findings(check, rows))

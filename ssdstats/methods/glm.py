@@ -2,25 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
+from ssdstats.methods.intervals import Intervals
 from ssdstats.numerics.columns import column_values
 from ssdstats.numerics.parallel import Run
-from ssdstats.numerics.profile import Profile
 from ssdstats.numerics.wald import (
-    cautious_covariance,
-    first_order_bias,
-    reaches,
-    tempered,
     wald_tests,
 )
 from ssdstats.report import plots
@@ -39,17 +34,6 @@ MODEL_NAMES: dict[str | None, str] = {
     "gaussian": "Linear",
     "poisson": "Poisson",
 }
-
-
-_MOST_PROFILED = 60
-_TOLERABLE_BIAS = 0.4  # standard errors; with that much, a 95% interval still covers 93%
-
-
-def _profile_row(
-    profile: Profile, alpha: float, contrast: Array, run: Run
-) -> tuple[float, float, float]:
-    low, high = (profile.limit(contrast, p) for p in (alpha / 2, 1 - alpha / 2))
-    return profile.contrast_test(contrast), low, high
 
 
 @dataclass(frozen=True)
@@ -99,92 +83,14 @@ class GlmResult(ModelResult):
         formula = super().selected_formula
         return formula if self.sample.earlier else str(formula)
 
-    @property
-    def _too_large_to_profile(self) -> bool:
-        return (
-            self.model.estimate.firth
-            and not self.selector.interval
-            and self.model.places.size > _MOST_PROFILED
-        )
-
-    @property
-    def _profiled(self) -> bool:
-        """For a linear model the t interval is the exact profile interval."""
-        usual = (
-            "profile" if self.model.estimate.firth and not self._too_large_to_profile else "wald"
-        )
-        return (self.selector.interval or usual) == "profile" and self.sample.family != "gaussian"
-
     @cached_property
-    def _profile(self) -> Profile:
-        return Profile(self.frame.regression, self.model.estimate)
-
-    def _profile_figures(self, standardized: bool) -> Array:
-        """P-value, low and high end of each coefficient."""
-        contrasts, factor = self.model.contrasts(standardized)
-        fresh = {
-            row.tobytes(): row
-            for row in contrasts
-            if row.any() and row.tobytes() not in self._profiled_rows
-        }
-        task = partial(_profile_row, self._profile, self.selector.alpha)
-        run = self.run if self.frame.y.size * factor.size**3 > 1e7 else Run(n_jobs=1)
-        found = run.map(task, list(fresh.values()), "Profile intervals")
-        self._profiled_rows.update(zip(fresh, found, strict=True))
-        unknown = (np.nan,) * 3
-        p, low, high = np.array(
-            [self._profiled_rows.get(r.tobytes(), unknown) for r in contrasts]
-        ).T
-        return np.array([p, low * factor, high * factor])
-
-    @cached_property
-    def _profiled_rows(self) -> dict[bytes, tuple[float, float, float]]:
-        """By contrast, so that both scales share the work on the slopes."""
-        return {}
-
-    @cached_property
-    def _bias(self) -> Array | None:
-        """Maximum likelihood's, if the columns are many enough for the events to cause any."""
-        regression, estimate = self.frame.regression, self.model.estimate
-        if self.selector.interval or estimate.firth or regression.gaussian:
-            return None
-        events = self.sample.events
-        scarcest = self.sample.n if events is None else min(events, self.sample.n - events)
-        if (estimate.columns.size - 1) ** 2 <= scarcest:
-            return None
-        return first_order_bias(regression, estimate)
-
-    def _material_bias(self, standardized: bool) -> Array:
-        """Each coefficient's, in standard errors; 0 where it is tolerable."""
-        if self._bias is None:
-            return np.zeros(self.model.places.size)
-        contrasts, factor = self.model.contrasts(standardized)
-        bias = contrasts @ self._bias * factor / self.model.estimates(standardized)[1]
-        return np.where(np.abs(bias) > _TOLERABLE_BIAS, bias, 0.0)
+    def _intervals(self) -> Intervals:
+        return Intervals(self.model, self.selector.interval, self.selector.alpha, self.run)
 
     def _inference(self, standardized: bool) -> Array:
         if not self.model.estimate.converged:
             return super()._inference(standardized)
-        model = self.model
-        divergence = np.zeros(model.places.size)
-        if self._too_large_to_profile:
-            divergence = model.divergence
-            cautious = cautious_covariance(self.frame.regression, model.estimate)
-            model = replace(model, estimate=replace(model.estimate, covariance=cautious))
-        estimate, error = model.estimates(standardized)
-        z, level = estimate / error, 1 - self.selector.alpha / 2
-        if self._profiled:
-            return np.vstack([z, self._profile_figures(standardized)])
-        bias = self._material_bias(standardized)
-        if self.sample.family == "gaussian":
-            df = self.sample.n - model.estimate.columns.size
-            p, quantile = 2 * stdtr(df, -np.abs(z)), stdtrit(df, level)
-        else:
-            z = tempered(z, divergence)
-            away_from_zero = np.maximum(np.sign(z) * bias, 0)
-            p, quantile = 2 * ndtr(np.minimum(away_from_zero - np.abs(z), 0)), ndtri(level)
-        below, above = (reaches(quantile, divergence) + np.maximum([bias, -bias], 0)) * error
-        return np.array([z, p, estimate - below, estimate + above])
+        return self._intervals.figures(standardized)
 
     def _test_terms(self, terms: Array) -> pl.DataFrame:
         owner = self.frame.regression.owner[self.model.estimate.columns]
@@ -194,7 +100,7 @@ class GlmResult(ModelResult):
             (
                 labels[t],
                 int(np.sum(owner == t)),
-                *(self._profile.ratio_test(owner == t) if usable else (None, None)),
+                *(self._intervals.profile.ratio_test(owner == t) if usable else (None, None)),
             )
             for t in terms
             if t not in contained
@@ -244,7 +150,7 @@ class GlmResult(ModelResult):
         headers = ["Term", "Estimate", "SE", *filter(None, [ratio_name]), f"{self._level} CI", "p"]
         yield Table.shortened("", headers, range(estimate.size), row, most=80)
         kind = "penalized likelihood" if model.estimate.firth else "likelihood"
-        if self._too_large_to_profile:
+        if self._intervals.too_large_to_profile:
             yield (
                 "Intervals and p-values: Wald, from the unpenalized information, which is more "
                 "cautious than these standard errors. interval='profile' is better, but slow at "
@@ -252,8 +158,9 @@ class GlmResult(ModelResult):
             )
             return
         usual = "t tests" if self.sample.family == "gaussian" else "Wald"
-        yield f"Intervals and p-values: {f'profile {kind}' if self._profiled else usual}."
-        if biased := int(np.count_nonzero(self._material_bias(False)[1:])):
+        how = f"profile {kind}" if self._intervals.profiled else usual
+        yield f"Intervals and p-values: {how}."
+        if biased := int(np.count_nonzero(self._intervals.material_bias(False)[1:])):
             yield (
                 "With this many columns, maximum likelihood is biased. Intervals and p-values "
                 f"allow for that in {counted(biased, 'estimate')}; firth=True corrects the "

@@ -13,7 +13,8 @@ from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.uncentring import uncentred
 from ssdstats.kernels.compiler import Array
-from ssdstats.methods.tuning import Path, PathMethod, cross_validate, trace_path
+from ssdstats.methods.cross_validation import cross_validate
+from ssdstats.methods.tuning import Path, PathMethod, trace_path
 from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
 from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.path import PENALTIES

@@ -1,12 +1,11 @@
 """Choosing lam along a penalized path."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.path import Trace
@@ -15,8 +14,6 @@ from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
 from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PENALTIES, PathSolver, cut_trace
-from ssdstats.numerics.regression import loss_at, row_scratch
-from ssdstats.numerics.resample import Fold, make_folds
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.ties import at_most, first_least
@@ -158,13 +155,16 @@ class Path:
 
         Where a few large counts dominate, idle terms enter before the real ones have all done so.
         """
-        basis, parents = (
-            self.solver.basis,
-            self.frame.formula.parents if self.method.heredity else [],
-        )
-        subsets = Subsets(basis, Criterion(self.frame.regression, AUTO), parents, None)
-        steps = list(subsets.steps(self.terms[i] | subsets.forced, "backward"))
-        return steps[-1].state if steps else self.terms[i]
+        basis = self.solver.basis
+        terms = basis.for_all_terms(self.terms[i] | basis.keep)
+        places = np.flatnonzero(self.frame.formula.with_parents(terms))
+        frame = self.frame.with_selection(terms)  # The others may be very many.
+        parents = frame.formula.parents if self.method.heredity else []
+        subsets = Subsets(frame.basis, Criterion(self.frame.regression, AUTO), parents, None)
+        start = terms[places][frame.basis.terms] | subsets.forced
+        for step in subsets.steps(start, "backward"):
+            terms[places] = frame.basis.for_all_terms(step.state)
+        return terms[basis.terms]
 
     def final_solution(self, i: int, tune: str) -> tuple[PathSolver, Trace]:
         """The chosen point and its solver. Parents left at zero are freed from the penalty."""
@@ -233,40 +233,3 @@ def trace_path(
                 solver, grid, trace = _deepened(solver, grid, trace)
     done = trace.loss.size
     return Path(frame, method, solver, grid[:done], trace, done < grid.size)
-
-
-def _held_out_deviance(
-    frame: ModelFrame, method: PathMethod, lams: Array, fold: Fold, run: Run
-) -> Array:
-    training, test = map(frame.reweighted, frame.units.split(fold))
-    if np.ptp(training.y) == 0:
-        return np.zeros(lams.size)  # Every lam gives the same model here.
-    path, regression = (
-        trace_path(training, method, lams, True, run),
-        training.regression,
-    )
-    problem = regression.on_rows(
-        training.encoding.encode(test.store, test.gaps), test.y, test.weights
-    )
-    columns, rows = training.basis.columns, row_scratch(problem)
-    losses = np.array(
-        [loss_at(problem, columns, beta, rows) for beta in training.basis.unwhiten(path.trace.beta)]
-    )
-    return regression.deviance(np.pad(losses, (0, lams.size - losses.size), mode="edge"))
-
-
-def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, ...]]:
-    """Mean held-out deviance and its standard error, (2, lams), and any caution."""
-    frame, scarcest, what = path.frame, path.frame.units.scarcest, path.frame.scarcest_name
-    if scarcest < 2:
-        raise SsdError(f"Cross-validation needs at least 2 {what}. Use tune='bic'.")
-    caution = (
-        f"With only {scarcest} {what}, cross-validation used {scarcest} folds and is unreliable."
-    )
-    count = min(folds, scarcest)
-    lams = path.lams * frame.regression.y_scale
-    task = partial(_held_out_deviance, frame, path.method, lams)
-    deviance = np.array(run.map(task, make_folds(count, count, run.rng), "Cross-validation"))
-    per_row = deviance * count / frame.n
-    error = per_row.std(axis=0, ddof=1) / np.sqrt(count)
-    return np.array([deviance.sum(axis=0) / frame.n, error]), (caution,) * (scarcest < folds)

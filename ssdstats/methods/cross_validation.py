@@ -1,0 +1,50 @@
+"""Cross-validation of a penalized path."""
+
+from functools import partial
+
+import numpy as np
+
+from ssdstats.errors import SsdError
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.compiler import Array
+from ssdstats.methods.tuning import Path, PathMethod, trace_path
+from ssdstats.numerics.parallel import Run
+from ssdstats.numerics.regression import loss_at, row_scratch
+from ssdstats.numerics.resample import Fold, make_folds
+
+
+def _held_out_deviance(
+    frame: ModelFrame, method: PathMethod, lams: Array, fold: Fold, run: Run
+) -> Array:
+    training, test = map(frame.reweighted, frame.units.split(fold))
+    if np.ptp(training.y) == 0:
+        return np.zeros(lams.size)  # Every lam gives the same model here.
+    path, regression = (
+        trace_path(training, method, lams, True, run),
+        training.regression,
+    )
+    problem = regression.on_rows(
+        training.encoding.encode(test.store, test.gaps), test.y, test.weights
+    )
+    columns, rows = training.basis.columns, row_scratch(problem)
+    losses = np.array(
+        [loss_at(problem, columns, beta, rows) for beta in training.basis.unwhiten(path.trace.beta)]
+    )
+    return regression.deviance(np.pad(losses, (0, lams.size - losses.size), mode="edge"))
+
+
+def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, ...]]:
+    """Mean held-out deviance and its standard error, (2, lams), and any caution."""
+    frame, scarcest, what = path.frame, path.frame.units.scarcest, path.frame.scarcest_name
+    if scarcest < 2:
+        raise SsdError(f"Cross-validation needs at least 2 {what}. Use tune='bic'.")
+    caution = (
+        f"With only {scarcest} {what}, cross-validation used {scarcest} folds and is unreliable."
+    )
+    count = min(folds, scarcest)
+    lams = path.lams * frame.regression.y_scale
+    task = partial(_held_out_deviance, frame, path.method, lams)
+    deviance = np.array(run.map(task, make_folds(count, count, run.rng), "Cross-validation"))
+    per_row = deviance * count / frame.n
+    error = per_row.std(axis=0, ddof=1) / np.sqrt(count)
+    return np.array([deviance.sum(axis=0) / frame.n, error]), (caution,) * (scarcest < folds)
