@@ -114,4 +114,5 @@ def test_large_counts_draw_in_no_idle_terms():
     ]
     fits = [ssd.penalized("y ~ .", data, family="poisson") for data in tables]
     assert sum(fit.selected == ("x1", "x2", "x3") and fit.converged for fit in fits) >= 8
+    assert np.median([fit.coef["x1"] for fit in fits]) == approx(1.5, abs=0.15)
     assert any("but dropped" in str(fit.summary()) for fit in fits)

@@ -164,3 +164,13 @@ def test_under_heredity_an_interaction_is_penalized_more():
     found = [ssd.penalized("y ~ .^2", data, heredity=h, **options).coef for h in (True, False)]
     assert [coef["x1:x2"] for coef in found] == approx([1 - 0.5 * math.sqrt(2), 1 - 0.5])
     assert [coef["x1"] for coef in found] == approx([2.5, 2.5])
+
+
+def test_scad_ends_in_the_refit_that_it_judged():
+    truth = {"x1": 4, "x1:x2": -3}
+    data = ssd.Scenario(ssd.make_design(12, 7), truth, family="gaussian", terms=".^2").generate(1)
+    fit = ssd.penalized("y ~ .^2", data, family="gaussian")
+    assert fit.selected == ("x1", "x2", "x1:x2")
+    assert fit.predict().to_numpy() == approx(
+        smf.ols("y ~ x1 * x2", data.to_pandas()).fit().predict()
+    )

@@ -17,7 +17,7 @@ from ssdstats.methods.cross_validation import cross_validate
 from ssdstats.methods.tuning import Path, PathMethod, trace_path
 from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
 from ssdstats.numerics.parallel import Run, Seed
-from ssdstats.numerics.path import PENALTIES
+from ssdstats.numerics.path import PENALTIES, PathSolver
 from ssdstats.numerics.sandwich import diverging, penalized_estimate
 from ssdstats.numerics.ties import first_least
 from ssdstats.report import plots
@@ -100,7 +100,7 @@ class Penalized:
             index=index,
             tune=tune,
             validated=validated,
-            off_path=solver is not path.solver,
+            solver=solver,
         )
 
 
@@ -113,7 +113,7 @@ class PenalizedResult(ModelResult):
     index: int
     tune: str
     validated: Array
-    off_path: bool  # whether the terms at the chosen lam were changed, and solved again
+    solver: PathSolver  # of `coef`; it may have freed or dropped some of the path's terms
     method = "penalized"
 
     @property
@@ -190,13 +190,12 @@ class PenalizedResult(ModelResult):
                 f"Separation by {listing(self._names(estimate.separating))}: only the penalty "
                 "keeps these estimates finite, and the standard errors are model-based."
             )
-        if self.off_path:
-            on_path = self.frame.basis.for_all_terms(self.solutions.entered[self.index])
-            parents, idle = self.chosen & ~on_path, on_path & ~self.chosen
-            yield name_list("Fitted unpenalized, as parents", self._names(np.flatnonzero(parents)))
-            yield name_list(
-                "On the path at this lam, but dropped", self._names(np.flatnonzero(idle))
-            )
+        terms, freed, among = self.frame.basis.terms, self.solver.unpenalized, self.solver.among
+        if freed is not None:
+            yield name_list("Fitted without the penalty", self._names(terms[freed]))
+        if among is not None:
+            dropped = terms[self.solutions.entered[self.index] & ~among]
+            yield name_list("On the path at this lam, but dropped", self._names(dropped))
         if self.solutions.saturated:
             yield (
                 f"The path ends at lam = {self._lams[-1]:.3g}, where the model fits the data "

@@ -86,20 +86,22 @@ class Path:
 
     def criterion(self, name: str) -> Array:
         """At each lam; NaN where it was not worked out."""
-        criterion = Criterion(self.frame.regression, name)
-        if name == AUTO and criterion.gamma and self._understates_fit:
+        if self._judges_refits(name):
             return self._refit_criterion
+        criterion = Criterion(self.frame.regression, name)
         return criterion.value(self.trace.loss, self.df, self._chosen_counts)
 
-    @property
-    def _understates_fit(self) -> bool:
-        """Whether the path's loss is well above what its models, as they are charged, can reach.
+    def _judges_refits(self, tune: str) -> bool:
+        """Whether the path's loss would understate the fit of models that are charged strictly.
 
-        The lasso always shrinks. Counts make lam so large that no penalty levels off in time.
-        And a parent is charged for although the path may leave it at zero.
+        The lasso always shrinks, and a parent is charged for although the path may leave it at
+        zero. Counts are left to `_worth_keeping`, since their sets last only while lam is large.
         """
+        if tune != AUTO or self.frame.family == "poisson":
+            return False
         has_parents = self.method.heredity and bool(self.frame.formula.parents)
-        return not self.solver.concave or self.frame.family == "poisson" or has_parents
+        crowded = Criterion(self.frame.regression, AUTO).gamma > 0
+        return crowded and (has_parents or not self.solver.concave)
 
     @property
     def _chosen_counts(self) -> Array:
@@ -167,21 +169,27 @@ class Path:
         return terms[basis.terms]
 
     def final_solution(self, i: int, tune: str) -> tuple[PathSolver, Trace]:
-        """The chosen point and its solver. Parents left at zero are freed from the penalty."""
-        solver, point = self.solver, self._polish(i)
-        among, freed = self.terms[i], np.zeros_like(self.terms[i])
-        if tune == AUTO and self.frame.family == "poisson" and self.lams.size > 1:
+        """The chosen point and its solver, which may have other terms than the path has there."""
+        solver, point, among = self.solver, self._polish(i), self.terms[i]
+        was_tuned = tune == AUTO and self.lams.size > 1
+        if was_tuned and self.frame.family == "poisson":
             among = self._worth_keeping(i)
         if (self.terms[i] & ~among).any():
             solver = replace(solver, among=among)
             start = solver.solve(self.lams[i : i + 1], stop_early=False).beta[0]
             point = solver.solve_at(self.lams[i], start)
+        # A concave penalty is meant to leave real effects whole, as the refit that won does.
+        whole = was_tuned and solver.concave and self._judges_refits(tune)
+        freed = np.zeros_like(among)
         while True:
             beta = point.beta[0]
-            missing = self.terms_in(beta) & ~solver.basis.nonzero(beta) & ~freed
-            if not missing.any():
+            settled = solver.basis.nonzero(beta)
+            if whole:
+                settled = unshrunk_terms(solver, self.lams[i], beta)
+            held_back = self.terms_in(beta) & ~settled & ~freed
+            if not held_back.any():
                 return solver, point
-            freed = freed | missing
+            freed = freed | held_back
             solver = replace(solver, among=among, unpenalized=freed)
             point = solver.solve_at(self.lams[i], beta)
 
