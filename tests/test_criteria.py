@@ -116,3 +116,13 @@ def test_large_counts_draw_in_no_idle_terms():
     assert sum(fit.selected == ("x1", "x2", "x3") and fit.converged for fit in fits) >= 8
     assert np.median([fit.coef["x1"] for fit in fits]) == approx(1.5, abs=0.15)
     assert any("but dropped" in str(fit.summary()) for fit in fits)
+
+
+@pytest.mark.parametrize(
+    "p, tune, used", [(20, "auto", "gcv"), (100, "auto", "auto"), (100, "gcv", "gcv")]
+)
+def test_sequential_selection_leaves_gcv_once_the_columns_crowd(p, tune, used):
+    data = noise(0, 300, p, [1], "gaussian")
+    votes = ssd.sequential_select("y ~ .", data, family="gaussian", tune=tune).rounds
+    judged = votes.filter(round=1, method="scad").drop_nulls("p_value")["term"]
+    assert tuple(judged) == ssd.penalized("y ~ .", data, family="gaussian", tune=used).selected

@@ -22,6 +22,7 @@ from ssdstats.report.summary import Table
 PAPER_METHODS = ("logistic", "scad", "lasso", "hard")
 SUBSET_METHODS = ("bic", "aic")
 _SUBSET_SECONDS = 3.0
+_GCV_UP_TO = 0.1  # in gamma. The votes' own tests restrain GCV until the columns crowd the rows.
 
 
 def fit_method(method: str, frame: ModelFrame, run: Run, tune: str = "gcv") -> ModelResult:
@@ -32,7 +33,7 @@ def fit_method(method: str, frame: ModelFrame, run: Run, tune: str = "gcv") -> M
     frame = frame.centred
     if method in SUBSET_METHODS:
         return BestSubset(criterion=method, top=1, time_limit=_SUBSET_SECONDS)(frame, run)
-    crowded = tune == AUTO and Criterion(frame.regression, AUTO).gamma > 0
+    crowded = tune == AUTO and Criterion(frame.regression, AUTO).gamma > _GCV_UP_TO
     if method in PENALTY_NAMES:
         return Penalized(method, tune=AUTO if crowded else "gcv", heredity=False)(frame, run)
     if frame.regression.wide:
