@@ -99,16 +99,15 @@ def audit(check):
 
 
 def worst_cells(found):
-    """For each method and figure, the cell with the least room."""
+    """For each figure, the method and cell with the least room."""
     groups = {}
     for finding in found:
-        groups.setdefault((finding.method.split(" after")[0], finding.figure), []).append(finding)
-    for (method, figure), group in groups.items():
+        groups.setdefault(finding.figure, []).append(finding)
+    for figure, group in groups.items():
         worst = min(group, key=lambda finding: finding.limit.room(finding.mean))
-        cell = f"{worst.method.removeprefix(method)} {worst.cell}".strip()
         result = f"{worst.mean:.3f} ({worst.error:.3f})"
-        failed = sum(not finding.holds for finding in group)
-        yield method, figure, worst.limit, result, cell, f"{len(group) - failed} of {len(group)}"
+        holding = f"{sum(finding.holds for finding in group)} of {len(group)}"
+        yield figure, worst.limit, result, f"{worst.method}: {worst.cell}", holding
 
 
 def logged_audit(check):

@@ -326,6 +326,6 @@ if __name__ == "__main__":
     wanted = [check for check in checks() if all(word in str(check) for word in sys.argv[1:])]
     results = Parallel(-1, batch_size=1)(map(delayed(logged_audit), wanted))
     everything = [finding for found in results for finding in found]
-    headers = ["Method", "Figure", "Promise", "Worst (SE)", "In the cell", "Cells that hold"]
+    headers = ["Figure", "Promise", "Worst (SE)", "Where", "Checks that hold"]
     print(tabulate(worst_cells(everything), headers, "github", disable_numparse=True))
     sys.exit(not all(finding.holds for finding in everything))
