@@ -19,10 +19,8 @@ def _held_out_deviance(
     training, test = map(frame.reweighted, frame.units.split(fold))
     if np.ptp(training.y) == 0:
         return np.zeros(lams.size)  # Every lam gives the same model here.
-    path, regression = (
-        trace_path(training, method, lams, True, run),
-        training.regression,
-    )
+    path = trace_path(training, method, lams, True, run)
+    regression = training.regression
     problem = regression.on_rows(
         training.encoding.encode(test.store, test.gaps), test.y, test.weights
     )

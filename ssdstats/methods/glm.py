@@ -15,9 +15,7 @@ from ssdstats.kernels.compiler import Array
 from ssdstats.methods.intervals import Intervals
 from ssdstats.numerics.columns import column_values
 from ssdstats.numerics.parallel import Run
-from ssdstats.numerics.wald import (
-    wald_tests,
-)
+from ssdstats.numerics.wald import wald_tests
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.model_result import RATIO_NAMES, ModelResult

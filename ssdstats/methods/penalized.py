@@ -269,8 +269,6 @@ def penalized(
     >>> "ambulance_arrival" in fit.selected, fit.path.height
     (True, 100)
     """
-    method, run = (
-        Penalized(penalty, lam, tune, algorithm, folds, heredity),
-        Run(seed, n_jobs, progress),
-    )
+    method = Penalized(penalty, lam, tune, algorithm, folds, heredity)
+    run = Run(seed, n_jobs, progress)
     return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

@@ -65,9 +65,8 @@ class Tables:
 
     stacks: Sequence[Array]  # each (tables, levels, classes)
     index: Array  # (data sets, factors), into the stacks laid end to end
-    p_values: dict[tuple[object, ...], Array] = field(
-        default_factory=dict
-    )  # of the tests run so far
+    # Of the tests run so far, by name and options.
+    p_values: dict[tuple[object, ...], Array] = field(default_factory=dict)
 
     @cached_property
     def distinct(self) -> Association:
