@@ -22,7 +22,7 @@ from benchmarks.studies import DESIGNED, Cell, design
 from ssdstats.frame.build import model_frame
 from ssdstats.methods.screen import MarginalScreen, Screened
 from ssdstats.numerics.metrics import calibration_slope
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 from ssdstats.workflows.selectors import METHODS
 
 SEARCH_SECONDS = 0.05  # best_subset's own limit, a minute a data set, would take weeks.

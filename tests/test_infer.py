@@ -11,7 +11,7 @@ from scipy import stats
 from support import noise
 
 import ssdstats as ssd
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 from ssdstats.workflows.selectors import OwnFunction
 
 

@@ -6,7 +6,7 @@ from scipy.special import expit, ndtri
 
 from ssdstats.datasets.files import bundled
 from ssdstats.errors import check_count
-from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.parallel import Run, Seed
 
 BUNDLED_SEED = 2005
 _INTERCEPT = -4.08

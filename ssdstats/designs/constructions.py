@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.designs.criteria import has_aliases, rank
-from ssdstats.kernels.compiler import Array
 
 LARGEST_CYCLIC = 22
 

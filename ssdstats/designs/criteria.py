@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 
 PRIOR_VARIANCE = 5.0  # of an effect over the error variance, as in Jones, Lin and Nachtsheim
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.designs import criteria
 from ssdstats.errors import listing
-from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots, Result

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.designs.constructions import orthogonal_columns
 from ssdstats.designs.criteria import aberration
-from ssdstats.kernels.compiler import Array
 
 _TRIES = 60
 

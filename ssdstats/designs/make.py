@@ -14,7 +14,7 @@ from ssdstats.frame.build import empty_rows
 from ssdstats.frame.cells import read_column, to_factor
 from ssdstats.frame.table import as_table
 from ssdstats.frame.variables import named_like_identifier
-from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.parallel import Run, Seed
 
 MOST_RUNS, MOST_FACTORS = 256, 1000
 _MOST_EVALUATED = 3000

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.designs import criteria
 from ssdstats.designs.constructions import orthogonal_columns, supersaturated
 from ssdstats.designs.fractions import orthogonal_design
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.design_search import BAYES, UNBALANCED, VARIANCE, Walk, anneal, tabu_search
 
 FLIP_CRITERIA = {"ues2": UNBALANCED, "var_s+": VARIANCE, "bayes_d": BAYES}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, listing
 from ssdstats.frame.cells import is_missing, take
 from ssdstats.frame.chain import EarlierStage, earlier_stage
@@ -15,7 +16,6 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.response import Response, code_response, read_weights
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.variables import Reader, reasons_to_set_aside
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.regression import FAMILIES
 
 Keep = str | Iterable[str] | None

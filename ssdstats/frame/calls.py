@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.cells import Values, level_key, number_label, to_factor
-from ssdstats.kernels.compiler import Array
 
 _MATHS: dict[str, Callable[..., Any]] = {
     "log": lambda x, base=np.e: np.log(x) / np.log(base),

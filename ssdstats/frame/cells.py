@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
-from ssdstats.kernels.compiler import Array
 
 YES_WORDS, NO_WORDS = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
 _MISSING = r"^(|NA|\.|\?|(?i:#?n/a|nan))$"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.frame.formula import Formula, TermKey, columns_of
-from ssdstats.kernels.compiler import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import listing
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.tables import byte_ranges
 from ssdstats.numerics.columns import join_columns, pick_columns, store_blocks
 from ssdstats.numerics.contingency import Factors, Tables

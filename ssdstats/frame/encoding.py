@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.frame.algebra import Term, check_width
 from ssdstats.frame.calls import BASES, Call
 from ssdstats.frame.formula import Formula
 from ssdstats.kernels.columns import Columns
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.columns import column_values, join_columns, pick_columns, store_blocks
 from ssdstats.numerics.resample import weighted_median
 

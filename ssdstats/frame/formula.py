@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.algebra import Term, expand_terms
 from ssdstats.frame.calls import FUNCTIONS, Call
 from ssdstats.frame.table import Header, nearest_name
-from ssdstats.kernels.compiler import Array
 
 Variable = str | Call  # A string is a column's name.
 TermKey = frozenset[Variable]  # A term, in any formula.

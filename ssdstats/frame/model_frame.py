@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.chain import EarlierStage
 from ssdstats.frame.encoding import Encoding
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.response import Response
 from ssdstats.kernels.columns import Columns
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.basis import Basis, make_basis
 from ssdstats.numerics.columns import InfiniteValue, column_values, pick_columns, take_rows
 from ssdstats.numerics.regression import Regression, standardize

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.cells import NO_WORDS, YES_WORDS, Values, level_key, read_column, to_factor
-from ssdstats.kernels.compiler import Array
 
 MOST_WEIGHT = 10**10
 

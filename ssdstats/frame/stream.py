@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.frame.build import Request, parse_request, read_outcomes, read_predictors
 from ssdstats.frame.cells import is_missing, read_column
 from ssdstats.frame.discrete import Counted, Discrete
@@ -18,9 +19,8 @@ from ssdstats.frame.formula import Formula, columns_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.response import read_weights
 from ssdstats.frame.table import Header
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.contingency import side_by_side
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 
 HEAD_CELLS = 4_000_000
 _MOST_DISTINCT = 20_000

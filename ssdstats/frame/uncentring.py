@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.frame.encoding import Encoding
-from ssdstats.kernels.compiler import Array
 
 Product = dict[int, int]  # for each variable, a level or a column of its basis
 

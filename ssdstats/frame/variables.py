@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.calls import Call
 from ssdstats.frame.cells import (
@@ -22,7 +23,6 @@ from ssdstats.frame.cells import (
 from ssdstats.frame.formula import Variable, columns_of, label_of
 from ssdstats.frame.table import Header
 from ssdstats.kernels.columns import Columns
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.columns import InfiniteValue, column_values, row_values, store_blocks
 
 _PLAIN_NUMBERS = {

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, leaf
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import helper, leaf
 
 MISSING_BYTE = -128
 

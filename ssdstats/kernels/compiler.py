@@ -11,13 +11,11 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Passing a literal would have numba compile the callee once more, for that value alone.
-plain = cast(Callable[[int], int], np.int64)
+as_variable = cast(Callable[[int], int], np.int64)
 
 _HERE = Path(__file__).parent
 # numba does not notice an edit to a callee in another file, so all the files key the cache.

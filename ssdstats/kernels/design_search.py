@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, plain
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import as_variable, helper, kernel
 from ssdstats.kernels.linalg import add_scaled, assign, dot, multiply
 
 UNBALANCED, VARIANCE, BAYES = 0, 1, 2
@@ -71,7 +72,7 @@ def tabu_search(
     for step in range(1, steps + 1):
         offending = 0.0
         for c in range(factors):
-            excess[c] = _over_cap(walk, rows, c, plain(0), plain(0), cap)
+            excess[c] = _over_cap(walk, rows, c, as_variable(0), as_variable(0), cap)
             offending += excess[c]
         if offending == 0 and total < least:
             least = total

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, float_from_bits, helper
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import float_from_bits, helper
 
 BINOMIAL, GAUSSIAN, POISSON = 0, 1, 2
 

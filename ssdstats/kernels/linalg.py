@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, inlined, kernel, leaf, plain
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, leaf
 
 # A column is dependent when the earlier ones leave less than this share of its square.
 DEPENDENT = 1e-11
@@ -84,7 +85,7 @@ def invert(matrix: Array, out: Array) -> None:
     size = len(matrix)
     for i in range(size):
         assign(out[i], matrix[i])
-    cholesky(out, size, plain(0))
+    cholesky(out, size, as_variable(0))
     half = np.empty((size, size))  # Row j is column j of the factor's inverse.
     for j in range(size):
         half[j, j] = out[j, j]

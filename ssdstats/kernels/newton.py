@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, plain
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import as_variable, helper, kernel
 from ssdstats.kernels.families import BINOMIAL, GAUSSIAN
 from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, invert, multiply, update_inverse
 from ssdstats.kernels.passes import Problem, gram, predictor, sweep
@@ -52,7 +53,7 @@ def _duality_gap(
         if not abs(score[k] - dot(step, known.hessian[k])) < 1e-8:
             return math.inf
     shift, y, residual, variance = rows[2], problem.y, rows[0], rows[1]
-    predictor(problem, columns, step, plain(0), shift)
+    predictor(problem, columns, step, as_variable(0), shift)
     low = -math.inf if problem.family == GAUSSIAN else -1e-13
     high = 1 + 1e-13 if problem.family == BINOMIAL else math.inf
     gap, outside = 0.0, 0

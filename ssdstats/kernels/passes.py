@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, leaf
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import helper, kernel, leaf
 from ssdstats.kernels.families import respond
 from ssdstats.kernels.linalg import fill
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, plain
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import as_variable, helper, kernel
 from ssdstats.kernels.families import GAUSSIAN
 from ssdstats.kernels.linalg import assign, dot, fill, update_hessian
 from ssdstats.kernels.newton import floored_variance
@@ -63,7 +64,7 @@ def _outside_violation(
         if bound[g] > entry * rest.strength[g]:
             columns = rest.columns[rest.starts[g] : rest.starts[g + 1]]
             fill(score[: columns.size], 0.0)
-            add_products(problem, columns, plain(0), weighted, score)
+            add_products(problem, columns, as_variable(0), weighted, score)
             bound[g] = norm(score[: columns.size]) / problem.total
             excess = max(excess, bound[g] - penalty.slope * lam * rest.strength[g])
             jumps |= bound[g] > entry * rest.strength[g]

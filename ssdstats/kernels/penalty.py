@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from ssdstats.kernels.compiler import Array, helper, inlined, leaf
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import helper, inlined, leaf
 from ssdstats.kernels.linalg import dot
 
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, kernel
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import kernel
 
 _SPLIT = 0.64  # Where the two series expansions of the density meet.
 

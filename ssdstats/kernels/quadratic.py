@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from ssdstats.kernels.compiler import Array, helper, inlined
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import helper, inlined
 from ssdstats.kernels.linalg import (
     add_scaled,
     assign,

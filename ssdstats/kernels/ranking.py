@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, leaf, plain
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import as_variable, helper, kernel, leaf
 from ssdstats.kernels.families import GAUSSIAN
 from ssdstats.kernels.linalg import assign, fill, invert, multiply
 from ssdstats.kernels.newton import CONVERGED, UNFINISHED, Curvature, Goal, newton
@@ -133,7 +134,7 @@ def offer(
     work, failed = 0.0, False
     for m in range(len(states)):
         state = states[m]
-        count, size = list_columns(space, state, plain(IN), all_columns), 0
+        count, size = list_columns(space, state, as_variable(IN), all_columns), 0
         for t in range(state.size):
             size += state[t] == IN
         cost = space.column_cost[count - 1] + space.size_cost[size]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, kernel
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import kernel
 
 
 @kernel

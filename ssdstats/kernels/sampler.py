@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, inlined, kernel, plain
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel
 from ssdstats.kernels.families import GAUSSIAN
 from ssdstats.kernels.linalg import cholesky, dot, fill, solve_lower, solve_upper
 from ssdstats.kernels.passes import Problem, add_products, gram, predictor, read_rows, sweep
@@ -122,7 +123,7 @@ def _factor_model(work: _Work, count: int) -> None:
             work.factor[a, b] = work.cross[work.held[work.columns[b]], j]
         work.factor[a, a] += work.precision[j]
         work.solved[a] = work.pull[j]
-    cholesky(work.factor, count, plain(0))
+    cholesky(work.factor, count, as_variable(0))
     solve_lower(work.factor, work.solved[:count])
 
 
@@ -289,11 +290,11 @@ def sample(
         work.every[j], work.precision[j], work.pull[j] = j, prior.fixed_precision, 0.0
     for i in range(n):
         omega[i], rows[0, i] = 1.0, problem.weights[i] * (problem.y[i] - 0.5 * (not gaussian))
-    add_products(problem, work.every, plain(0), rows[0], work.pull)
+    add_products(problem, work.every, as_variable(0), rows[0], work.pull)
     work.columns[0] = 0
     for step in range(sweeps):
         if not gaussian:
-            predictor(problem, work.every, beta, plain(0), rows[0])
+            predictor(problem, work.every, beta, as_variable(0), rows[0])
             draw_polya_gamma(rows[0], problem.weights, rng, omega)
         if not gaussian or step == 0:
             _reweigh(problem, prior, work, omega)

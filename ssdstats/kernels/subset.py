@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array, helper, kernel, plain
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import as_variable, helper, kernel
 from ssdstats.kernels.linalg import assign, fill, multiply
 from ssdstats.kernels.newton import ABOVE_TARGET, BELOW_TARGET, Curvature, Goal, newton
 from ssdstats.kernels.passes import Problem
@@ -128,7 +129,7 @@ def explore(
     """
     terms, widest = len(space.needs), len(stack.beta) - 1
     wald, pull = np.empty(terms), np.empty(widest)
-    depth, nodes, doubt = plain(0), 0, math.inf
+    depth, nodes, doubt = as_variable(0), 0, math.inf
     while depth >= 0 and (budget > 0 or nodes < 2):
         state, width, source = stack.state[depth], stack.width[depth], stack.source[depth]
         size = fixed = 0
@@ -176,7 +177,7 @@ def explore(
         aim = target if guess > target else target_with_more
         goal = Goal(TOLERANCE, aim, aim)
         if source < 0:
-            list_columns(space, state, plain(FREE), columns)
+            list_columns(space, state, as_variable(FREE), columns)
             fill(beta, 0.0)
             beta[0] = problem.null_intercept
             goal = Goal(TOLERANCE, target, -math.inf)

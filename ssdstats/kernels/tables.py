@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.kernels.columns import MISSING_BYTE, Columns
-from ssdstats.kernels.compiler import Array, helper, kernel, leaf
+from ssdstats.kernels.compiler import helper, kernel, leaf
 from ssdstats.kernels.linalg import assign
 
 BY_CHANCE, BY_PEARSON, BY_G = 0, 1, 2  # what makes one table more extreme than another

@@ -14,7 +14,6 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.methods.heredity import heredity_name
 from ssdstats.numerics.aliasing import determined_by
 from ssdstats.numerics.decision import Decision
-from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.posterior import (
     Posterior,
     make_prior,
@@ -22,6 +21,7 @@ from ssdstats.numerics.posterior import (
     sample_posterior,
 )
 from ssdstats.numerics.ties import strongest_first
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.notes import alias_column, coding_notes, nested_terms, nesting_note, twins
 from ssdstats.report.numbers import fixed, number

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count, listing
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
 from ssdstats.numerics.branch_and_bound import MOST_TERMS, Search, search
 from ssdstats.numerics.criteria import AUTO
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.stepwise import Subsets
+from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.numbers import fixed

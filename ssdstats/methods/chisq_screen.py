@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, listing
 from ssdstats.frame.build import Keep, Request
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import (
@@ -19,7 +19,7 @@ from ssdstats.numerics.independence import (
     exact_if_sparse_p,
     fisher_p,
 )
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 from ssdstats.report.numbers import fixed, floats, p_value
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block

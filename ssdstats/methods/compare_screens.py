@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import listing
 from ssdstats.frame.build import Keep, Request
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.chisq_screen import TEST_NAMES, ChisqScreen
 from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
 from ssdstats.methods.su_screen import SuScreen, default_alpha, threshold_rule
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import strongest_first
+from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.numbers import fixed, p_value
 from ssdstats.report.result import Plots, announce

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.tuning import Path, PathMethod, trace_path
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.regression import loss_at, row_scratch
 from ssdstats.numerics.resample import Fold, make_folds
+from ssdstats.parallel import Run
 
 
 def _held_out_deviance(

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.dantzig_steps import Refits, program_of
 from ssdstats.methods.heredity import heredity_name
 from ssdstats.numerics.criteria import AUTO, CRITERIA, CRITERION_NAMES
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import first_least
+from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult

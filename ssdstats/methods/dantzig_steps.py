@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.criteria import AUTO, Criterion, evidence_cost

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import check_between
 from ssdstats.frame.build import Keep, Request
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
 from ssdstats.numerics.independence import calibrated_p
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import at_least, strongest_first
+from ssdstats.parallel import Run
 from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block

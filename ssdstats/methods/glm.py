@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.intervals import Intervals
 from ssdstats.numerics.columns import column_values
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.wald import wald_tests
+from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.model_result import RATIO_NAMES, ModelResult

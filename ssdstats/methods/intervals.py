@@ -6,10 +6,10 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.parallel import Run
+from ssdstats.arrays import Array
 from ssdstats.numerics.profile import Profile
 from ssdstats.numerics.wald import cautious_covariance, first_order_bias, reaches, tempered
+from ssdstats.parallel import Run
 from ssdstats.report.model import Model
 
 _MOST_PROFILED = 60

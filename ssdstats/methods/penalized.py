@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count, listing, refuse_unused
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.uncentring import uncentred
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.cross_validation import cross_validate
 from ssdstats.methods.tuning import Path, PathMethod, trace_path
 from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
-from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.path import PENALTIES, PathSolver
 from ssdstats.numerics.sandwich import diverging, penalized_estimate
 from ssdstats.numerics.ties import first_least
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult

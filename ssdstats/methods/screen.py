@@ -9,17 +9,17 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import check_between, check_choice, check_count
 from ssdstats.frame.build import Request, read_outcomes, read_predictors
 from ssdstats.frame.chain import earlier_stage
 from ssdstats.frame.discrete import Counted, Discrete, show_cuts
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.stream import Stream, head_rows
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import ADJUSTMENTS, adjusted
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import at_most, strongest_first
+from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.notes import alias_column, alias_note, naive_p_cautions, name_list
 from ssdstats.report.result import Plots, Selection

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import check_between, check_choice, refuse_unused
 from ssdstats.frame.build import Keep, Request
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import ADJUSTMENTS, calibrated_p, null_pass_rates
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.ties import at_least, at_most
+from ssdstats.parallel import Run
 from ssdstats.report.numbers import fixed, p_value, percent
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table

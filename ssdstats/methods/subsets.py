@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.criteria import AUTO, CRITERIA, Criterion
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.report.model import Model

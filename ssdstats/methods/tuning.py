@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.path import Trace
 from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PENALTIES, PathSolver, cut_trace
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.ties import at_most, first_least
+from ssdstats.parallel import Run
 
 _LEAST_CAP = 1 / 2  # of the rows, for the columns of a model on wide data
 _REACH = 8  # terms beyond twice the best model's, up to which models are refitted

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.kernels.linalg import DEPENDENT
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.regression import Regression, cross_products, independent, inverse_of

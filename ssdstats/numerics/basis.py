@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.kernels.columns import Columns
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.linalg import DEPENDENT
 from ssdstats.kernels.passes import Problem, add_products
 from ssdstats.numerics.columns import join_columns

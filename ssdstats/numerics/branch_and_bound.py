@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.kernels.ranking import FREE, IN, OUT, TIE, Best, fit_cost, record, width_cost
 from ssdstats.kernels.subset import Stack, explore
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.regression import row_scratch
 from ssdstats.numerics.stepwise import Subsets, no_models
+from ssdstats.parallel import Run
 
 MOST_TERMS = 2000
 _WIDEST = 200  # Nodes with more columns are split without a bound.

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.kernels.columns import MISSING_BYTE, Columns, pack
-from ssdstats.kernels.compiler import Array
 
 MOST_CELLS = 10**9
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.numerics.regression import cross_products, dense, lower_factor
 

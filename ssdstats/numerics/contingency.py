@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.kernels.columns import Columns
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.tables import count
 from ssdstats.numerics.columns import column_values, pick_columns
 

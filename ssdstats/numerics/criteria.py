@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.numerics.regression import Regression
 
 AUTO = "auto"

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.regression import inverse_of
 from ssdstats.numerics.ties import strongest_first

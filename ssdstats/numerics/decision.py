@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.posterior import Posterior
 

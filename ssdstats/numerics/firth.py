@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.kernels.families import BINOMIAL
 from ssdstats.kernels.passes import Problem, add_products
 from ssdstats.numerics.regression import (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, digamma, gammaln
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.kernels.tables import BY_CHANCE, BY_G, BY_PEARSON, exact_tails, hypergeometric
 from ssdstats.numerics.contingency import Association, Tables, associate
 from ssdstats.numerics.ties import at_least, at_most

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.families import BINOMIAL, GAUSSIAN
 from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, newton
 from ssdstats.kernels.passes import Problem

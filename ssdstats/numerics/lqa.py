@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.path import Trace
 from ssdstats.kernels.penalty import violation
 from ssdstats.numerics.likelihood import fit

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.numerics.columns import store_blocks
 from ssdstats.numerics.likelihood import diverging_columns, maximize
 from ssdstats.numerics.regression import standardize

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.kernels.families import BINOMIAL
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.path import Grouping, Trace, descend

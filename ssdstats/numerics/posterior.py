@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.sampler import Chain, Prior, sample
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.likelihood import null_start
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.regression import compress
 from ssdstats.numerics.resample import check_units
+from ssdstats.parallel import Run
 
 LOGISTIC_SLABS = 2.0 ** np.arange(-2, 3)
 LINEAR_SLABS = 2.0 ** np.arange(-3, 5)  # in units of the error's standard deviation

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize
 from ssdstats.numerics.likelihood import Estimate, chi_square_p, dispersion, maximize, null_start

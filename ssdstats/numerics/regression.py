@@ -7,9 +7,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.special import gammaln, xlogy
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.kernels.columns import Columns, describe
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.families import BINOMIAL, GAUSSIAN, POISSON
 from ssdstats.kernels.linalg import cholesky, invert
 from ssdstats.kernels.passes import Problem, gram, predictor, read_rows, sweep

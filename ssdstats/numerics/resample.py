@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.kernels.compiler import Array
 
 MOST_UNITS = 10**8
 

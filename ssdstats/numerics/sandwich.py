@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.kernels.path import Trace
 from ssdstats.numerics.aliasing import combinations, estimable
 from ssdstats.numerics.likelihood import (

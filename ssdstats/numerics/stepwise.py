@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import TIE, Best, Guide, Space, fit_cost, offer
 from ssdstats.numerics.basis import Basis

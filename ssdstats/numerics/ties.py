@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 
 _RELATIVE = 1e-9
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.firth import firth_objective, leverage
 from ssdstats.numerics.likelihood import Estimate, chi_square_p, inverse_information

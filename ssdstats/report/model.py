@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.uncentring import uncentring
 from ssdstats.frame.variables import read_like_training
 from ssdstats.kernels.columns import Columns
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.columns import column_values
 from ssdstats.numerics.criteria import Criterion

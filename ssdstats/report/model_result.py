@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import as_table
-from ssdstats.kernels.compiler import Array
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.notes import (

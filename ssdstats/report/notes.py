@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import listing
 from ssdstats.frame.formula import label_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.aliasing import determined_by
 from ssdstats.report.numbers import counted, percent
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import polars as pl
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 
 
 def number(value: float | None, decimals: int = 3) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ssdstats.kernels.compiler import Array
+from ssdstats.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

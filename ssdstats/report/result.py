@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, cast
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdWarning, check_choice, listing
 from ssdstats.frame.chain import SelectedFormula, Source
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
-from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 from ssdstats.report.notes import chain_note, describe_sample
 from ssdstats.report.numbers import counted
 from ssdstats.report.summary import Block, Summary

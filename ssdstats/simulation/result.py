@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import listing
-from ssdstats.kernels.compiler import Array
 from ssdstats.kernels.roc import rank_quality
 from ssdstats.report import plots
 from ssdstats.report.numbers import counted, fixed

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_count
 from ssdstats.frame.discrete import Discrete
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.screen import MarginalScreen
 from ssdstats.numerics.contingency import Tables
-from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.parallel import Run, Seed
 from ssdstats.report.result import Selector, announce
 from ssdstats.simulation.result import Simulation, Tally
 from ssdstats.simulation.scenario import Scenario

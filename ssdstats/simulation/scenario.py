@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.designs.catalogue import load_design
 from ssdstats.designs.design import Design
 from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
@@ -16,10 +17,9 @@ from ssdstats.frame.build import model_frame
 from ssdstats.frame.formula import quote
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import as_table
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.columns import column_values
-from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.regression import FAMILIES
+from ssdstats.parallel import Run, Seed
 from ssdstats.report.model import mean_of
 
 Coefficients = Mapping[str, float] | Sequence[float] | Array

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.frame.build import Request, read_outcomes, read_predictors
 from ssdstats.frame.formula import Formula, TermKey
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.glm import Glm
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 from ssdstats.report.model import Model
 from ssdstats.report.result import Choice, Selection, Selector
 from ssdstats.workflows.compare import Comparison

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_count
 from ssdstats.frame.cells import take
 from ssdstats.frame.formula import columns_of, label_of
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.bayes_screen import BayesScreenResult
 from ssdstats.numerics.columns import store_blocks
-from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.regression import dense
+from ssdstats.parallel import Run, Seed
 from ssdstats.report.model import mean_of
 
 MOST_RUNS = 200

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.parallel import Run, Seed
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model_result import RATIO_NAMES
 from ssdstats.report.notes import coding_notes, nested_terms, nesting_note, twins, unit_note

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count
 from ssdstats.frame.build import Outcomes, Request, read_outcomes
 from ssdstats.frame.formula import quote
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import as_table
-from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.regression import FAMILIES, dense
 from ssdstats.numerics.resample import Units
+from ssdstats.parallel import Run, Seed
 
 LEAST_RUNS = 10
 _SMALL_TABLE_RUNS = 40

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from ssdstats.errors import SsdError
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 from ssdstats.report.result import Selection
 
 Outcome = TypeVar("Outcome")

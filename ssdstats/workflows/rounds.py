@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.best_subset import BestSubset
 from ssdstats.methods.glm import MODEL_NAMES, Glm
 from ssdstats.methods.penalized import PENALTY_NAMES, Penalized, PenalizedResult
 from ssdstats.methods.stepwise import Stepwise
 from ssdstats.numerics.criteria import AUTO, Criterion
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.wald import wald_tests
+from ssdstats.parallel import Run
 from ssdstats.report.model_result import ModelResult, side_by_side
 from ssdstats.report.summary import Table
 

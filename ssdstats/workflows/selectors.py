@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, listing
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 from ssdstats.report.result import Selection, Selector
 
 # Classes are named, not imported: some of the workflows listed here take a selector themselves.

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.penalized import PENALTY_NAMES
 from ssdstats.numerics.criteria import AUTO
-from ssdstats.numerics.parallel import Run
+from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult, side_by_side_frame

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.aliasing import identified
 from ssdstats.numerics.likelihood import Estimate, chi_square_p, fit, maximize, null_start
-from ssdstats.numerics.parallel import Run
 from ssdstats.numerics.profile import Profile
 from ssdstats.numerics.regression import Regression, evaluate
 from ssdstats.numerics.wald import cautious_covariance, reaches, robust_covariance, wald_tests
+from ssdstats.parallel import Run
 from ssdstats.report.model import Model
 from ssdstats.report.result import Choice, Selector
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
-from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.ties import at_least, strongest_first
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.notes import alias_column, coding_notes, twins
 from ssdstats.report.numbers import number, percent

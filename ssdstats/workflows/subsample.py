@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
 from ssdstats.frame.build import Keep, Outcomes, Request, empty_rows, read_outcomes, read_predictors
 from ssdstats.frame.formula import columns_of
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.methods.bayes_screen import BayesScreen
-from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.regression import FAMILIES
+from ssdstats.parallel import Run, Seed
 from ssdstats.report.model import Model
 from ssdstats.report.result import announce
 from ssdstats.workflows.plans import (

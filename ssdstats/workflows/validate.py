@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count, refuse_unused
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.compiler import Array
 from ssdstats.numerics.metrics import ROC_GRID, area, calibration_slope, roc_points
-from ssdstats.numerics.parallel import Run, Seed
 from ssdstats.numerics.resample import Fold, make_folds, weighted_quantiles
 from ssdstats.numerics.ties import strongest_first
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model import Model, mean_of
 from ssdstats.report.model_result import model_of
