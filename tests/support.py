@@ -1,5 +1,7 @@
 """Data and independent reference computations that several test files share."""
 
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -170,3 +172,9 @@ def figures(result):
 def text(result):
     """The summary on one line."""
     return " ".join(str(result.summary()).split())
+
+
+def python(script, **options):
+    """Run a script in a new process."""
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, capture_output=True, text=True, check=True, **options)

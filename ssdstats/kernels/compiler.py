@@ -1,27 +1,20 @@
 """How kernels are compiled: serial, free of the GIL, and cached under a key of their source."""
 
-import hashlib
 import sys
-import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
-from numba.extending import intrinsic
+
+from ssdstats.kernels.cache import enable_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Passing a literal would have numba compile the callee once more, for that value alone.
 as_variable = cast(Callable[[int], int], np.int64)
 
-_HERE = Path(__file__).parent
-# numba does not notice an edit to a callee in another file, so all the files key the cache.
-_KEY = hashlib.sha256(b"".join(f.read_bytes() for f in sorted(_HERE.glob("*.py")))).hexdigest()
-_CACHE = str(Path(numba.config.CACHE_DIR or _HERE / "__pycache__") / f"ssdstats-{_KEY[:12]}")
-_CONFIG_LOCK = threading.Lock()
 _OPTIONS = {
     "nogil": True,
     "error_model": "numpy",
@@ -33,14 +26,8 @@ _OPTIONS = {
 
 def _cached(function: Function, allocates: bool) -> Function:
     compiled = numba.njit(function, _nrt=allocates, **_OPTIONS)
-    with _CONFIG_LOCK:
-        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
-        try:
-            compiled.enable_caching()
-        except RuntimeError:
-            pass  # Nowhere is writable: compile in each process.
-        finally:
-            numba.config.CACHE_DIR = usual
+    if not numba.config.DISABLE_JIT:
+        enable_cache(compiled)
     return cast(Function, compiled)
 
 
@@ -66,16 +53,6 @@ def inlined(function: Function) -> Function:
     """A helper for inner loops whose arguments are too many arrays to pass cheaply."""
     options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(function, _nrt=False, **options))
-
-
-def _reinterpret(typing_context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(numba.float64))
-
-    return numba.float64(numba.int64), generate
-
-
-float_from_bits: Callable[[int | np.int64], float] = intrinsic(_reinterpret)
 
 
 class _CompileNotice(event.Listener):

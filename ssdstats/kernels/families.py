@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import float_from_bits, helper
+from ssdstats.kernels.compiler import helper
 
 BINOMIAL, GAUSSIAN, POISSON = 0, 1, 2
 
@@ -17,6 +17,8 @@ _EXP_SERIES = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
 _ATANH_SERIES = np.array([2 / (2 * k + 1) for k in range(14, -1, -1)])
 _LARGEST = 300.0  # Its exponential can still be squared.
 _LOG_TWO = math.log(2)
+_EXPONENT_BIAS = 1023
+_MANTISSA_BITS = 52
 
 
 @helper
@@ -28,7 +30,8 @@ def _exp(x: float) -> float:
     value = 0.0
     for k in range(13):
         value = value * rest + _EXP_SERIES[k]
-    return value * float_from_bits((np.int64(np.int32(power)) + 1023) << 52)
+    bits = (np.int64(np.int32(power)) + _EXPONENT_BIAS) << _MANTISSA_BITS  # of 2 ** power
+    return value * np.int64(bits).view(np.float64)
 
 
 @helper

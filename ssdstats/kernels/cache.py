@@ -1,0 +1,43 @@
+"""The disk cache of compiled kernels: never stale, and rebuilt when a file is damaged.
+
+This builds on numba's private caching classes. tests/test_dependencies.py pins what it assumes.
+"""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from numba.core import caching
+
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_SOURCE_KEY = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+class _KeyedFiles(caching.CompileResultCacheImpl):
+    """numba does not notice an edit to a callee in another file, so all the kernels name a file."""
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{super().get_filename_base(fullname, abiflags)}-{_SOURCE_KEY}"
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _KeyedFiles
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """None, which has numba compile, if the files cannot be read."""
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # A damaged pickle can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk should cost only the next compile.
+            super().save_overload(signature, compiled)
+
+
+def enable_cache(dispatcher: Any) -> None:
+    with suppress(RuntimeError):  # Nowhere is writable: compile in each process.
+        dispatcher._cache = _Cache(dispatcher.py_func)

@@ -1,0 +1,71 @@
+"""The cache of compiled code, in a copy of the package that a test may upgrade or damage."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support import python
+
+import ssdstats as ssd
+
+
+@pytest.fixture
+def install(tmp_path):
+    package = tmp_path / "ssdstats"
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(ssd.__file__).parent, package, ignore=ignore)
+    (package / "kernels" / "callee.py").write_text(
+        "from ssdstats.kernels.compiler import helper\n@helper\ndef inner(): return 1\n"
+    )
+    (package / "kernels" / "caller.py").write_text(
+        "from ssdstats.kernels.callee import inner\nfrom ssdstats.kernels.compiler import leaf\n"
+        "@leaf\ndef outer(): return inner()\n"
+    )
+    # A file where a cache folder should be stops root too, which permissions would not.
+    (package / "kernels" / "__pycache__").touch()
+    return package
+
+
+def call_kernel(install, home):
+    """What the kernel returns in a new process, and whether it had to be compiled."""
+    environment = os.environ | {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
+    environment.pop("NUMBA_CACHE_DIR", None)
+    script = "from ssdstats.kernels.caller import outer; print(outer())"
+    run = python(script, cwd=install.parent, env=environment)
+    return int(run.stdout), "compiling" in run.stderr
+
+
+def test_a_read_only_install_runs_the_new_code_after_an_upgrade(install, tmp_path):
+    home = tmp_path / "home"
+    assert call_kernel(install, home) == (1, True)
+    assert call_kernel(install, home) == (1, False)
+    callee = install / "kernels" / "callee.py"
+    callee.write_text(callee.read_text().replace("return 1", "return 2"))
+    assert call_kernel(install, home) == (2, True)
+
+
+@pytest.mark.parametrize("suffix, kept_bytes", [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 500)])
+def test_a_damaged_cache_file_is_replaced(install, tmp_path, suffix, kept_bytes):
+    home = tmp_path / "home"
+    call_kernel(install, home)
+    (damaged,) = home.rglob(f"*.{suffix}")
+    damaged.write_bytes(damaged.read_bytes()[:kept_bytes])
+    assert call_kernel(install, home) == (1, True)
+    assert call_kernel(install, home) == (1, False)
+
+
+def test_nowhere_to_write_a_cache(install):
+    assert call_kernel(install, install / "kernels" / "__pycache__") == (1, True)
+
+
+def test_without_the_compiler():
+    script = (
+        "import ssdstats as ssd; data = {'x': [0] * 10 + [1] * 10, 'y': [1] * 2 + [0] * 8"
+        " + [1] * 6 + [0] * 4}; print(ssd.glm('y ~ x', data).coef['x'],"
+        " ssd.penalized('y ~ x', data, lam=0).coef['x'], ssd.su_screen('y ~ x', data).chosen.size)"
+    )
+    run = python(script, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    log_odds_ratio = 1.791759469
+    assert [*map(float, run.stdout.split())] == pytest.approx([log_odds_ratio, log_odds_ratio, 1])
+    assert not run.stderr

@@ -1,0 +1,60 @@
+"""What the package assumes of its dependencies' private parts. An upgrade should fail here."""
+
+import inspect
+
+import formulaic
+import numba
+import numpy as np
+import pytest
+from numba.core import caching, event
+
+from ssdstats.kernels import compiler, linalg
+
+
+def test_numba_keeps_its_cache_where_we_replace_it():
+    assert isinstance(numba.njit(lambda: 0)._cache, caching.NullCache)
+    assert isinstance(linalg.cholesky._cache, caching.FunctionCache)
+    assert caching.FunctionCache._impl_class is caching.CompileResultCacheImpl
+    for method, parameters in [
+        (caching.CacheImpl.get_filename_base, ["self", "fullname", "abiflags"]),
+        (caching.Cache.load_overload, ["self", "sig", "target_context"]),
+        (caching.Cache.save_overload, ["self", "sig", "data"]),
+        (caching.Cache.flush, ["self"]),
+    ]:
+        assert list(inspect.signature(method).parameters) == parameters
+
+
+def test_numba_compiles_a_helper_without_its_allocator():
+    allocates = compiler.helper(lambda: np.empty(3).size)
+    with pytest.raises(numba.core.errors.NumbaError, match="NRT"):
+        numba.njit(lambda: allocates())()
+
+
+def test_numba_announces_what_it_compiles():
+    function = numba.njit(lambda: 0)
+    with event.install_recorder("numba:compile") as recorder:
+        function()
+    assert recorder.buffer[0][1].data["dispatcher"].py_func is function.py_func
+
+
+def shape_of(node):
+    if not hasattr(node, "args"):
+        return node.token
+    return node.operator.symbol, *map(shape_of, node.args)
+
+
+@pytest.mark.parametrize(
+    "text, tree",
+    [
+        ("v0 + v1 - v2", ("-", ("+", "v0", "v1"), "v2")),
+        ("- v0", ("-", "v0")),
+        ("v0 * v1 : v2", ("*", "v0", (":", "v1", "v2"))),
+        ("( v0 + v1 ) ^ 2", ("^", ("+", "v0", "v1"), "2")),
+        ("v0 / v1", ("/", "v0", "v1")),
+        ("v0 %in% v1", ("in", "v0", "v1")),
+        ("v0 + 0", ("-", "v0", "1")),
+    ],
+)
+def test_the_syntax_tree_of_formulaic(text, tree):
+    parser = formulaic.parser.DefaultFormulaParser(include_intercept=False)
+    assert shape_of(parser.get_ast(text)) == tree
