@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ssdstats.errors import SsdError, check_choice, check_count
+from ssdstats.forking import before_using_polars
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -51,6 +52,24 @@ def _call(task: Callable[[], Outcome]) -> Outcome:
         return task()
 
 
+def _in_parallel(
+    tasks: Sequence[Callable[[], Outcome]], workers: int, shared_memory: bool
+) -> Iterator[Outcome]:
+    import joblib
+
+    needs = {"prefer": "threads", "require": "sharedmem" if shared_memory else None}
+    backend = joblib.parallel.get_active_backend(**needs)[0]
+    if not backend.supports_return_generator:
+        raise SsdError(
+            f"joblib's {type(backend).__name__} cannot run these analyses. Use the backend 'loky', "
+            "'threading' or 'dask'."
+        )
+    # In one pickle, arrays arrive writable; read-only ones would recompile kernels.
+    sealed = (joblib.wrap_non_picklable_objects(task, keep_wrapper=False) for task in tasks)
+    pool = joblib.Parallel(workers, return_as="generator", **needs)
+    return pool(map(joblib.delayed(_call), sealed))
+
+
 @dataclass(frozen=True)
 class Run:
     """How an analysis is carried out. Only the seed can change its result."""
@@ -68,6 +87,7 @@ class Run:
         if self.n_jobs == 0:
             raise SsdError("n_jobs must not be 0; use -1 for every core.")
         check_choice("progress", self.progress, (True, False))
+        before_using_polars()  # Every analysis makes a Run first.
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -118,15 +138,7 @@ class Run:
         finished = []
         with _ONE_BLAS_THREAD, self.bar(label, len(items)) as advance:
             if len(items) > 1 and self.workers > 1:
-                from joblib import Parallel, delayed, wrap_non_picklable_objects
-
-                # In one pickle, arrays arrive writable; read-only ones would recompile kernels.
-                sealed = (wrap_non_picklable_objects(task, keep_wrapper=False) for task in tasks)
-                require = "sharedmem" if shared_memory else None
-                pool = Parallel(
-                    self.workers, prefer="threads", require=require, return_as="generator"
-                )
-                outcomes = pool(map(delayed(_call), sealed))
+                outcomes = _in_parallel(tasks, self.workers, shared_memory)
             try:
                 for outcome in outcomes:
                     finished.append(outcome)

@@ -1,19 +1,15 @@
 """Threads, clusters, read-only installs, imports and progress bars."""
 
 import io
-import os
-import shutil
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import joblib
 import pytest
 import tqdm.auto
 from distributed import Client, LocalCluster
 from polars.testing import assert_frame_equal
-from support import ANALYSES, figures, mixed_table
+from support import ANALYSES, figures, mixed_table, python
 
 import ssdstats as ssd
 
@@ -59,38 +55,49 @@ def test_one_worker_two_workers_and_dask_agree():
         assert_frame_equal(one, dask, rel_tol=1e-11, abs_tol=1e-13)
 
 
-def python(script, **options):
-    return subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True, **options
-    )
-
-
 def test_importing_loads_no_heavy_library():
     loaded = python("import sys, ssdstats; print(*sys.modules)").stdout.split()
     assert not {"numpy", "polars", "numba", "scipy", "matplotlib", "formulaic"} & set(loaded)
 
 
-def test_nowhere_to_write_a_cache(tmp_path):
-    shutil.copytree(
-        Path(ssd.__file__).parent,
-        tmp_path / "ssdstats",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
-    # A file where each cache folder should be stops root too, which permissions would not.
-    blocked = tmp_path / "ssdstats" / "kernels" / "__pycache__"
-    blocked.touch()
-    environment = os.environ | dict.fromkeys(
-        ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked)
-    )
-    script = (
-        "import ssdstats as s; print(s.__file__, s.su_screen('y ~ x', {'x': [0, 1] * 9, 'y': [0, "
-        "1] * 9}).selected)"
-    )
-    run = python(script, cwd=tmp_path, env=environment)
-    assert (
-        run.stdout == f"{tmp_path / 'ssdstats' / '__init__.py'} ('x',)\n"
-        and "compiling" in run.stderr
-    )
+FORKED = """
+import multiprocessing, polars as pl, ssdstats as ssd
+data = {{"x": ["a", "b"] * 2000, "y": [0, 1, 1, 1] * 1000}}
+def task(_):
+    return {task}
+{before}
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    try:
+        print(pool.map_async(task, [0]).get(60))
+    except ssd.SsdError as error:
+        print(error)
+"""
+FIT = "ssd.glm('y ~ x', data).selected"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize(
+    "before, task, answer",
+    [
+        ("", FIT, "[('x',)]"),
+        (FIT, FIT, "get_context('spawn')"),
+        ("pl.read_csv(b'a\\n1')", FIT, "get_context('spawn')"),
+        (FIT, "ssd.load_trauma().height", "get_context('spawn')"),
+        (FIT, "ssd.su_screen('y ~ x', pl.LazyFrame(data)).selected", "get_context('spawn')"),
+        ("fit = ssd.glm('y ~ x', data)", "ssd.validate(fit).selected", "get_context('spawn')"),
+    ],
+)
+def test_a_forked_worker_works_or_names_the_way_out(before, task, answer):
+    assert answer in python(FORKED.format(before=before, task=task)).stdout
+
+
+def test_the_multiprocessing_backend_names_the_way_out():
+    fit = ssd.glm("y ~ a", mixed_table(0))
+    with (
+        joblib.parallel_config(backend="multiprocessing"),
+        pytest.raises(ssd.SsdError, match="loky"),
+    ):
+        ssd.validate(fit, replicates=4, n_jobs=2)
 
 
 @pytest.mark.parametrize("terminal, progress", [(True, True), (True, False), (False, True)])

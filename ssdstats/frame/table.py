@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from ssdstats.errors import SsdError
+from ssdstats.forking import before_using_polars
 
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}
 _PADDING = " \t\r\n\xa0\ufeff"
@@ -15,6 +16,7 @@ _PADDING = " \t\r\n\xa0\ufeff"
 
 def as_table(data: Any) -> pl.DataFrame:
     """A polars frame that later changes to `data` will not reach."""
+    before_using_polars()
     if isinstance(data, pl.DataFrame):
         return data.clone()
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__") or data is None:
