@@ -23,7 +23,7 @@ from ssdstats.frame.build import model_frame
 from ssdstats.methods.screen import MarginalScreen, Screened
 from ssdstats.numerics.metrics import calibration_slope
 from ssdstats.parallel import Run
-from ssdstats.workflows.selectors import METHODS
+from ssdstats.workflows.selectors import method_table
 
 SEARCH_SECONDS = 0.05  # best_subset's own limit, a minute a data set, would take weeks.
 UNSEEN_ROWS = 5000
@@ -316,7 +316,8 @@ def judgement_checks():
 
 def checks():
     """A method joins by its entry in the selector table. Synonyms there are checked once."""
-    names = {repr(ssd.selector(name)): name for name in METHODS if name not in NO_PROMISE}.values()
+    promising = [name for name in method_table() if name not in NO_PROMISE]
+    names = {repr(ssd.selector(name)): name for name in promising}.values()
     screens = [name for name in names if isinstance(ssd.selector(name), MarginalScreen)]
     others = (check for name in names if name not in screens for check in selector_checks(name))
     return [*judgement_checks(), *screen_checks(screens), *others]

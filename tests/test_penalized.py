@@ -1,9 +1,11 @@
 import numpy as np
 import polars as pl
 import pytest
+import support
 from pytest import approx
 from scipy import integrate, stats
 from scipy.special import expit
+from sklearn.linear_model import ElasticNet
 from support import (
     FAMILIES,
     PENALTIES,
@@ -16,6 +18,8 @@ from support import (
 )
 
 import ssdstats as ssd
+from ssdstats.numerics.penalties import PENALTIES as PENALTY_TABLE
+from ssdstats.numerics.penalties import Penalty
 
 
 def correlated(seed, n, p, family="binomial"):
@@ -217,3 +221,36 @@ def test_a_huge_rate_does_not_hide_the_others():
     x[:4, 1:] = 0
     data = matrix_table(x, rng.poisson(np.exp(1 + 14 * x[:, 0] + 0.5 * x[:, 1])))
     assert ssd.penalized("y ~ .", data, family="poisson").selected == ("x1", "x2")
+
+
+@pytest.fixture
+def toy_penalties(monkeypatch):
+    monkeypatch.setitem(PENALTY_TABLE, "net", Penalty("Toy net", slope=0.6, ridge=0.4))
+    monkeypatch.setitem(PENALTY_TABLE, "mnet", Penalty("Toy Mnet", bend=0, flat=2, ridge=0.3))
+
+
+def test_a_new_penalty_is_one_entry(toy_penalties):
+    data = noise(3, 80, 12, [2, -1, 1], "gaussian")
+    fit = ssd.penalized("y ~ .", data, family="gaussian", penalty="net")
+    assert {"x1", "x2", "x3"} <= set(fit.selected) and "(Toy net)" in str(fit.summary())
+    assert fit.plot().get_title("left") == "Toy net path"
+    assert all(fit.plot(kind).has_data() for kind in fit.plot_kinds)
+    voted = ssd.sequential_select("y ~ .", data, family="gaussian", methods=["net", "lasso"])
+    assert "Toy net" in str(voted.summary())
+    assert "x1" in ssd.stability_select("y ~ .", data, family="gaussian", method="net").selected
+
+    standard = data.select((pl.all() - pl.all().mean()) / pl.all().std(ddof=0))
+    ours = ssd.penalized("y ~ .", standard, family="gaussian", penalty="net", lam=0.08)
+    peer = ElasticNet(alpha=0.08, l1_ratio=0.6, tol=1e-12).fit(standard.drop("y"), standard["y"])
+    assert list(ours.coef.values())[1:] == pytest.approx(peer.coef_, abs=1e-7)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_new_concave_penalty_meets_its_optimality_conditions(toy_penalties, monkeypatch, family):
+    def slope(name, lam, size):
+        return max(lam - size / 2, 0) + 0.3 * lam * size
+
+    monkeypatch.setattr(support, "penalty_slope", slope)
+    data = mixed_table(2, family=family)
+    fit = ssd.penalized("y ~ .", data, family=family, penalty="mnet")
+    assert worst_violation(fit, data, family, "mnet") < 1e-5

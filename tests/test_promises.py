@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import audit, promises
-from ssdstats.workflows.selectors import METHODS
+from ssdstats.workflows import selectors
 
 CHECKS = {str(check): check for check in promises.checks()}
 SLICE = {
@@ -40,12 +40,15 @@ def test_the_promise_holds(name):
 def test_every_method_of_the_table_is_audited():
     audited = {check.method for check in CHECKS.values()}
     audited |= {figure.split(",")[0] for check in CHECKS.values() for figure in check.limits}
-    assert METHODS.keys() - audited - promises.NO_PROMISE == {"chisq", "penalized"}  # synonyms
+    synonyms = {"chisq", "penalized"}
+    assert selectors.method_table().keys() - audited - promises.NO_PROMISE == synonyms
 
 
 def test_a_broken_promise_is_found(monkeypatch):
     """BIC keeps nearly every term when the columns near the rows."""
-    monkeypatch.setitem(METHODS, "scad", (METHODS["scad"][0], {"tune": "bic"}))
+    table = selectors.method_table()
+    table["scad"] = table["scad"][0], {"tune": "bic"}
+    monkeypatch.setattr(selectors, "method_table", lambda: table)
     check = CHECKS["scad: 100x98 independent, gaussian, nothing"]
     rows = audit.measured(check, 10, audit.generator(check))
     assert not any(finding.holds for finding in audit.findings(check, rows))

@@ -9,6 +9,7 @@ from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, leaf
 
 # A column is dependent when the earlier ones leave less than this share of its square.
 DEPENDENT = 1e-11
+BACKTRACK = 0.4  # What a line search leaves of a step that was too long.
 
 
 @inlined

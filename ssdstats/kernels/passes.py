@@ -12,6 +12,9 @@ from ssdstats.kernels.linalg import fill
 
 _BLOCK = 2048  # Rows whose predictor stays in the first-level cache.
 _TILE = 256
+# The rows of the array that `sweep` fills. The last is the caller's own.
+RESIDUAL, VARIANCE, WEIGHTED, SPARE = range(4)
+ROW_VALUES = 4
 
 
 class Problem(NamedTuple):
@@ -81,14 +84,16 @@ def add_products(problem: Problem, columns: Array, start: int, other: Array, out
 def sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Array) -> float:
     """Return the loss at `beta`, and fill `score` for the first `score.size` columns.
 
-    `rows` (3, n) receives each row's residual, variance and weighted residual. Blocks of rows
+    `rows` receives each row's residual, variance and weighted residual. Blocks of rows
     are finished one at a time, so the data come from memory once.
     """
     fill(score, 0.0)
     loss = 0.0
     for start in range(0, problem.y.size, _BLOCK):
         stop = start + _BLOCK
-        residual, variance, weighted = rows[0, start:stop], rows[1, start:stop], rows[2, start:stop]
+        residual = rows[RESIDUAL, start:stop]
+        variance = rows[VARIANCE, start:stop]
+        weighted = rows[WEIGHTED, start:stop]
         y, log_y, weights = problem.y[start:stop], problem.log_y[start:], problem.weights[start:]
         predictor(problem, columns, beta, start, residual)
         loss += respond(problem.family, y, log_y, weights, residual, variance)

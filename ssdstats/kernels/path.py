@@ -1,4 +1,15 @@
-"""The penalized solver: proximal quasi-Newton steps on a working set of groups."""
+"""The penalized solver: proximal quasi-Newton steps on a working set of groups.
+
+At each lam, starting from the solution at the one before:
+
+1. Stop if the optimality conditions hold, and no group would jump a concave penalty's hump.
+2. Minimize the penalty plus a quadratic model of the loss (quadratic.py).
+3. Backtrack along that step until the true objective falls.
+4. Correct the model's Hessian by BFGS, or form it anew when it is old or has misled.
+
+Then check the groups outside the working set. If one should enter, the caller widens the set.
+Losses, scores and Hessians here are per unit of weight.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,24 +17,63 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, kernel
+from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel
 from ssdstats.kernels.families import GAUSSIAN
-from ssdstats.kernels.linalg import assign, dot, fill, update_hessian
+from ssdstats.kernels.linalg import BACKTRACK, assign, dot, fill, update_hessian
 from ssdstats.kernels.newton import floored_variance
-from ssdstats.kernels.passes import Problem, add_products, gram, sweep
-from ssdstats.kernels.penalty import Penalty, entry_pull, norm, total_penalty, violation
+from ssdstats.kernels.passes import (
+    RESIDUAL,
+    ROW_VALUES,
+    SPARE,
+    VARIANCE,
+    WEIGHTED,
+    Problem,
+    add_products,
+    gram,
+    sweep,
+)
+from ssdstats.kernels.penalty import NEVER, Shape, entry_score, norm, total_penalty, violation
 from ssdstats.kernels.quadratic import Quadratic, minimize
 
 _MOST_STEPS = 400
 _LAST_JUMP = 40  # After this many steps at one lam, only downhill moves remain.
+_JUMP_AGAIN_AT = 0.75  # of the lam at which a group's jump failed
+# The model is only a model, so it is solved to these shares of the violation or the tolerance.
+_SHARE_OF_VIOLATION = 0.015
+_SHARE_OF_TOLERANCE = 0.2
+# Backtracks along a step from a new Hessian, and from one that may just be out of date.
+_MANY_BACKTRACKS = 50
+_FEW_BACKTRACKS = 3
+# A Hessian serves this many steps, and more if it is wide and so dear to form.
+_LEAST_LIFE = 3
+_COLUMNS_PER_STEP_OF_LIFE = 24
+# Where the loss is nearly flat the model overshoots, and a ridge on its steps holds it back.
+_SHORT_STEP = 0.1
+_LEAST_DAMPING = 1e-3  # of the violation
+_DAMPING_RISE = 10.0
+_DAMPING_FALL = 4.0
+_DRIFT_MARGIN = 1e-7  # of lam, for rounding error
 
 
-class Grouping(NamedTuple):
-    """Some groups of a problem's columns, side by side. Group 0 is the intercept."""
+class Groups(NamedTuple):
+    """Some groups of a problem's columns, side by side."""
 
     columns: Array
     starts: Array  # of each group, in `columns`
-    strength: Array  # a group's lam, over the path's
+    factors: Array  # a group's lam, over the path's
+
+
+class WorkingSet(NamedTuple):
+    """The groups that may move, the intercept first, with their state."""
+
+    groups: Groups
+    beta: Array
+    jump_below: Array  # the lam under which each group may cross a hump in the penalty
+
+
+class Stop(NamedTuple):
+    tolerance: float  # on the violation at each lam
+    least_loss: float  # The path ends after a loss under this.
 
 
 class Trace(NamedTuple):
@@ -35,87 +85,25 @@ class Trace(NamedTuple):
     steps: Array
 
 
-@helper
-def _outside_violation(
-    problem: Problem,
-    rest: Grouping,
-    penalty: Penalty,
-    lam: float,
-    rows: Array,
-    bound: Array,
-    score: Array,
-) -> tuple[float, bool]:
-    """How far the groups left at zero are from optimal, and whether one of them would jump.
-
-    `bound` caps each group's score at the residuals of the last call, kept in rows[4]. A score
-    moves no further than the residuals have, so most groups need no pass over their rows.
-    """
-    residual, weighted, last = rows[0], rows[2], rows[4]
-    overlap, last_square, square = dot(weighted, last), 1e-300, dot(weighted, residual)
-    for i in range(last.size):
-        last_square += problem.weights[i] * last[i] * last[i]
-    shrink = overlap / last_square
-    drift = math.sqrt(max(square - shrink * overlap, 0.0) / problem.total) + 1e-7 * lam
-    assign(last, residual)
-    entry = lam * entry_pull(penalty, dot(problem.weights, rows[1]) / problem.total)
-    excess, jumps = -math.inf, False
-    for g in range(bound.size):
-        bound[g] = abs(shrink) * bound[g] + drift
-        if bound[g] > entry * rest.strength[g]:
-            columns = rest.columns[rest.starts[g] : rest.starts[g + 1]]
-            fill(score[: columns.size], 0.0)
-            add_products(problem, columns, as_variable(0), weighted, score)
-            bound[g] = norm(score[: columns.size]) / problem.total
-            excess = max(excess, bound[g] - penalty.slope * lam * rest.strength[g])
-            jumps |= bound[g] > entry * rest.strength[g]
-    return excess, jumps
+class _Work(NamedTuple):
+    rows: Array  # as `sweep` fills them
+    hessian: Array
+    score: Array
+    trial: Array  # coefficients along the step
+    trial_score: Array
+    full_step_score: Array
 
 
-@helper
-def _propose(
-    model: Quadratic,
-    penalty: Penalty,
-    hessian: Array,
-    damping: float,
-    beta: Array,
-    score: Array,
-    tolerance: float,
-) -> None:
-    """Minimize the penalized quadratic model. Profiling the intercept out decouples the rest."""
-    pivot = hessian[0, 0] + 1e-300
-    for i in range(beta.size):
-        share, row, source = hessian[0, i] / pivot, model.hessian[i], hessian[i]
-        for j in range(beta.size):
-            row[j] = source[j] - share * hessian[0, j]
-        row[i] += damping
-        row[0] = model.hessian[0, i] = 0.0
-        model.score[i] = score[i] - share * score[0]
-    model.score[0] = 0.0
-    assign(model.beta, beta)
-    for g in range(model.jumped.size):
-        model.jumped[g] = False
-    minimize(model, penalty, tolerance)
-    shift = score[0]
-    for j in range(1, beta.size):
-        shift -= hessian[0, j] * (model.beta[j] - beta[j])
-    model.beta[0] = beta[0] + shift / pivot
+class _Outside(NamedTuple):
+    """The groups left at zero, and a cap on each one's score when the residuals were these."""
+
+    groups: Groups
+    bounds: Array
+    residual: Array
+    score: Array  # scratch
 
 
-@helper
-def _most_misjudged(model: Quadratic, beta: Array, true_score: Array) -> int:
-    """The group whose jump the quadratic model got most wrong, or -1 if none jumped."""
-    culprit, worst = -1, -1.0
-    for g in range(model.levels.size):
-        if model.jumped[g]:
-            error = 0.0
-            for j in range(model.starts[g], model.starts[g + 1]):
-                error += (model.score[j] - true_score[j]) * (model.beta[j] - beta[j])
-            if not abs(error) <= worst:
-                culprit, worst = g, abs(error)
-    return culprit
-
-
-@helper
+@inlined
 def _mean_sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Array) -> float:
     loss = sweep(problem, columns, beta, score, rows)
     for j in range(score.size):
@@ -123,110 +111,274 @@ def _mean_sweep(problem: Problem, columns: Array, beta: Array, score: Array, row
     return loss / problem.total
 
 
+@inlined
+def _form_hessian(problem: Problem, columns: Array, work: _Work) -> None:
+    variance = work.rows[SPARE]
+    floored_variance(work.rows, variance)
+    gram(problem, columns, variance, work.hessian)
+    for i in range(columns.size):
+        for j in range(columns.size):
+            work.hessian[i, j] /= problem.total
+
+
+@helper
+def _set_up_model(model: Quadratic, work: _Work, beta: Array, damping: float) -> None:
+    """Profiling the intercept out decouples the other columns."""
+    hessian = work.hessian
+    pivot = hessian[0, 0] + 1e-300
+    for i in range(beta.size):
+        share = hessian[0, i] / pivot
+        row = model.hessian[i]
+        source = hessian[i]
+        for j in range(beta.size):
+            row[j] = source[j] - share * hessian[0, j]
+        row[i] += damping
+        row[0] = model.hessian[0, i] = 0.0
+        model.score[i] = work.score[i] - share * work.score[0]
+    model.score[0] = 0.0
+    assign(model.beta, beta)
+
+
+@helper
+def _restore_intercept(model: Quadratic, work: _Work, beta: Array) -> None:
+    score = work.score[0]
+    for j in range(1, beta.size):
+        score -= work.hessian[0, j] * (model.beta[j] - beta[j])
+    model.beta[0] = beta[0] + score / (work.hessian[0, 0] + 1e-300)
+
+
+@helper
+def _most_misjudged(model: Quadratic, beta: Array, true_score: Array) -> int:
+    """The group whose jump the quadratic model got most wrong, or -1 if none jumped."""
+    culprit = -1
+    worst = -1.0
+    for g in range(model.lams.size):
+        if model.jumped[g]:
+            error = 0.0
+            for j in range(model.starts[g], model.starts[g + 1]):
+                error += (model.score[j] - true_score[j]) * (model.beta[j] - beta[j])
+            if not abs(error) <= worst:
+                culprit = g
+                worst = abs(error)
+    return culprit
+
+
+@inlined
+def _line_search(
+    problem: Problem,
+    working: WorkingSet,
+    shape: Shape,
+    model: Quadratic,
+    work: _Work,
+    limits: tuple[float, int],
+) -> tuple[float, float]:
+    """Backtrack from the model's minimum. `limits` are the objective to reach, and the tries.
+
+    Returns the step's length, and the loss at `work.trial`, which is NaN if no try succeeded.
+    """
+    ceiling, tries = limits
+    length = 1.0
+    for _ in range(tries):
+        for j in range(work.trial.size):
+            work.trial[j] = model.beta[j] - (1 - length) * (model.beta[j] - working.beta[j])
+        loss = _mean_sweep(problem, working.groups.columns, work.trial, work.trial_score, work.rows)
+        if length == 1.0:
+            assign(work.full_step_score, work.trial_score)
+        if loss + total_penalty(shape, model.lams, model.starts, work.trial) <= ceiling:
+            return length, loss
+        length *= BACKTRACK
+    return length, math.nan
+
+
+@helper
+def _accept_trial(model: Quadratic, work: _Work, beta: Array, corrects_hessian: bool) -> None:
+    for j in range(beta.size):
+        model.step[j] = work.trial[j] - beta[j]
+        model.change[j] = work.score[j] - work.trial_score[j]
+        beta[j] = work.trial[j]
+        work.score[j] = work.trial_score[j]
+    if corrects_hessian:
+        update_hessian(work.hessian, model.step, model.change, model.trial)
+
+
+class _Progress(NamedTuple):
+    lam: float
+    tolerance: float
+    loss: float
+    renew: bool  # whether the Hessian is due to be formed anew
+    violation: float
+    steps: int
+
+
+@inlined
+def _solve_at(
+    problem: Problem,
+    working: WorkingSet,
+    shape: Shape,
+    model: Quadratic,
+    work: _Work,
+    start: _Progress,
+) -> _Progress:
+    """Steps 1 to 4, at one lam. Every step lowers the objective."""
+    lam, tolerance, loss, renew, worst, steps = start
+    columns = working.groups.columns
+    beta = working.beta
+    concave = shape.bend < NEVER
+    noise = problem.noise / problem.total
+    age = 0  # of the Hessian, in steps
+    damping = 0.0
+    for attempt in range(_MOST_STEPS):
+        worst = violation(shape, model.lams, model.starts, beta, work.score)
+        if worst <= tolerance and not concave:
+            break
+        fresh = renew
+        if renew:
+            _form_hessian(problem, columns, work)
+            renew = False
+            age = 0
+        for g in range(model.lams.size):
+            model.may_jump[g] = concave and lam < working.jump_below[g] and attempt < _LAST_JUMP
+            model.jumped[g] = False
+        _set_up_model(model, work, beta, damping)
+        minimize(model, shape, max(_SHARE_OF_TOLERANCE * tolerance, _SHARE_OF_VIOLATION * worst))
+        _restore_intercept(model, work, beta)
+        jumps = _most_misjudged(model, beta, work.score) >= 0
+        if worst <= tolerance and not jumps:
+            break
+
+        objective = loss + total_penalty(shape, model.lams, model.starts, beta)
+        ceiling = objective - noise if jumps else objective + noise
+        tries = _MANY_BACKTRACKS if fresh and not jumps else _FEW_BACKTRACKS
+        length, trial_loss = _line_search(problem, working, shape, model, work, (ceiling, tries))
+        if length < _SHORT_STEP and not jumps:
+            damping = max(_DAMPING_RISE * damping, _LEAST_DAMPING * worst)
+        else:
+            damping /= _DAMPING_FALL
+
+        if not math.isnan(trial_loss):
+            changing = problem.family != GAUSSIAN  # Least squares has one Hessian throughout.
+            _accept_trial(model, work, beta, changing)
+            loss = trial_loss
+            steps += 1
+            age += 1
+            renew = changing and age > _LEAST_LIFE + beta.size // _COLUMNS_PER_STEP_OF_LIFE
+            continue
+        _mean_sweep(problem, columns, beta, work.score, work.rows)  # The rows are the trial's.
+        if jumps:
+            culprit = _most_misjudged(model, beta, work.full_step_score)
+            working.jump_below[culprit] = _JUMP_AGAIN_AT * lam
+        elif fresh:
+            break
+        else:
+            renew = True
+    return _Progress(lam, tolerance, loss, renew, worst, steps)
+
+
+@helper
+def _check_outside(
+    problem: Problem, outside: _Outside, shape: Shape, lam: float, rows: Array
+) -> tuple[float, bool]:
+    """How far the groups left at zero are from optimal, and whether one of them would jump.
+
+    The residuals are a multiple of the last call's, plus a drift. By Cauchy-Schwarz a score moves
+    no further than that drift, so most groups need no pass over their rows.
+    """
+    weighted = rows[WEIGHTED]
+    last = outside.residual
+    last_square = 1e-300
+    for i in range(last.size):
+        last_square += problem.weights[i] * last[i] * last[i]
+    overlap = dot(weighted, last)
+    multiple = overlap / last_square
+    unexplained = max(dot(weighted, rows[RESIDUAL]) - multiple * overlap, 0.0)
+    drift = math.sqrt(unexplained / problem.total) + _DRIFT_MARGIN * lam
+    assign(last, rows[RESIDUAL])
+
+    groups = outside.groups
+    bounds = outside.bounds
+    entry = lam * entry_score(shape, dot(problem.weights, rows[VARIANCE]) / problem.total)
+    excess = -math.inf
+    jumps = False
+    for g in range(bounds.size):
+        bounds[g] = abs(multiple) * bounds[g] + drift
+        if bounds[g] > entry * groups.factors[g]:
+            columns = groups.columns[groups.starts[g] : groups.starts[g + 1]]
+            score = outside.score[: columns.size]
+            fill(score, 0.0)
+            add_products(problem, columns, as_variable(0), weighted, score)
+            bounds[g] = norm(score) / problem.total
+            excess = max(excess, bounds[g] - shape.slope * lam * groups.factors[g])
+            jumps |= bounds[g] > entry * groups.factors[g]
+    return excess, jumps
+
+
 @kernel
 def descend(
     problem: Problem,
-    working: Grouping,
-    rest: Grouping,
-    penalty: Penalty,
+    working: WorkingSet,
+    rest: Groups,
+    shape: Shape,
     lams: Array,
-    tolerance: float,
-    least_loss: float,
-    jump_below: Array,
-    beta: Array,
+    stop: Stop,
     trace: Trace,
 ) -> int:
-    """Follow the path over the working set, from and into `beta`; return the lams finished.
+    """Follow the path over the working set, into `trace`; return the number of lams finished.
 
-    Returns early when a group of the `rest` needs to enter, or after a loss under `least_loss`.
-    Every step lowers the objective. A group may cross a hump in the penalty while lam is under
-    its `jump_below`, which falls each time that the true objective rejects its jump.
+    It returns early when a group of the `rest` needs to enter.
     """
-    columns, size, groups = working.columns, working.columns.size, working.strength.size
-    rows = np.empty((5, problem.y.size))
-    squares, vectors = np.empty((3, size, size)), np.empty((8, size))
-    hessian, levels, flags = squares[0], vectors[0, :groups], np.empty((2, groups), np.bool_)
-    score, trial, trial_score, step = vectors[1], vectors[2], vectors[3], vectors[4]
-    change, scratch, full_score = vectors[5], vectors[6], vectors[7]
-    quadratic_rows, listed = np.empty((5, size)), np.empty(size + 1, np.int64)
-    listed[-1] = 0
+    groups = working.groups
+    size = groups.columns.size
+    count = groups.factors.size
+    work = _Work(
+        rows=np.empty((ROW_VALUES, problem.y.size)),
+        hessian=np.empty((size, size)),
+        score=np.empty(size),
+        trial=np.empty(size),
+        trial_score=np.empty(size),
+        full_step_score=np.empty(size),
+    )
     model = Quadratic(
-        squares[1], quadratic_rows[0], quadratic_rows[1], working.starts, levels,
-        flags[0], flags[1], squares[2], listed, quadratic_rows[2:],
-    )  # fmt: skip
-    rest_score, bound = np.empty(rest.columns.size), np.empty(rest.strength.size)
-    fill(bound, 0.0)
-    fill(rows[4], 0.0)
-    loss = _mean_sweep(problem, columns, beta, score, rows)
-    noise, renew, concave = problem.noise / problem.total, True, penalty.flat < 1e50
+        hessian=np.empty((size, size)),
+        score=np.empty(size),
+        beta=np.empty(size),
+        starts=groups.starts,
+        lams=np.empty(count),
+        may_jump=np.empty(count, np.bool_),
+        jumped=np.empty(count, np.bool_),
+        factor=np.empty((size, size)),
+        factored=np.empty(size + 1, np.int64),
+        step=np.empty(size),
+        change=np.empty(size),
+        trial=np.empty(size),
+    )
+    outside = _Outside(
+        groups=rest,
+        bounds=np.empty(rest.factors.size),
+        residual=np.empty(problem.y.size),
+        score=np.empty(rest.columns.size),
+    )
+    model.factored[-1] = 0
+    fill(outside.bounds, 0.0)
+    fill(outside.residual, 0.0)
+
+    loss = _mean_sweep(problem, groups.columns, working.beta, work.score, work.rows)
+    renew = True
     for index in range(lams.size):
-        lam, steps, age, worst, damping = lams[index], 0, 0, math.inf, 0.0
-        for g in range(groups):
-            levels[g] = lam * working.strength[g]
-        for attempt in range(_MOST_STEPS):
-            worst = violation(penalty, levels, working.starts, beta, score)
-            if worst <= tolerance and not concave:
-                break
-            fresh = renew
-            if renew:
-                floored_variance(rows, rows[3])
-                gram(problem, columns, rows[3], hessian)
-                for i in range(size):
-                    for j in range(size):
-                        hessian[i, j] /= problem.total
-                renew, age = False, 0
-            for g in range(groups):
-                model.may_jump[g] = concave and lam < jump_below[g] and attempt < _LAST_JUMP
-            _propose(
-                model, penalty, hessian, damping, beta, score, max(0.2 * tolerance, 0.015 * worst)
-            )
-            jumps = _most_misjudged(model, beta, score) >= 0
-            if worst <= tolerance and not jumps:
-                break
-            objective = loss + total_penalty(penalty, levels, working.starts, beta)
-            length, accepted, trial_loss = 1.0, False, loss
-            for _ in range(50 if fresh and not jumps else 3):
-                for j in range(size):
-                    trial[j] = model.beta[j] - (1 - length) * (model.beta[j] - beta[j])
-                trial_loss = _mean_sweep(problem, columns, trial, trial_score, rows)
-                if length == 1.0:
-                    assign(full_score, trial_score)
-                rise = (
-                    trial_loss + total_penalty(penalty, levels, working.starts, trial) - objective
-                )
-                accepted = rise <= (-noise if jumps else noise)
-                if accepted:
-                    break
-                length *= 0.4
-            # Where the loss is nearly flat, the model wanders off and must be held back.
-            damping = max(10 * damping, 1e-3 * worst) if length < 0.1 and not jumps else damping / 4
-            if accepted:
-                for j in range(size):
-                    step[j], change[j] = trial[j] - beta[j], score[j] - trial_score[j]
-                    beta[j], score[j] = trial[j], trial_score[j]
-                loss, steps, age = trial_loss, steps + 1, age + 1
-                if problem.family != GAUSSIAN:
-                    update_hessian(hessian, step, change, scratch)
-                    renew = age > 3 + size // 24
-                continue
-            _mean_sweep(problem, columns, beta, score, rows)
-            if jumps:
-                jump_below[_most_misjudged(model, beta, full_score)] = 0.75 * lam
-            elif fresh:
-                break
-            else:
-                renew = True
+        lam = lams[index]
+        for g in range(count):
+            model.lams[g] = lam * groups.factors[g]
+        start = _Progress(lam, stop.tolerance, loss, renew, math.inf, 0)
+        _, _, loss, renew, worst, steps = _solve_at(problem, working, shape, model, work, start)
         trace.steps[index] += steps
         if rest.columns.size:
-            excess, would_jump = _outside_violation(
-                problem, rest, penalty, lam, rows, bound, rest_score
-            )
-            if excess > tolerance or (concave and would_jump and index > 0):
+            excess, would_jump = _check_outside(problem, outside, shape, lam, work.rows)
+            if excess > stop.tolerance or (shape.bend < NEVER and would_jump and index > 0):
                 return index
             worst = max(worst, excess)
         for j in range(size):
-            trace.beta[index, columns[j]] = beta[j]
-        trace.loss[index], trace.violation[index] = loss * problem.total, worst
-        if trace.loss[index] < least_loss:
+            trace.beta[index, groups.columns[j]] = working.beta[j]
+        trace.loss[index] = loss * problem.total
+        trace.violation[index] = worst
+        if trace.loss[index] < stop.least_loss:
             return index + 1
     return lams.size

@@ -7,60 +7,79 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, inlined, leaf
 from ssdstats.kernels.linalg import dot
 
+NEVER = 1e100  # The bend of a convex penalty. Infinity would give NaN at a lam of 0.
+_LEAST_CURVATURE = 1e-6
 
-class Penalty(NamedTuple):
-    """The derivative is slope * lam up to bend * lam, then falls linearly to 0 at flat * lam."""
+
+class Shape(NamedTuple):
+    """A penalty's derivative at size t.
+
+    It is slope * lam up to t = bend * lam, and then falls linearly to 0 at t = flat * lam. The
+    ridge part adds ridge * lam * t.
+    """
 
     slope: float
     bend: float
     flat: float
+    ridge: float
 
 
 @helper
-def derivative(penalty: Penalty, lam: float, size: float) -> float:
-    if size <= penalty.bend * lam:
-        return penalty.slope * lam
-    return penalty.slope * max(penalty.flat * lam - size, 0.0) / (penalty.flat - penalty.bend)
+def derivative(shape: Shape, lam: float, size: float) -> float:
+    level = lam
+    if size > shape.bend * lam:
+        level = max(shape.flat * lam - size, 0.0) / (shape.flat - shape.bend)
+    return shape.slope * level + shape.ridge * lam * size
 
 
 @helper
-def concavity(penalty: Penalty, lam: float, size: float) -> float:
-    bent = penalty.bend * lam < size < penalty.flat * lam
-    return penalty.slope / (penalty.flat - penalty.bend) if bent else 0.0
+def concavity(shape: Shape, lam: float, size: float) -> float:
+    """How fast the derivative falls, the ridge part aside."""
+    bent = shape.bend * lam < size < shape.flat * lam
+    return shape.slope / (shape.flat - shape.bend) if bent else 0.0
 
 
 @helper
-def value(penalty: Penalty, lam: float, size: float) -> float:
-    size = min(size, penalty.flat * lam)
-    bent = max(size - penalty.bend * lam, 0.0)
-    return penalty.slope * (lam * size - 0.5 * bent * bent / (penalty.flat - penalty.bend))
+def value(shape: Shape, lam: float, size: float) -> float:
+    rising = min(size, shape.flat * lam)
+    bent = max(rising - shape.bend * lam, 0.0)
+    sparse_part = shape.slope * (lam * rising - 0.5 * bent * bent / (shape.flat - shape.bend))
+    return sparse_part + 0.5 * shape.ridge * lam * size * size
 
 
 @helper
-def threshold(penalty: Penalty, lam: float, pull: float, curvature: float) -> float:
-    """The t >= 0 that minimizes curvature * t^2 / 2 - pull * t + penalty(t), convex or not."""
-    bend, flat = penalty.bend * lam, penalty.flat * lam
-    fall = penalty.slope / (penalty.flat - penalty.bend)
-    linear = min(max((pull - penalty.slope * lam) / curvature, 0.0), bend)
-    bent = linear
-    if curvature > fall:
-        bent = min(max((pull - fall * flat) / (curvature - fall), bend), flat)
-    best, least = 0.0, 0.0
-    for size in (linear, bent, max(pull / curvature, flat)):
-        objective = (0.5 * curvature * size - pull) * size + value(penalty, lam, size)
+def threshold(shape: Shape, lam: float, score: float, curvature: float) -> float:
+    """The t >= 0 that minimizes curvature * t^2 / 2 - score * t + penalty(t), convex or not.
+
+    The minimum is at 0, or at the best point of one of the penalty's three pieces.
+    """
+    bend = shape.bend * lam
+    flat = shape.flat * lam
+    fall = shape.slope / (shape.flat - shape.bend)
+    stiffness = curvature + shape.ridge * lam
+    on_linear = min(max((score - shape.slope * lam) / stiffness, 0.0), bend)
+    on_bent = on_linear
+    if stiffness > fall:
+        on_bent = min(max((score - fall * flat) / (stiffness - fall), bend), flat)
+    on_flat = max(score / stiffness, flat)
+    best = 0.0
+    least = 0.0
+    for size in (on_linear, on_bent, on_flat):
+        objective = (0.5 * curvature * size - score) * size + value(shape, lam, size)
         if objective < least:
-            best, least = size, objective
+            best = size
+            least = objective
     return best
 
 
 @leaf
-def entry_pull(penalty: Penalty, curvature: float) -> float:
-    """The pull, in units of lam, beyond which `threshold` is not zero.
+def entry_score(shape: Shape, curvature: float) -> float:
+    """The score, in units of lam, beyond which `threshold` may not be zero.
 
-    A jump over the hump pays once its gain, pull^2 / (2 curvature), tops the penalty's plateau.
+    A jump over the hump pays once its gain, score^2 / (2 curvature), tops the penalty's plateau.
     """
-    jump = math.sqrt(max(curvature, 1e-6) * penalty.slope * (penalty.bend + penalty.flat))
-    return min(penalty.slope, jump)
+    plateau = shape.slope * (shape.bend + shape.flat) / 2
+    return min(shape.slope, math.sqrt(2 * max(curvature, _LEAST_CURVATURE) * plateau))
 
 
 @inlined
@@ -69,22 +88,22 @@ def norm(vector: Array) -> float:
 
 
 @helper
-def total_penalty(penalty: Penalty, levels: Array, starts: Array, beta: Array) -> float:
-    """The penalty over groups; group g is beta[starts[g]:starts[g + 1]] at lam = levels[g]."""
+def total_penalty(shape: Shape, lams: Array, starts: Array, beta: Array) -> float:
+    """The penalty over groups; group g is beta[starts[g]:starts[g + 1]], at lams[g]."""
     total = 0.0
-    for g in range(levels.size):
-        total += value(penalty, levels[g], norm(beta[starts[g] : starts[g + 1]]))
+    for g in range(lams.size):
+        total += value(shape, lams[g], norm(beta[starts[g] : starts[g + 1]]))
     return total
 
 
 @leaf
-def violation(penalty: Penalty, levels: Array, starts: Array, beta: Array, score: Array) -> float:
+def violation(shape: Shape, lams: Array, starts: Array, beta: Array, score: Array) -> float:
     """The largest departure of any group from its optimality condition."""
     worst = 0.0
-    for g in range(levels.size):
+    for g in range(lams.size):
         first, last = starts[g], starts[g + 1]
         size = norm(beta[first:last])
-        slope = derivative(penalty, levels[g], size)
+        slope = derivative(shape, lams[g], size)
         if size == 0.0:
             departure = norm(score[first:last]) - slope
         else:

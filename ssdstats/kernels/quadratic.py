@@ -1,4 +1,8 @@
-"""The inner step of the penalized solver: a penalized quadratic, by coordinate descent."""
+"""The inner step of the penalized solver: minimizing a quadratic plus the penalty.
+
+Coordinate descent over groups finds which of them are non-zero. It crawls among correlated
+columns, so whenever a sweep gains little, a Newton step moves all the non-zero groups at once.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,6 +10,7 @@ from typing import NamedTuple
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, inlined
 from ssdstats.kernels.linalg import (
+    BACKTRACK,
     add_scaled,
     assign,
     cholesky,
@@ -15,7 +20,7 @@ from ssdstats.kernels.linalg import (
     solve_upper,
 )
 from ssdstats.kernels.penalty import (
-    Penalty,
+    Shape,
     concavity,
     derivative,
     norm,
@@ -24,7 +29,16 @@ from ssdstats.kernels.penalty import (
     violation,
 )
 
-_PATIENCE = 8  # sweeps
+_MOST_SWEEPS = 300
+_PATIENCE = 8  # sweeps, after which columns are admitted one at a time
+_GOOD_PROGRESS = 0.2  # A sweep that leaves more of the violation is followed by a Newton step.
+_GROUPS_PER_REUSE = 10  # A larger factor costs more to renew, and so is reused more often.
+_MOST_CURVATURE_RAISES = 40
+_CURVATURE_MARGIN = 1.05
+_MOST_BACKTRACKS = 8
+_LONGEST_REUSED_STEP = 2.0
+# Ways to factor the Newton system, in the order tried.
+_EXTEND, _RENEW, _LINEARIZE = range(3)
 
 
 class Quadratic(NamedTuple):
@@ -33,43 +47,51 @@ class Quadratic(NamedTuple):
     hessian: Array  # with the intercept profiled out
     score: Array  # at `beta`
     beta: Array
-    starts: Array
-    levels: Array  # each group's lam
+    starts: Array  # group g has the columns starts[g]:starts[g + 1]
+    lams: Array  # of each group
     may_jump: Array  # groups that go to their global minimum, not just downhill
     jumped: Array  # groups that did
-    factor: Array  # Cholesky factor of an earlier Newton system, on the columns in `listed`
-    listed: Array  # integers, (columns + 1,); the last is how many
-    scratch: Array  # (3, columns)
+    factor: Array  # Cholesky factor of an earlier Newton system
+    factored: Array  # that factor's columns; the last entry is how many there are
+    step: Array  # This and the rest are scratch, with a value for each column.
+    change: Array
+    trial: Array
 
 
 @inlined
-def _update_group(model: Quadratic, penalty: Penalty, g: int) -> None:
-    first, width = model.starts[g], model.starts[g + 1] - model.starts[g]
-    beta, score = model.beta[first : first + width], model.score[first : first + width]
-    move, lam = model.scratch[0, :width], model.levels[g]
-    slope = derivative(penalty, lam, norm(beta))
+def _update_group(model: Quadratic, shape: Shape, g: int) -> None:
+    """Minimize over one group. It gets one curvature, raised until that covers its move."""
+    first = model.starts[g]
+    width = model.starts[g + 1] - first
+    beta = model.beta[first : first + width]
+    score = model.score[first : first + width]
+    move = model.step[:width]
+    lam = model.lams[g]
+    ridge = shape.ridge * lam
+    start_size = norm(beta)
+    slope = derivative(shape, lam, start_size) - ridge * start_size
     curvature = 1e-14
     for k in range(width):
         curvature += max(model.hessian[first + k, first + k], 0.0) / width
-    # A group is given one curvature, raised until it covers the direction that is taken.
-    for _ in range(40):
+    for _ in range(_MOST_CURVATURE_RAISES):
         for k in range(width):
             move[k] = curvature * beta[k] + score[k]
-        pull = norm(move)
-        size = max((pull - slope) / curvature, 0.0)
+        score_at_zero = norm(move)
+        size = max((score_at_zero - slope) / (curvature + ridge), 0.0)
         jumps = False
         if model.may_jump[g]:
-            downhill, size = size, threshold(penalty, lam, pull, curvature)
+            downhill = size
+            size = threshold(shape, lam, score_at_zero, curvature)
             jumps = (size == 0.0) != (downhill == 0.0) or abs(size - downhill) > lam
         for k in range(width):
-            move[k] = (move[k] * (size / pull) if size > 0 else 0.0) - beta[k]
+            move[k] = (move[k] * (size / score_at_zero) if size > 0 else 0.0) - beta[k]
         along = 0.0
         for k in range(width):
             along += move[k] * dot(move, model.hessian[first + k, first:])
         if along <= curvature * dot(move, move) * (1 + 1e-9):
             model.jumped[g] |= jumps
             break
-        curvature = 1.05 * along / dot(move, move)
+        curvature = _CURVATURE_MARGIN * along / dot(move, move)
     for k in range(width):
         if move[k] != 0.0:
             beta[k] += move[k]
@@ -77,125 +99,147 @@ def _update_group(model: Quadratic, penalty: Penalty, g: int) -> None:
 
 
 @helper
-def _extend_factor(model: Quadratic, penalty: Penalty, concave: float) -> bool:
-    """Add the non-zero groups that the factor lacks. False if the system has no minimum."""
-    done = count = model.listed[-1]
-    present = model.scratch[1]
+def _extend_factor(model: Quadratic, shape: Shape, linearized: bool) -> bool:
+    """Add the non-zero groups that the factor lacks. False if the system has no minimum.
+
+    The penalty curves a group in one way along its coefficients, and in another across them.
+    """
+    done = count = model.factored[-1]
+    present = model.change
     fill(present, 0.0)
-    for j in model.listed[:done]:
+    for j in model.factored[:done]:
         present[j] = 1.0
-    for g in range(1, model.levels.size):
+    for g in range(1, model.lams.size):
         first, last = model.starts[g], model.starts[g + 1]
         size = 0.0 if present[first] else norm(model.beta[first:last])
         if size == 0.0:
             continue
-        across = derivative(penalty, model.levels[g], size) / size
-        along = -concave * concavity(penalty, model.levels[g], size)
+        lam = model.lams[g]
+        across = derivative(shape, lam, size) / size
+        along = shape.ridge * lam - (0.0 if linearized else concavity(shape, lam, size))
         for j in range(first, last):
-            model.listed[count] = j
-            row, source = model.factor[count], model.hessian[j]
+            model.factored[count] = j
+            row = model.factor[count]
+            source = model.hessian[j]
             for k in range(count + 1):
-                row[k] = source[model.listed[k]]
+                row[k] = source[model.factored[k]]
             for k in range(first, j + 1):
                 radial = model.beta[j] / size * (model.beta[k] / size)
                 row[count - j + k] += along * radial
                 if last - first > 1:
                     row[count - j + k] += across * ((k == j) - radial)
             count += 1
-    model.listed[-1] = count
+    model.factored[-1] = count
     return cholesky(model.factor, count, done)
 
 
 @helper
-def _newton_step(model: Quadratic, penalty: Penalty, reuse: bool) -> bool:
-    """Move the non-zero groups at once, where single coordinates would crawl.
+def _newton_direction(model: Quadratic, shape: Shape) -> float:
+    """Fill `step` with the direction, and `change` with the fall in score along it.
 
-    An earlier factor gives a good direction for far less than a new one costs. Returns whether
-    the step was cut short by a coefficient reaching zero.
+    Returns the Newton decrement.
     """
-    # Failing that, factor anew; if the penalty's concavity leaves no minimum, linearize it.
-    for attempt in range(not reuse, 3):
-        if attempt:
-            model.listed[-1] = 0
-        if _extend_factor(model, penalty, 1.0 * (attempt < 2)):
-            reuse = attempt == 0
-            break
-    count = model.listed[-1]
-    step, change, trial = model.scratch[0, :count], model.scratch[1], model.scratch[2]
-    for g in range(1, model.levels.size):
+    count = model.factored[-1]
+    penalized_score = model.change
+    for g in range(1, model.lams.size):
         first, last = model.starts[g], model.starts[g + 1]
         size = norm(model.beta[first:last])
-        across = derivative(penalty, model.levels[g], size) / size if size else 0.0
+        across = derivative(shape, model.lams[g], size) / size if size else 0.0
         for j in range(first, last):
-            trial[j] = model.score[j] - across * model.beta[j] if size else 0.0
+            penalized_score[j] = model.score[j] - across * model.beta[j] if size else 0.0
+    solved = model.trial[:count]
     for k in range(count):
-        step[k] = trial[model.listed[k]]
-    solve_lower(model.factor, step)
-    descent = dot(step, step)
-    solve_upper(model.factor, step)
-    fill(change, 0.0)
-    fill(trial, 0.0)
+        solved[k] = penalized_score[model.factored[k]]
+    solve_lower(model.factor, solved)
+    decrement = dot(solved, solved)
+    solve_upper(model.factor, solved)
+    fill(model.change, 0.0)
+    fill(model.step, 0.0)
     for k in range(count):
-        j = model.listed[k]
-        trial[j] = step[k] = step[k] if model.beta[j] else 0.0
-        add_scaled(change, step[k], model.hessian[j])
-    gain, bend = dot(trial, model.score), dot(trial, change)
-    length, stopper = min(descent / bend, 2.0) if reuse and bend > 0 else 1.0, -1
-    for g in range(1, model.levels.size):
+        j = model.factored[k]
+        if model.beta[j]:
+            model.step[j] = solved[k]
+            add_scaled(model.change, solved[k], model.hessian[j])
+    return decrement
+
+
+@helper
+def _newton_step(model: Quadratic, shape: Shape, reuse: bool) -> bool:
+    """Move the non-zero groups at once. Returns whether a coefficient reached zero on the way.
+
+    An earlier factor gives a good direction for far less than a new one costs. If the penalty's
+    concavity leaves the system no minimum, the penalty is linearized.
+    """
+    for way in range(_EXTEND if reuse else _RENEW, _LINEARIZE + 1):
+        if way != _EXTEND:
+            model.factored[-1] = 0
+        if _extend_factor(model, shape, way == _LINEARIZE):
+            reuse = way == _EXTEND
+            break
+    decrement = _newton_direction(model, shape)
+    gain = dot(model.step, model.score)
+    curvature = dot(model.step, model.change)
+    length = min(decrement / curvature, _LONGEST_REUSED_STEP) if reuse and curvature > 0 else 1.0
+    blocking = -1  # the first column that the step takes to zero
+    for g in range(1, model.lams.size):
         j = model.starts[g]
-        single = model.starts[g + 1] == j + 1 and model.levels[g] > 0
-        if single and model.beta[j] * (model.beta[j] + length * trial[j]) < 0:
-            length, stopper = -model.beta[j] / trial[j], j
-    before = total_penalty(penalty, model.levels, model.starts, model.beta)
-    for _ in range(8):
-        assign(trial, model.beta)
-        for k in range(count):
-            trial[model.listed[k]] += length * step[k]
-        if stopper >= 0:
-            trial[stopper] = 0.0
-        rise = total_penalty(penalty, model.levels, model.starts, trial) - before
-        if rise + length * (0.5 * length * bend - gain) <= 1e-14 * before:
-            assign(model.beta, trial)
-            add_scaled(model.score, -length, change)
-            return stopper >= 0
-        length, stopper = 0.4 * length, -1
+        has_kink = model.starts[g + 1] == j + 1 and model.lams[g] > 0
+        if has_kink and model.beta[j] * (model.beta[j] + length * model.step[j]) < 0:
+            length = -model.beta[j] / model.step[j]
+            blocking = j
+    before = total_penalty(shape, model.lams, model.starts, model.beta)
+    for _ in range(_MOST_BACKTRACKS):
+        assign(model.trial, model.beta)
+        add_scaled(model.trial, length, model.step)
+        if blocking >= 0:
+            model.trial[blocking] = 0.0
+        rise = total_penalty(shape, model.lams, model.starts, model.trial) - before
+        if rise + length * (0.5 * length * curvature - gain) <= 1e-14 * before:
+            assign(model.beta, model.trial)
+            add_scaled(model.score, -length, model.change)
+            return blocking >= 0
+        length *= BACKTRACK
+        blocking = -1
     return False
 
 
 @helper
-def _most_pulled(model: Quadratic, penalty: Penalty) -> int:
+def _worst_violator(model: Quadratic, shape: Shape) -> int:
     """The single column at zero that is furthest from optimal, or 0 if all are optimal."""
-    leader, most = 0, 0.0
-    for g in range(1, model.levels.size):
+    violator = 0
+    worst = 0.0
+    for g in range(1, model.lams.size):
         j = model.starts[g]
-        excess = abs(model.score[j]) - penalty.slope * model.levels[g]
-        if model.starts[g + 1] == j + 1 and model.beta[j] == 0.0 and excess > most:
-            leader, most = g, excess
-    return leader
+        excess = abs(model.score[j]) - shape.slope * model.lams[g]
+        if model.starts[g + 1] == j + 1 and model.beta[j] == 0.0 and excess > worst:
+            violator = g
+            worst = excess
+    return violator
 
 
 @helper
-def minimize(model: Quadratic, penalty: Penalty, tolerance: float) -> None:
+def minimize(model: Quadratic, shape: Shape, tolerance: float) -> None:
     """Descend until the optimality conditions of the model hold to `tolerance`."""
-    reused, previous = 0, math.inf
-    for sweeps in range(300):
-        # Highly correlated columns that enter together push each other out again, so when
-        # progress is slow they are admitted one at a time.
-        leader = _most_pulled(model, penalty) if sweeps > _PATIENCE else -1
+    reuses = 0
+    previous = math.inf  # the last sweep's violation; 0 once sweeps have proved slow
+    for sweeps in range(_MOST_SWEEPS):
+        # Highly correlated columns that enter together push each other out again.
+        admit_all = sweeps <= _PATIENCE
+        violator = 0 if admit_all else _worst_violator(model, shape)
         nonzero = 0
-        for g in range(1, model.levels.size):
+        for g in range(1, model.lams.size):
             j = model.starts[g]
-            resting = model.starts[g + 1] == j + 1 and model.beta[j] == 0.0
-            pulled = abs(model.score[j]) > penalty.slope * model.levels[g] or model.may_jump[g]
-            if not resting or (pulled and (leader < 0 or leader == g)):
-                _update_group(model, penalty, g)
+            at_zero = model.starts[g + 1] == j + 1 and model.beta[j] == 0.0
+            may_enter = abs(model.score[j]) > shape.slope * model.lams[g] or model.may_jump[g]
+            if not at_zero or (may_enter and (admit_all or g == violator)):
+                _update_group(model, shape, g)
                 nonzero += model.beta[j] != 0.0
-        worst = violation(penalty, model.levels, model.starts, model.beta, model.score)
+        worst = violation(shape, model.lams, model.starts, model.beta, model.score)
         if worst <= tolerance:
             return
+        slow = worst > _GOOD_PROGRESS * previous
+        previous = 0.0 if slow else worst
         # A step cut short is followed up at once: a sweep would bring that coefficient back.
-        unsettled = worst > 0.2 * previous
-        while unsettled:
-            reused = reused + 1 if reused < nonzero // 10 else 0
-            unsettled = _newton_step(model, penalty, reused > 0)
-        previous = worst if previous == math.inf or worst < 0.2 * previous else 0.0
+        while slow:
+            reuses = reuses + 1 if reuses < nonzero // _GROUPS_PER_REUSE else 0
+            slow = _newton_step(model, shape, reuses > 0)

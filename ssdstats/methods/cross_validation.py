@@ -7,19 +7,19 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.methods.tuning import Path, PathMethod, trace_path
+from ssdstats.methods.tuning import Path, PathOptions, trace_path
 from ssdstats.numerics.regression import loss_at, row_scratch
 from ssdstats.numerics.resample import Fold, make_folds
 from ssdstats.parallel import Run
 
 
 def _held_out_deviance(
-    frame: ModelFrame, method: PathMethod, lams: Array, fold: Fold, run: Run
+    frame: ModelFrame, options: PathOptions, lams: Array, fold: Fold, run: Run
 ) -> Array:
     training, test = map(frame.reweighted, frame.units.split(fold))
     if np.ptp(training.y) == 0:
         return np.zeros(lams.size)  # Every lam gives the same model here.
-    path = trace_path(training, method, lams, True, run)
+    path = trace_path(training, options, lams, True, run)
     regression = training.regression
     problem = regression.on_rows(
         training.encoding.encode(test.store, test.gaps), test.y, test.weights
@@ -41,7 +41,7 @@ def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, 
     )
     count = min(folds, scarcest)
     lams = path.lams * frame.regression.y_scale
-    task = partial(_held_out_deviance, frame, path.method, lams)
+    task = partial(_held_out_deviance, frame, path.options, lams)
     deviance = np.array(run.map(task, make_folds(count, count, run.rng), "Cross-validation"))
     per_row = deviance * count / frame.n
     error = per_row.std(axis=0, ddof=1) / np.sqrt(count)

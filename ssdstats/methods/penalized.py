@@ -14,9 +14,10 @@ from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.uncentring import uncentred
 from ssdstats.methods.cross_validation import cross_validate
-from ssdstats.methods.tuning import Path, PathMethod, trace_path
+from ssdstats.methods.tuning import Path, PathOptions, trace_path
 from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
-from ssdstats.numerics.path import PENALTIES, PathSolver
+from ssdstats.numerics.path import PathSolver
+from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.sandwich import diverging, penalized_estimate
 from ssdstats.numerics.ties import first_least
 from ssdstats.parallel import Run, Seed
@@ -30,18 +31,14 @@ from ssdstats.report.summary import Block
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PENALTY_NAMES = {"scad": "SCAD", "lasso": "LASSO", "hard": "Hard", "mcp": "MCP"}
 TUNING_NAMES = CRITERION_NAMES | {"gcv": "GCV", "cv": "cross-validation"}
 
 
 @dataclass(frozen=True)
-class Penalized:
-    penalty: str = "scad"
+class Penalized(PathOptions):
     lam: float | Sequence[float] | Array | None = None
     tune: str | None = None
-    algorithm: str = "newton"
     folds: int | None = None
-    heredity: bool = True
 
     def __post_init__(self) -> None:
         check_choice("penalty", self.penalty, PENALTIES)
@@ -69,8 +66,7 @@ class Penalized:
 
     def __call__(self, frame: ModelFrame, run: Run) -> "PenalizedResult":
         frame = frame.centred
-        method = PathMethod(self.penalty, self.algorithm, self.heredity)
-        path = trace_path(frame, method, self.lams, self.lams is None, run)
+        path = trace_path(frame, self, self.lams, self.lams is None, run)
         tune = Criterion.of(frame.regression, self.tune).name
         validated = np.full((2, path.lams.size), np.nan)
         cautions: tuple[str, ...] = ()
@@ -118,7 +114,7 @@ class PenalizedResult(ModelResult):
 
     @property
     def label(self) -> str:
-        return PENALTY_NAMES[self.selector.penalty]
+        return self.solver.penalty.label
 
     @property
     def _title(self) -> str:
@@ -269,6 +265,8 @@ def penalized(
     >>> "ambulance_arrival" in fit.selected, fit.path.height
     (True, 100)
     """
-    method = Penalized(penalty, lam, tune, algorithm, folds, heredity)
+    method = Penalized(
+        penalty=penalty, lam=lam, tune=tune, algorithm=algorithm, folds=folds, heredity=heredity
+    )
     run = Run(seed, n_jobs, progress)
     return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))

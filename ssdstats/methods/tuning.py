@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from ssdstats.kernels.path import Trace
 from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
-from ssdstats.numerics.path import ACCEPTED_VIOLATION, PENALTIES, PathSolver, cut_trace
+from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver, cut_trace
+from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.ties import at_most, first_least
@@ -23,10 +23,13 @@ _REACH = 8  # terms beyond twice the best model's, up to which models are refitt
 _DEEP_TOLERANCE = 1e-3  # of the smallest lam
 
 
-class PathMethod(NamedTuple):
-    penalty: str
-    algorithm: str
-    heredity: bool  # An interaction then brings its parents, and has to show more than they do.
+@dataclass(frozen=True)
+class PathOptions:
+    """The options of `penalized` that a path depends on."""
+
+    penalty: str = "scad"
+    algorithm: str = "newton"
+    heredity: bool = True  # An interaction then brings its parents, and has to show more.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +37,7 @@ class Path:
     """Solutions on a frame. `lams` and losses are in the solver's standardized units."""
 
     frame: ModelFrame
-    method: PathMethod
+    options: PathOptions
     solver: PathSolver
     lams: Array
     trace: Trace
@@ -49,7 +52,7 @@ class Path:
         """The terms of a solution's model, along the last axis: non-zero, or needed as parents."""
         basis, formula = self.solver.basis, self.frame.formula
         nonzero = basis.nonzero(beta)
-        if not (self.method.heredity and formula.parents):
+        if not (self.options.heredity and formula.parents):
             return nonzero
         return formula.with_parents(basis.for_all_terms(nonzero))[..., basis.terms]
 
@@ -99,9 +102,9 @@ class Path:
         """
         if tune != AUTO or self.frame.family == "poisson":
             return False
-        has_parents = self.method.heredity and bool(self.frame.formula.parents)
+        has_parents = self.options.heredity and bool(self.frame.formula.parents)
         crowded = Criterion(self.frame.regression, AUTO).gamma > 0
-        return crowded and (has_parents or not self.solver.concave)
+        return crowded and (has_parents or not self.solver.penalty.concave)
 
     @property
     def _chosen_counts(self) -> Array:
@@ -161,7 +164,7 @@ class Path:
         terms = basis.for_all_terms(self.terms[i] | basis.keep)
         places = np.flatnonzero(self.frame.formula.with_parents(terms))
         frame = self.frame.with_selection(terms)  # The others may be very many.
-        parents = frame.formula.parents if self.method.heredity else []
+        parents = frame.formula.parents if self.options.heredity else []
         subsets = Subsets(frame.basis, Criterion(self.frame.regression, AUTO), parents, None)
         start = terms[places][frame.basis.terms] | subsets.forced
         for step in subsets.steps(start, "backward"):
@@ -179,7 +182,7 @@ class Path:
             start = solver.solve(self.lams[i : i + 1], stop_early=False).beta[0]
             point = solver.solve_at(self.lams[i], start)
         # A concave penalty is meant to leave real effects whole, as the refit that won does.
-        whole = was_tuned and solver.concave and self._judges_refits(tune)
+        whole = was_tuned and solver.penalty.concave and self._judges_refits(tune)
         freed = np.zeros_like(among)
         while True:
             beta = point.beta[0]
@@ -196,7 +199,7 @@ class Path:
     def _polish(self, i: int) -> Trace:
         """Solve the chosen point to more digits, in place, and return it."""
         solver, point = self.solver, cut_trace(self.trace, slice(i, i + 1))
-        if self.method.algorithm == "lqa":
+        if self.options.algorithm == "lqa":
             beta, loss, violation, _ = iterate(
                 solver, self.lams[i], point.beta[0], 1e-3 * solver.tolerance
             )
@@ -221,18 +224,17 @@ def _deepened(solver: PathSolver, grid: Array, trace: Trace) -> tuple[PathSolver
 
 
 def trace_path(
-    frame: ModelFrame, method: PathMethod, lams: Array | None, stop_early: bool, run: Run
+    frame: ModelFrame, options: PathOptions, lams: Array | None, stop_early: bool, run: Run
 ) -> Path:
     """Fit `lams`, given in the data's units, or else the default grid."""
     regression, basis = frame.regression, frame.basis
-    solver = PathSolver(basis, PENALTIES[method.penalty], by_degree=method.heredity)
+    solver = PathSolver(basis, replace(PENALTIES[options.penalty], by_degree=options.heredity))
     grid = solver.grid(solver.largest_lam) if lams is None else lams / regression.y_scale
     with run.bar("Penalized path", grid.size) as advance:
-        if method.algorithm == "lqa":
+        if options.algorithm == "lqa":
             start = unpenalized(solver)
-            if (
-                lams is None and solver.concave
-            ):  # From there, a term stays until lam nears its size.
+            if lams is None and solver.penalty.concave:
+                # From there, a term stays until lam nears its size.
                 grid = solver.grid(max(grid[0], 2 * basis.sizes(start).max(initial=0)))
             trace = solve_lqa(solver, grid, start, advance)
         else:
@@ -240,4 +242,4 @@ def trace_path(
             while lams is None and solver.above_noise(grid[trace.loss.size - 1], trace):
                 solver, grid, trace = _deepened(solver, grid, trace)
     done = trace.loss.size
-    return Path(frame, method, solver, grid[:done], trace, done < grid.size)
+    return Path(frame, options, solver, grid[:done], trace, done < grid.size)

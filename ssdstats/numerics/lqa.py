@@ -56,30 +56,32 @@ def iterate(
     """
     basis, problem, penalty = solver.basis, solver.problem, solver.penalty
     columns, beta = np.arange(start.size), start.copy()
-    levels, starts = np.append(0.0, lam * solver.strength), np.append(0, basis.starts)
-    entry = penalty.slope * levels[1:]
+    lams, starts = np.append(0.0, lam * solver.factors), np.append(0, basis.starts)
+    entry = penalty.slope * lams[1:]
     loss, score, rows = evaluate(problem, columns, beta)
     for steps in range(_MOST_STEPS):
         score = score / problem.total
-        worst = violation(penalty, levels, starts, beta, score)
+        worst = violation(penalty.shape, lams, starts, beta, score)
         if worst <= tolerance:
             break
         if steps < 3 or steps % 25 == 0:
             hessian = cross_products(problem, columns, rows[1]) / problem.total
         sizes, curvature = basis.sizes(beta), hessian.diagonal()
-        pulls = basis.sizes(score + curvature * beta)
-        leaving = basis.positions((sizes > 0) & (sizes < _SMALL) & (pulls <= entry + tolerance))[1:]
-        returning = (sizes < _SMALL) & (pulls > entry + tolerance) & solver.candidates
+        scores_at_zero = basis.sizes(score + curvature * beta)
+        leaving = basis.positions(
+            (sizes > 0) & (sizes < _SMALL) & (scores_at_zero <= entry + tolerance)
+        )[1:]
+        returning = (sizes < _SMALL) & (scores_at_zero > entry + tolerance) & solver.candidates
         moved = beta.copy()
         moved[leaving] = 0.0
         # Near zero the ridge is so stiff that a term would creep, so it is restarted.
         places = basis.positions(returning)[1:]
-        share = np.repeat(1 - entry[returning] / pulls[returning], basis.widths[returning])
+        share = np.repeat(1 - entry[returning] / scores_at_zero[returning], basis.widths[returning])
         moved[places] = share * (beta + score / np.maximum(curvature, 1e-3))[places]
         active = basis.positions(basis.nonzero(moved))
         ridge = ridge_diagonal(solver, lam, moved)[active]
-        pull = (score - hessian @ (moved - beta))[active] - ridge * moved[active]
-        step = inverse_of(hessian[np.ix_(active, active)] + np.diag(ridge)) @ pull
+        penalized_score = (score - hessian @ (moved - beta))[active] - ridge * moved[active]
+        step = inverse_of(hessian[np.ix_(active, active)] + np.diag(ridge)) @ penalized_score
         ceiling = loss + problem.total * ridge @ moved[active] ** 2 / 2
         for length in 0.5 ** np.arange(8):
             beta = moved.copy()

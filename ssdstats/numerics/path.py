@@ -10,22 +10,21 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.families import BINOMIAL
 from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.path import Grouping, Trace, descend
-from ssdstats.kernels.penalty import Penalty, entry_pull
+from ssdstats.kernels.path import Groups, Stop, Trace, WorkingSet, descend
+from ssdstats.kernels.penalty import entry_score
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.likelihood import maximize
+from ssdstats.numerics.penalties import Penalty
 from ssdstats.numerics.regression import compress, evaluate
 
-PENALTIES = {
-    "lasso": Penalty(slope=1.0, bend=1e100, flat=2e100),
-    "scad": Penalty(slope=1.0, bend=1.0, flat=3.7),
-    "mcp": Penalty(slope=1.0, bend=0.0, flat=3.0),
-    "hard": Penalty(slope=2.0, bend=0.0, flat=1.0),
-}
 ACCEPTED_VIOLATION = 1e-5
 _SATURATED = 1e-3  # share of the null deviance left
-_SPELL = 1e10  # operations, under a second
+_BATCH = 1e10  # operations between checks for Ctrl-C, under a second
+_POLISH = 1e-4  # of the usual tolerance
+_NO_SCORE = 1e-9  # With no larger one, nothing can enter, and any lam will do.
+_ANY_LAM = 0.1
+_LEAST_GROWTH = 64  # terms that a working set holds beyond the non-zero ones
 _WHOLE_SET = 128  # Up to this many columns, all are in the working set.
 
 
@@ -45,7 +44,6 @@ class PathSolver:
 
     basis: Basis
     penalty: Penalty
-    by_degree: bool = False  # whether a product of d variables gets sqrt(d) times the lam
     finest: float = math.inf  # a ceiling on the tolerance, for very small lams
     among: Array | None = None  # the terms that may enter, if not all
     unpenalized: Array | None = None  # terms besides the kept ones
@@ -55,25 +53,21 @@ class PathSolver:
         return compress(self.basis.orthonormal)
 
     @cached_property
-    def _multiples(self) -> Array:
-        """Of lam, for each term if it is penalized."""
-        degree = self.basis.regression.degree[self.basis.terms] if self.by_degree else 1
-        return np.sqrt(self.basis.widths * degree)
+    def _factors_if_penalized(self) -> Array:
+        basis = self.basis
+        return self.penalty.factors(basis.widths, basis.regression.degree[basis.terms])
 
     @cached_property
-    def strength(self) -> Array:
+    def factors(self) -> Array:
+        """Each term's multiple of lam."""
         free = self.basis.keep if self.unpenalized is None else self.basis.keep | self.unpenalized
-        return self._multiples * ~free
+        return self._factors_if_penalized * ~free
 
     @cached_property
     def candidates(self) -> Array:
         """Of fully aliased terms only the first may enter; the rest are then optimal at zero."""
         firsts = self.basis.twin == np.arange(self.basis.terms.size)
         return firsts if self.among is None else firsts & self.among
-
-    @property
-    def concave(self) -> bool:
-        return self.penalty != PENALTIES["lasso"]
 
     @cached_property
     def unit(self) -> float:
@@ -97,25 +91,26 @@ class PathSolver:
             beta[kept] = maximize(self.problem, kept).beta
         return beta
 
-    def _pulls(self, beta: Array) -> tuple[Array, float]:
-        """Each term's score over its strength, and the mean variance."""
+    def _entry_lams(self, beta: Array) -> tuple[Array, float]:
+        """The lam at which the lasso would move each term from zero, and the mean variance."""
         problem = self.problem
         _, score, rows = evaluate(problem, np.arange(beta.size), beta)
-        pulls = self.basis.sizes(score) / problem.total / self._multiples
-        return pulls, float(problem.weights @ rows[1] / problem.total)
+        lams = self.basis.sizes(score) / problem.total / self._factors_if_penalized
+        return lams, float(problem.weights @ rows[1] / problem.total)
 
     @cached_property
-    def _first_pulls(self) -> tuple[Array, float]:
-        return self._pulls(self.empty_model)
+    def _first_entry_lams(self) -> tuple[Array, float]:
+        return self._entry_lams(self.empty_model)
 
     @cached_property
     def largest_lam(self) -> float:
         """A lam at which the solver returns the empty model, and not much larger."""
-        pulls, curvature = self._first_pulls
-        pull = pulls[~self.basis.keep].max(initial=0.0)
-        lam = pull / entry_pull(self.penalty, curvature)
-        lam = lam * (1 + 1e-6) if pull > 1e-9 else 0.1
-        while self.concave and self.basis.keep.any():
+        lams, curvature = self._first_entry_lams
+        first = lams[~self.basis.keep].max(initial=0.0)
+        lam = _ANY_LAM
+        if first > _NO_SCORE:
+            lam = first / entry_score(self.penalty.shape, curvature) * (1 + 1e-6)
+        while self.penalty.concave and self.basis.keep.any():
             beta = self.follow(np.array([lam]), self.empty_model).beta[0]
             if not self.basis.sizes(beta)[~self.basis.keep].any():
                 break
@@ -129,7 +124,7 @@ class PathSolver:
         self, lams: Array, stop_early: bool, advance: Callable[[int], object] | None = None
     ) -> Trace:
         """Solutions at decreasing `lams`, reached by warm starts from the empty model."""
-        lead_in = self.grid(self.largest_lam, 100 if self.concave else 20)
+        lead_in = self.grid(self.largest_lam, 100 if self.penalty.concave else 20)
         lead_in = lead_in[lead_in > lams[0] * (1 + 1e-3)]
         start = (
             self.follow(lead_in, self.empty_model).beta[-1] if lead_in.size else self.empty_model
@@ -166,31 +161,35 @@ class PathSolver:
         polish: bool = False,
         advance: Callable[[int], object] | None = None,
     ) -> Trace:
-        """Run the kernel in short spells, choosing a working set for each."""
-        basis, beta, done = self.basis, start.copy(), 0
+        """Run the kernel on a few lams at a time, choosing a working set for each batch."""
+        basis = self.basis
+        beta = start.copy()
         trace = empty_trace(lams.size, beta.size)
-        tolerance = 1e-4 * self.tolerance if polish else self.tolerance
+        stop = Stop(self.tolerance * (_POLISH if polish else 1.0), least_loss)
         jump_below = np.full(basis.terms.size + 1, 0.0 if polish else math.inf)
         held = np.zeros(basis.terms.size, bool)
+        done = 0
         while done < lams.size and not (done and trace.loss[done - 1] < least_loss):
-            held |= (basis.nonzero(beta)) | (basis.keep & self.candidates)
-            first = start is self.empty_model and not done and not trace.steps[0]
-            terms = self._working_terms(
-                held, (self._first_pulls if first else self._pulls(beta))[0]
-            )
+            held |= basis.nonzero(beta) | (basis.keep & self.candidates)
+            untouched = start is self.empty_model and not done and not trace.steps[0]
+            entry_lams, _ = self._first_entry_lams if untouched else self._entry_lams(beta)
+            terms = self._working_terms(held, entry_lams)
             outside = self.candidates.copy()
             outside[terms] = False
-            working, rest = self._grouping(terms, 1), self._grouping(np.flatnonzero(outside), 0)
-            size = working.columns.size
+            rest = self._groups(np.flatnonzero(outside), intercept=False)
+            groups = self._groups(terms, intercept=True)
+            places = np.append(0, terms + 1)
+            working = WorkingSet(groups, beta[groups.columns], jump_below[places])
+
+            size = groups.columns.size
             cost = self.problem.y.size * (3 * size + rest.columns.size) + size**3
-            part = slice(done, done + max(1, int(_SPELL / cost)))
-            groups = np.append(0, terms + 1)
-            moving, jumps = beta[working.columns], jump_below[groups]
+            batch = slice(done, done + max(1, int(_BATCH / cost)))
+            shape = self.penalty.shape
             finished = descend(
-                self.problem, working, rest, self.penalty, lams[part], tolerance, least_loss,
-                jumps, moving, cut_trace(trace, part),
-            )  # fmt: skip
-            beta[working.columns], jump_below[groups] = moving, jumps
+                self.problem, working, rest, shape, lams[batch], stop, cut_trace(trace, batch)
+            )
+            beta[groups.columns] = working.beta
+            jump_below[places] = working.jump_below
             done += finished
             held[:] = False
             held[terms] = not finished  # Without progress the set must grow.
@@ -198,22 +197,24 @@ class PathSolver:
                 advance(finished)
         return cut_trace(trace, slice(done))
 
-    def _working_terms(self, held: Array, pulls: Array) -> Array:
+    def _working_terms(self, held: Array, entry_lams: Array) -> Array:
         """The held terms and the likeliest to enter, strongest first.
 
         The order comes from the data, so a concave penalty's local minimum does not depend on
         the order of the columns.
         """
-        widths, count = self.basis.widths, int(held.sum())
-        ranking = np.where(held, np.inf, np.where(self.candidates, pulls, -np.inf))
-        room = widths.size if widths.sum() <= _WHOLE_SET else count + max(64, count // 2)
+        widths = self.basis.widths
+        count = int(held.sum())
+        room = widths.size if widths.sum() <= _WHOLE_SET else count + max(_LEAST_GROWTH, count // 2)
         room = min(room, int(self.candidates.sum()))
+        ranking = np.where(held, np.inf, np.where(self.candidates, entry_lams, -np.inf))
         terms = np.sort(np.argpartition(-ranking, room - 1)[:room]) if room else np.arange(0)
-        return terms[np.argsort(-pulls[terms].astype(np.float32), kind="stable")]
+        return terms[np.argsort(-entry_lams[terms].astype(np.float32), kind="stable")]
 
-    def _grouping(self, terms: Array, intercept: int) -> Grouping:
-        firsts = np.append(np.zeros(intercept, np.int64), self.basis.starts[terms])
-        widths = np.append(np.ones(intercept, np.int64), self.basis.widths[terms])
+    def _groups(self, terms: Array, intercept: bool) -> Groups:
+        leading = np.zeros(int(intercept), np.int64)
+        firsts = np.append(leading, self.basis.starts[terms])
+        widths = np.append(leading + 1, self.basis.widths[terms])
         starts = np.append(0, np.cumsum(widths))
         columns = np.repeat(firsts - starts[:-1], widths) + np.arange(starts[-1])
-        return Grouping(columns, starts, np.append(np.zeros(intercept), self.strength[terms]))
+        return Groups(columns, starts, np.append(leading, self.factors[terms]))

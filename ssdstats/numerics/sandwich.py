@@ -25,9 +25,7 @@ from ssdstats.numerics.regression import (
 
 
 def _slopes(solver: PathSolver, lam: Array | float, sizes: Array) -> Array:
-    slope, bend, flat = solver.penalty
-    level = lam * solver.strength
-    return slope * np.clip((flat * level - sizes) / (flat - bend), 0.0, level)
+    return solver.penalty.derivative(lam * solver.factors, sizes)
 
 
 def ridge_diagonal(solver: PathSolver, lam: float, beta: Array) -> Array:

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.methods.best_subset import BestSubset
-from ssdstats.methods.glm import MODEL_NAMES, Glm
-from ssdstats.methods.penalized import PENALTY_NAMES, Penalized, PenalizedResult
-from ssdstats.methods.stepwise import Stepwise
+from ssdstats.methods.glm import MODEL_NAMES
+from ssdstats.methods.penalized import PenalizedResult
 from ssdstats.numerics.criteria import AUTO, Criterion
+from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
 from ssdstats.report.model_result import ModelResult, side_by_side
 from ssdstats.report.summary import Table
+from ssdstats.workflows.selectors import selector
 
 PAPER_METHODS = ("logistic", "scad", "lasso", "hard")
 SUBSET_METHODS = ("bic", "aic")
@@ -31,21 +32,23 @@ def fit_method(method: str, frame: ModelFrame, run: Run, tune: str = "gcv") -> M
     Each term is judged on its own merit: heredity is imposed on the survivors, not on a voter.
     """
     frame = frame.centred
-    if method in SUBSET_METHODS:
-        return BestSubset(criterion=method, top=1, time_limit=_SUBSET_SECONDS)(frame, run)
     crowded = tune == AUTO and Criterion(frame.regression, AUTO).gamma > _GCV_UP_TO
-    if method in PENALTY_NAMES:
-        return Penalized(method, tune=AUTO if crowded else "gcv", heredity=False)(frame, run)
-    if frame.regression.wide:
+    if method in SUBSET_METHODS:
+        voter = selector("best_subset", criterion=method, top=1, time_limit=_SUBSET_SECONDS)
+    elif method in PENALTIES:
+        voter = selector(method, tune=AUTO if crowded else "gcv", heredity=False)
+    elif frame.regression.wide:
         criterion = AUTO if crowded else "bic"
-        return Stepwise(direction="forward", criterion=criterion, heredity=False)(frame, run)
-    return Glm()(frame, run)
+        voter = selector("stepwise", direction="forward", criterion=criterion, heredity=False)
+    else:
+        voter = selector("glm")
+    return cast(ModelResult, voter(frame, run))
 
 
 def method_label(method: str, family: str | None) -> str:
     if method in SUBSET_METHODS:
         return f"Best {method.upper()}"
-    return PENALTY_NAMES.get(method, MODEL_NAMES[family])
+    return PENALTIES[method].label if method in PENALTIES else MODEL_NAMES[family]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,11 +117,11 @@ def votes_frame(key: str, rounds: dict[int, Round], labels: Sequence[str]) -> pl
     """Every vote, under each round's number in the column `key`."""
     terms = pl.Series(labels, dtype=pl.String)
     return pl.concat(
-        pl.DataFrame({"term": terms, "p_value": p, "vote": cast}, nan_to_null=True)
+        pl.DataFrame({"term": terms, "p_value": p, "vote": votes}, nan_to_null=True)
         .filter(vote.candidates)
         .select(pl.lit(number, pl.Int64).alias(key), pl.lit(method).alias("method"), pl.all())
         for number, vote in rounds.items()
-        for method, p, cast in zip(vote.fits, vote.p_values, vote.votes, strict=True)
+        for method, p, votes in zip(vote.fits, vote.p_values, vote.votes, strict=True)
     )
 
 

@@ -10,11 +10,13 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, listing
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.parallel import Run
 from ssdstats.report.result import Selection, Selector
 
 # Classes are named, not imported: some of the workflows listed here take a selector themselves.
-METHODS: dict[str, tuple[str, dict[str, str]]] = {
+Entry = tuple[str, dict[str, str]]  # a class, and the options that its name settles
+_METHODS: dict[str, Entry] = {
     "su": ("methods.su_screen.SuScreen", {}),
     "chisq": ("methods.chisq_screen.ChisqScreen", {}),
     **{
@@ -26,10 +28,6 @@ METHODS: dict[str, tuple[str, dict[str, str]]] = {
     "bayes": ("methods.bayes_screen.BayesScreen", {}),
     "glm": ("methods.glm.Glm", {}),
     "penalized": ("methods.penalized.Penalized", {}),
-    **{
-        name: ("methods.penalized.Penalized", {"penalty": name})
-        for name in ("lasso", "scad", "hard", "mcp")
-    },
     "best_subset": ("methods.best_subset.BestSubset", {}),
     "stepwise": ("methods.stepwise.Stepwise", {}),
     "dantzig": ("methods.dantzig.Dantzig", {}),
@@ -38,6 +36,13 @@ METHODS: dict[str, tuple[str, dict[str, str]]] = {
     "stability": ("workflows.stability.Stability", {}),
 }
 Method = str | Selector | Callable[[str, Any], Any]
+
+
+def method_table() -> dict[str, Entry]:
+    """Every penalty is a method by its own name."""
+    penalized = _METHODS["penalized"][0]
+    penalties = {name: (penalized, {"penalty": name}) for name in PENALTIES}
+    return _METHODS | penalties
 
 
 def selector(name: str, **options: Any) -> Selector:
@@ -54,8 +59,9 @@ def selector(name: str, **options: Any) -> Selector:
     0.05
     """
     short = str(name).removesuffix("_screen").removesuffix("_select")
-    check_choice("The method's name", short, METHODS)
-    path, preset = METHODS[short]
+    table = method_table()
+    check_choice("The method's name", short, table)
+    path, preset = table[short]
     module, _, class_name = path.rpartition(".")
     method = getattr(import_module(f"ssdstats.{module}"), class_name)
     known = [field.name for field in fields(method) if field.name not in preset]

@@ -12,8 +12,8 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import Keep, model_frame
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.methods.penalized import PENALTY_NAMES
 from ssdstats.numerics.criteria import AUTO
+from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.model import Model
@@ -57,7 +57,7 @@ class Sequential:
     def voters(self) -> tuple[str, ...]:
         names = list(self.methods) if isinstance(self.methods, list | tuple) else [self.methods]
         for name in names:
-            check_choice("methods", name, ("logistic", "glm", *PENALTY_NAMES))
+            check_choice("methods", name, ("logistic", "glm", *PENALTIES))
         return tuple(dict.fromkeys("logistic" if name == "glm" else str(name) for name in names))
 
     def _survivors(self, frame: ModelFrame, vote: Round) -> Array:
@@ -129,7 +129,7 @@ class SequentialResult(ModelResult):
     @cached_property
     def _verdicts(self) -> dict[str, str]:
         last = self.history[-1]
-        votes = last.votes[[method in PENALTY_NAMES for method in last.fits]]
+        votes = last.votes[[method in PENALTIES for method in last.fits]]
         verdicts = np.where(votes.all(axis=0), "all penalties", "some penalties")
         verdicts = np.where(
             self.chosen, np.where(votes.any(axis=0), verdicts, "no penalty"), "dropped"
