@@ -1,5 +1,6 @@
 """What the package assumes of its dependencies' private parts. An upgrade should fail here."""
 
+import gc
 import inspect
 
 import formulaic
@@ -35,6 +36,12 @@ def test_numba_announces_what_it_compiles():
     with event.install_recorder("numba:compile") as recorder:
         function()
     assert recorder.buffer[0][1].data["dispatcher"].py_func is function.py_func
+
+
+def test_the_garbage_collector_resumes_even_if_compiling_fails():
+    with pytest.raises(numba.core.errors.NumbaError):
+        linalg.cholesky("not", "a", "matrix")
+    assert gc.isenabled()
 
 
 def shape_of(node):

@@ -1,5 +1,6 @@
 """How kernels are compiled: serial, free of the GIL, and cached under a key of their source."""
 
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -45,8 +46,20 @@ def leaf(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """Compile a leaf that only other kernels call; leaving out its wrapper saves compile time."""
+    """Compile a leaf that only other kernels call; leaving out its wrapper saves compile time.
+
+    It must not return an array to a function that allocates, which would free it once too often.
+    """
     return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def step(function: Function) -> Function:
+    """A named part of one kernel, whose source is pasted in where it is called.
+
+    A function is compiled together with all that it calls, so a helper that calls a solver would
+    have that solver compiled once more.
+    """
+    return cast(Function, numba.njit(function, inline="always", **_OPTIONS))
 
 
 def inlined(function: Function) -> Function:
@@ -55,19 +68,31 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, _nrt=False, **options))
 
 
-class _CompileNotice(event.Listener):
-    """Says once per process why the first call is slow."""
+class _WhileCompiling(event.Listener):
+    """Says once per process why the first call is slow, and holds the garbage collector off.
+
+    The compiler makes millions of objects, and collecting them as it goes takes a seventh of its
+    time. numba compiles under one lock, so the calls here come nested and never side by side.
+    """
 
     said = False
+    paused_for: Any = None  # the outermost kernel being compiled
 
     def on_start(self, started: Any) -> None:
-        module = started.data["dispatcher"].py_func.__module__ or ""
-        if not self.said and module.startswith(__package__):
+        dispatcher = started.data["dispatcher"]
+        if not (dispatcher.py_func.__module__ or "").startswith(__package__):
+            return
+        if not self.said:
             self.said = True
             print("ssdstats: compiling for this machine (first use only) ...", file=sys.stderr)
+        if gc.isenabled():
+            gc.disable()
+            self.paused_for = dispatcher
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if ended.data["dispatcher"] is self.paused_for:
+            self.paused_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _WhileCompiling())

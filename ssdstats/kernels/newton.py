@@ -1,4 +1,10 @@
-"""The one maximum-likelihood solver: Newton's method that reuses Hessians and proves bounds."""
+"""The one maximum-likelihood solver: Newton's method that reuses Hessians and proves bounds.
+
+A Hessian costs as much as dozens of steps, so the solver starts from whichever one it is lent,
+corrects it by BFGS, and forms a new one only when progress is slow. Since an old Hessian cannot
+tell how near the minimum is, convergence is proven by a duality gap. The same gap lets a subset
+search abandon a fit as soon as it is proven too poor.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,12 +13,30 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, kernel
-from ssdstats.kernels.families import BINOMIAL, GAUSSIAN
-from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, invert, multiply, update_inverse
-from ssdstats.kernels.passes import Problem, gram, predictor, sweep
+from ssdstats.kernels.linalg import (
+    BACKTRACK,
+    add_scaled,
+    assign,
+    dot,
+    fill,
+    invert,
+    multiply,
+    update_inverse,
+)
+from ssdstats.kernels.passes import RESIDUAL, VARIANCE, WEIGHTED, Problem, gram, predictor, sweep
 
 CONVERGED, ABOVE_TARGET, BELOW_TARGET, UNFINISHED = 0, 1, 2, 3
 _MOST_STEPS = 400
+# Backtracks along a step from a new Hessian, and from one that may just be out of date.
+_MANY_BACKTRACKS = 60
+_FEW_BACKTRACKS = 3
+_GOOD_PROGRESS = 0.05  # An old Hessian is renewed if a step leaves more of the decrement,
+_COLUMNS_PER_STEP_OF_LIFE = 12  # but a wide one, being dearer, first gets more steps.
+_GAP_ALLOWANCE = 10  # times the tolerance, since the gap overstates the loss still to gain
+_NOISE_ALLOWANCE = 100  # times the rounding error in a loss
+_SMALL_DECREMENT = 1e-7  # Where rounding error allows no more, this counts as converged.
+_VARIANCE_FLOOR = 1e-7  # of a row's residual
+_MEAN_ROUNDING = 1e-13
 
 
 class Curvature(NamedTuple):
@@ -21,6 +45,11 @@ class Curvature(NamedTuple):
     hessian: Array
     inverse: Array
     variance: Array  # empty if there is no Hessian yet
+
+
+class Workspace(NamedTuple):
+    rows: Array  # as `sweep` fills them
+    variance: Array  # receives the row variances of a new Hessian
 
 
 class Goal(NamedTuple):
@@ -52,16 +81,19 @@ def _duality_gap(
     for k in range(step.size):
         if not abs(score[k] - dot(step, known.hessian[k])) < 1e-8:
             return math.inf
-    shift, y, residual, variance = rows[2], problem.y, rows[0], rows[1]
+    shift = rows[WEIGHTED]  # Those values are no longer needed.
     predictor(problem, columns, step, as_variable(0), shift)
-    low = -math.inf if problem.family == GAUSSIAN else -1e-13
-    high = 1 + 1e-13 if problem.family == BINOMIAL else math.inf
-    gap, outside = 0.0, 0
-    for i in range(y.size):
+    residual = rows[RESIDUAL]
+    variance = rows[VARIANCE]
+    low = problem.mean_range[0] - _MEAN_ROUNDING
+    high = problem.mean_range[1] + _MEAN_ROUNDING
+    gap = 0.0
+    outside = 0
+    for i in range(shift.size):
         move = known.variance[i] * shift[i]
-        mean = y[i] - residual[i] + move
+        mean = problem.y[i] - residual[i] + move
         outside += (mean < low) | (mean > high)
-        gap += problem.weights[i] * move * move / (variance[i] + 1e-13)
+        gap += problem.weights[i] * move * move / (variance[i] + _MEAN_ROUNDING)
     return math.inf if outside else gap
 
 
@@ -69,87 +101,104 @@ def _duality_gap(
 def floored_variance(rows: Array, out: Array) -> None:
     """Row variances for a Hessian that steers. A badly misfitted row keeps some curvature."""
     for i in range(out.size):
-        out[i] = rows[1, i] + 1e-7 * abs(rows[0, i])
+        out[i] = rows[VARIANCE, i] + _VARIANCE_FLOOR * abs(rows[RESIDUAL, i])
 
 
 @kernel
 def newton(
-    problem: Problem,
-    columns: Array,
-    beta: Array,
-    known: Curvature,
-    spare_variance: Array,
-    goal: Goal,
-    rows: Array,
+    problem: Problem, columns: Array, beta: Array, known: Curvature, goal: Goal, work: Workspace
 ) -> Outcome:
     """Minimize the loss over `columns`, from and into `beta`.
 
-    Steps use the known Hessian with BFGS corrections. When that is slow, the Hessian and its
-    inverse are formed anew in place, with their variances in `spare_variance`. Dependent
-    columns stay where they start. Under separation the loss converges to its infimum.
+    A new Hessian and its inverse overwrite the known ones. Dependent columns stay where they
+    start. Under separation the loss converges to its infimum.
     """
     size = columns.size
-    vectors = np.empty((6, size))
-    score, step, trial, change, scratch = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
-    trial_score = vectors[5]
-    metric = np.empty((size, size))
+    rows = work.rows
+    score = np.empty(size)
+    step = np.empty(size)
+    trial = np.empty(size)
+    trial_score = np.empty(size)
+    change = np.empty(size)
+    scratch = np.empty(size)
+    corrected = np.empty((size, size))  # the known inverse, after BFGS
     loss = sweep(problem, columns, beta, score, rows)
-    if not loss <= 2 * problem.null_loss:
+    if not loss <= 2 * problem.null_loss:  # The null model is a better start.
         fill(beta, 0.0)
         beta[0] = problem.null_intercept
         loss = sweep(problem, columns, beta, score, rows)
-    renew, renewed = known.variance.size == 0, False
-    age, previous, status, lower, taken = 0, math.inf, UNFINISHED, 0.0, 0
-    while taken < _MOST_STEPS:
-        taken += 1
+
+    renew = known.variance.size == 0
+    renewed = False
+    age = 0  # of the Hessian, in steps
+    previous_decrement = math.inf
+    status = UNFINISHED
+    lower = 0.0
+    steps = 0
+    while steps < _MOST_STEPS:
+        steps += 1
         if loss < goal.below:
             status = BELOW_TARGET
             break
         fresh = renew
         if renew:
-            known = Curvature(known.hessian, known.inverse, spare_variance)
-            floored_variance(rows, spare_variance)
-            gram(problem, columns, spare_variance, known.hessian)
+            known = Curvature(known.hessian, known.inverse, work.variance)
+            floored_variance(rows, work.variance)
+            gram(problem, columns, work.variance, known.hessian)
             invert(known.hessian, known.inverse)
-            renew, renewed, age = False, True, 0
+            renew = False
+            renewed = True
+            age = 0
+
+        # Is the fit proven good enough, or too poor?
         multiply(known.inverse, score, step)
         decrement = dot(step, score)
         nearly = decrement < goal.tolerance
         gap = 0.0 if nearly and fresh else math.inf
         if gap > 0 and (nearly or loss - decrement > goal.above):
             gap = _duality_gap(problem, columns, step, score, known, rows)
-        if gap < 10 * goal.tolerance or loss - gap > goal.above:
-            status, lower = CONVERGED if gap < 10 * goal.tolerance else ABOVE_TARGET, loss - gap
+        converged = gap < _GAP_ALLOWANCE * goal.tolerance
+        if converged or loss - gap > goal.above:
+            status = CONVERGED if converged else ABOVE_TARGET
+            lower = loss - gap
             break
-        slow = age > 1 + size // 12 and decrement > 0.05 * previous
-        if not fresh and (nearly or slow):
+        old = age > 1 + size // _COLUMNS_PER_STEP_OF_LIFE
+        if not fresh and (nearly or (old and decrement > _GOOD_PROGRESS * previous_decrement)):
             renew = True
             continue
+
+        # Step, backtracking until the loss does not rise.
         if age == 0:
             for k in range(size):
-                assign(metric[k], known.inverse[k])
+                assign(corrected[k], known.inverse[k])
         else:
-            multiply(metric, score, step)
-        length, trial_loss = 1.0, math.inf
-        for _ in range(60 if fresh else 3):
+            multiply(corrected, score, step)
+        length = 1.0
+        trial_loss = math.inf
+        for _ in range(_MANY_BACKTRACKS if fresh else _FEW_BACKTRACKS):
             assign(trial, beta)
             add_scaled(trial, length, step)
             trial_loss = sweep(problem, columns, trial, trial_score, rows)
             if trial_loss <= loss + problem.noise:
                 break
-            length *= 0.4
-        stalled = fresh and not trial_loss < loss and decrement < 100 * problem.noise
+            length *= BACKTRACK
+        in_the_noise = not trial_loss < loss and decrement < _NOISE_ALLOWANCE * problem.noise
         if trial_loss <= loss + problem.noise:
             for k in range(size):
-                step[k], change[k] = trial[k] - beta[k], score[k] - trial_score[k]
-                beta[k], score[k] = trial[k], trial_score[k]
-            update_inverse(metric, step, change, scratch)
-            loss, previous, age = trial_loss, decrement, age + 1
+                step[k] = trial[k] - beta[k]
+                change[k] = score[k] - trial_score[k]
+                beta[k] = trial[k]
+                score[k] = trial_score[k]
+            update_inverse(corrected, step, change, scratch)
+            loss = trial_loss
+            previous_decrement = decrement
+            age += 1
         else:
-            sweep(problem, columns, beta, score, rows)
+            sweep(problem, columns, beta, score, rows)  # The rows are the trial's.
             renew = True
-        if stalled or (fresh and renew):
-            if decrement < 1e-7 + 100 * problem.noise:  # Rounding error allows no more.
-                status, lower = CONVERGED, loss - decrement
+        if fresh and (in_the_noise or renew):  # Even a new Hessian makes no headway.
+            if decrement < _SMALL_DECREMENT + _NOISE_ALLOWANCE * problem.noise:
+                status = CONVERGED
+                lower = loss - decrement
             break
-    return Outcome(status, loss, lower, renewed, taken)
+    return Outcome(status, loss, lower, renewed, steps)

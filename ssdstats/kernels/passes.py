@@ -32,7 +32,9 @@ class Problem(NamedTuple):
     y: Array
     log_y: Array  # Poisson only; 0 where y is 0
     weights: Array
-    family: int
+    family: int  # its code in families.py
+    least_squares: bool  # whether the loss is quadratic, with an error variance to estimate
+    mean_range: tuple[float, float]
     total: float  # sum of the weights
     null_intercept: float
     null_loss: float

@@ -17,8 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel
-from ssdstats.kernels.families import GAUSSIAN
+from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, step
 from ssdstats.kernels.linalg import BACKTRACK, assign, dot, fill, update_hessian
 from ssdstats.kernels.newton import floored_variance
 from ssdstats.kernels.passes import (
@@ -111,7 +110,7 @@ def _mean_sweep(problem: Problem, columns: Array, beta: Array, score: Array, row
     return loss / problem.total
 
 
-@inlined
+@step
 def _form_hessian(problem: Problem, columns: Array, work: _Work) -> None:
     variance = work.rows[SPARE]
     floored_variance(work.rows, variance)
@@ -163,7 +162,7 @@ def _most_misjudged(model: Quadratic, beta: Array, true_score: Array) -> int:
     return culprit
 
 
-@inlined
+@step
 def _line_search(
     problem: Problem,
     working: WorkingSet,
@@ -210,7 +209,7 @@ class _Progress(NamedTuple):
     steps: int
 
 
-@inlined
+@step
 def _solve_at(
     problem: Problem,
     working: WorkingSet,
@@ -256,7 +255,7 @@ def _solve_at(
             damping /= _DAMPING_FALL
 
         if not math.isnan(trial_loss):
-            changing = problem.family != GAUSSIAN  # Least squares has one Hessian throughout.
+            changing = not problem.least_squares  # That has one Hessian throughout.
             _accept_trial(model, work, beta, changing)
             loss = trial_loss
             steps += 1

@@ -7,15 +7,15 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, kernel, leaf
-from ssdstats.kernels.families import GAUSSIAN
 from ssdstats.kernels.linalg import assign, fill, invert, multiply
-from ssdstats.kernels.newton import CONVERGED, UNFINISHED, Curvature, Goal, newton
-from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.newton import CONVERGED, UNFINISHED, Curvature, Goal, Workspace, newton
+from ssdstats.kernels.passes import SPARE, Problem
 
 OUT, IN, FREE = 0, 1, 2
 TIE = 1e-7  # Criteria closer than this are equal.
 TOLERANCE = 1e-10
-PERFECT_FIT = 1e-13  # A Gaussian loss under this share of the null loss is rounding error.
+NO_LOSS = -1.0  # a target that no loss can meet
+PERFECT_FIT = 1e-13  # A sum of squares under this share of the null loss is rounding error.
 
 
 class Space(NamedTuple):
@@ -24,7 +24,7 @@ class Space(NamedTuple):
     starts: Array  # term t has the columns starts[t]:starts[t + 1]
     owner: Array  # each column's term; -1 for the intercept
     needs: Array  # needs[t, u]: term t may enter only with term u
-    priority: Array  # branching order where there is no stand-in
+    priority: Array  # branching order where there is no surrogate
     column_cost: Array  # by number of columns, the intercept aside; convex
     size_cost: Array  # by number of terms; infinite where not allowed
     least_size_cost: Array  # the least that this many terms or more cost, at a column each
@@ -39,19 +39,19 @@ class Best(NamedTuple):
     state: Array  # (models, terms)
 
 
-class Guide(NamedTuple):
+class Surrogate(NamedTuple):
     """A quadratic model of the loss on some columns. It starts fits and lends them a Hessian."""
 
     columns: Array  # empty if there is no such model
     hessian: Array
-    pull: Array  # its score at zero
+    score_at_zero: Array
     variance: Array
 
 
 @leaf
 def fit_cost(problem: Problem, loss: float) -> float:
     """-2 log-likelihood, up to a constant."""
-    if problem.family == GAUSSIAN:
+    if problem.least_squares:
         return problem.total * math.log(max(loss / problem.null_loss, PERFECT_FIT))
     return 2 * loss
 
@@ -59,9 +59,9 @@ def fit_cost(problem: Problem, loss: float) -> float:
 @leaf
 def loss_allowed(problem: Problem, cost: float) -> float:
     """The largest loss whose `fit_cost` is at most `cost`; negative if there is none."""
-    if problem.family == GAUSSIAN:
+    if problem.least_squares:
         share = math.exp(cost / problem.total)
-        return problem.null_loss * share if share >= PERFECT_FIT else -1.0
+        return problem.null_loss * share if share >= PERFECT_FIT else NO_LOSS
     return cost / 2
 
 
@@ -119,45 +119,54 @@ def work_done(rows: int, columns: int, steps: int, renewed: bool) -> float:
     return (rows + columns) * (2 * (steps + 0.5) * (columns + 20) + renewed * columns * columns / 2)
 
 
+@helper
+def _start_from(surrogate: Surrogate, columns: Array, known: Curvature, score: Array) -> None:
+    """Take the surrogate's Hessian and score for some of its columns. Both lists ascend."""
+    a = 0
+    for row in range(surrogate.columns.size):
+        if a < columns.size and surrogate.columns[row] == columns[a]:
+            score[a] = surrogate.score_at_zero[row]
+            b = 0
+            for column in range(row + 1):
+                if surrogate.columns[column] == columns[b]:
+                    known.hessian[a, b] = known.hessian[b, a] = surrogate.hessian[row, column]
+                    b += 1
+            a += 1
+
+
 @kernel
 def offer(
-    problem: Problem, space: Space, guide: Guide, states: Array, best: Best, rows: Array
+    problem: Problem, space: Space, surrogate: Surrogate, states: Array, best: Best, rows: Array
 ) -> tuple[float, bool]:
     """Fit each model until it is proven too poor for `best`, or else record it there.
 
     Returns the work done, and whether any fit failed.
     """
-    all_columns, positions = (
-        np.empty(space.owner.size, np.int64),
-        np.empty(space.owner.size, np.int64),
-    )
-    work, failed = 0.0, False
+    listed = np.empty(space.owner.size, np.int64)
+    work = 0.0
+    failed = False
     for m in range(len(states)):
         state = states[m]
-        count, size = list_columns(space, state, as_variable(IN), all_columns), 0
+        count = list_columns(space, state, as_variable(IN), listed)
+        terms = 0
         for t in range(state.size):
-            size += state[t] == IN
-        cost = space.column_cost[count - 1] + space.size_cost[size]
+            terms += state[t] == IN
+        cost = space.column_cost[count - 1] + space.size_cost[terms]
         if count - 1 > space.most_columns or cost == math.inf:
             continue
-        columns, beta, pull = all_columns[:count], np.empty(count), np.empty(count)
-        known = Curvature(np.empty((count, count)), np.empty((count, count)), guide.variance)
-        if guide.columns.size:
-            found = 0
-            for k in range(guide.columns.size):
-                if found < count and guide.columns[k] == columns[found]:
-                    positions[found], pull[found] = k, guide.pull[k]
-                    found += 1
-            for a in range(count):
-                for b in range(count):
-                    known.hessian[a, b] = guide.hessian[positions[a], positions[b]]
+        columns = listed[:count]
+        beta = np.empty(count)
+        known = Curvature(np.empty((count, count)), np.empty((count, count)), surrogate.variance)
+        if surrogate.columns.size:
+            score = np.empty(count)
+            _start_from(surrogate, columns, known, score)
             invert(known.hessian, known.inverse)
-            multiply(known.inverse, pull, beta)
+            multiply(known.inverse, score, beta)
         else:
             fill(beta, 0.0)
             beta[0] = problem.null_intercept
         goal = Goal(TOLERANCE, loss_allowed(problem, best.value[-1] + TIE - cost), -math.inf)
-        outcome = newton(problem, columns, beta, known, rows[3], goal, rows)
+        outcome = newton(problem, columns, beta, known, goal, Workspace(rows, rows[SPARE]))
         if outcome.status == CONVERGED:
             record(best, fit_cost(problem, outcome.loss) + cost, outcome.loss, state)
         work += work_done(problem.y.size, count, outcome.steps, outcome.renewed)

@@ -1,8 +1,15 @@
 """Branch and bound over subsets of terms.
 
-A node fixes some terms in and some out. The loss with all the others in bounds every model
-below it. A quadratic stand-in, cheap to carry down the tree, picks the branching term and
-says when a bound is worth proving; only a proven bound prunes.
+A node fixes some terms in and some out. The loss with all the others in bounds every model below
+it. Proving that bound takes a fit, so each node also carries a *surrogate*: a quadratic model of
+the loss, from which a column can be dropped for far less. At each node, depth first:
+
+1. Prune it if its proven bound rules out every model below it.
+2. If no further term is affordable, it is a leaf: fit its own model.
+3. If the surrogate says that a fit would prune, or has gone long unchecked, tighten the bound.
+4. Otherwise branch on the term that would cost most to drop, and visit the side without it first.
+
+Only a proven bound prunes. The surrogate just decides where the effort goes.
 """
 
 import math
@@ -11,19 +18,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, kernel
+from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, step
 from ssdstats.kernels.linalg import assign, fill, multiply
-from ssdstats.kernels.newton import ABOVE_TARGET, BELOW_TARGET, Curvature, Goal, newton
+from ssdstats.kernels.newton import ABOVE_TARGET, BELOW_TARGET, Curvature, Goal, Workspace, newton
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import (
     FREE,
     IN,
+    NO_LOSS,
     OUT,
     TIE,
     TOLERANCE,
     Best,
-    Guide,
     Space,
+    Surrogate,
     fit_cost,
     list_columns,
     loss_allowed,
@@ -32,61 +40,105 @@ from ssdstats.kernels.ranking import (
     work_done,
 )
 
-_MOST_GUESSES = 6  # Terms dropped on the stand-in alone before the true loss is consulted.
+# What is known of a node's loss: nothing, the surrogate's estimate, or all that a fit can tell.
+UNKNOWN, ESTIMATED, FITTED = range(3)
+_MOST_UNCHECKED = 6  # Columns dropped on the surrogate alone before the true loss is consulted.
+_WORK_PER_TERM = 100  # operations, at each visit to a node
+_LEAST_NODES = 2  # in one call, so that any budget makes progress
 
 
 class Stack(NamedTuple):
-    """One worker's open nodes, by depth, and their stand-ins, by number of columns."""
+    """One worker's open nodes and their surrogates.
 
-    state: Array  # (depth, terms)
+    A child always has fewer columns than its parent, so the surrogates are filed by width.
+    """
+
+    # By depth:
+    state: Array  # OUT, IN or FREE, for each term
+    width: Array  # columns that are not OUT, the intercept too
     lower: Array  # proven bound on the loss
-    guess: Array
-    width: Array
-    guesses: Array  # drops since the true loss was last seen; -1 once it has converged
-    source: Array  # the row of `variance` behind the stand-in; -1 if there is none
+    knowledge: Array  # UNKNOWN, ESTIMATED or FITTED
+    estimate: Array  # of the loss
+    unchecked: Array  # columns dropped since the true loss was last seen
+    formed_at: Array  # the width at which the surrogate's Hessian was formed
+    # By width:
     columns: Array
     beta: Array
-    hessian: Array
+    hessian: Array  # flattened, as is the next
     inverse: Array
-    variance: Array
+    variance: Array  # of the rows, behind a Hessian formed at that width
+    # Scratch:
     rows: Array
 
 
+class _Targets(NamedTuple):
+    """The losses that a node's models must get under to be among the best."""
+
+    any_model: float
+    larger_model: float  # with at least one of the free terms
+    least_cost: float  # that any of them pays for its size
+
+
+@inlined
+def _targets(problem: Problem, space: Space, stack: Stack, depth: int, cutoff: float) -> _Targets:
+    state = stack.state[depth]
+    terms = columns = 0
+    for t in range(state.size):
+        if state[t] == IN:
+            terms += 1
+            columns += space.starts[t + 1] - space.starts[t]
+    extra = width_cost(space, terms, columns)
+    least_cost = extra + space.least_size_cost[terms]
+    larger_cost = extra + space.least_size_cost[terms + 1]
+    any_model = larger_model = NO_LOSS
+    if columns <= space.most_columns and least_cost < math.inf:
+        any_model = loss_allowed(problem, cutoff - least_cost)
+    if columns < min(space.most_columns, stack.width[depth] - 1) and larger_cost < math.inf:
+        larger_model = loss_allowed(problem, cutoff - larger_cost)
+    return _Targets(any_model, larger_model, least_cost)
+
+
 @helper
-def _branching_term(space: Space, stack: Stack, depth: int, wald: Array) -> int:
-    """The free term that would cost most to drop."""
-    state, width = stack.state[depth], stack.width[depth]
-    assign(wald, space.priority)
-    if stack.source[depth] >= 0:
-        fill(wald, 0.0)
+def _branching_term(space: Space, stack: Stack, depth: int, importance: Array) -> int:
+    """The free term that would cost most to drop, by its Wald statistic if there is one."""
+    state = stack.state[depth]
+    width = stack.width[depth]
+    assign(importance, space.priority)
+    if stack.knowledge[depth] != UNKNOWN:
+        fill(importance, 0.0)
         for k in range(1, width):
-            variance, beta = stack.inverse[width, k * width + k], stack.beta[width, k]
+            variance = stack.inverse[width, k * width + k]
+            beta = stack.beta[width, k]
             if variance > 0:
-                wald[space.owner[stack.columns[width, k]]] += beta * beta / variance
+                importance[space.owner[stack.columns[width, k]]] += beta * beta / variance
     chosen = -1
     for t in range(state.size):
-        if state[t] == FREE and (chosen < 0 or wald[t] > wald[chosen]):
+        if state[t] == FREE and (chosen < 0 or importance[t] > importance[chosen]):
             chosen = t
     return chosen
 
 
 @helper
 def _drop_position(stack: Stack, depth: int, position: int) -> None:
-    """Take one column out of a node's stand-in, writing the result one width down."""
+    """Sweep one column out of a node's surrogate, writing the result one width down."""
     width = stack.width[depth]
     less = width - 1
-    inverse, beta = stack.inverse[width], stack.beta[width]
+    inverse = stack.inverse[width]
+    beta = stack.beta[width]
     pivot_row = inverse[position * width :]
     reciprocal = 1 / pivot_row[position] if pivot_row[position] > 0 else 0.0
-    stack.guess[depth] += 0.5 * beta[position] * beta[position] * reciprocal
-    stack.guesses[depth] += 1 if reciprocal > 0 else _MOST_GUESSES
+    stack.estimate[depth] += 0.5 * beta[position] * beta[position] * reciprocal
+    # The surrogate knows nothing of a dependent column.
+    stack.unchecked[depth] += 1 if reciprocal > 0 else _MOST_UNCHECKED
     for a in range(less):
         old = a + (a >= position)
         share = pivot_row[old] * reciprocal
         stack.columns[less, a] = stack.columns[width, old]
         stack.beta[less, a] = beta[old] - share * beta[position]
-        hessian_row, inverse_row = stack.hessian[width, old * width :], inverse[old * width :]
-        new_hessian, new_inverse = stack.hessian[less, a * less :], stack.inverse[less, a * less :]
+        hessian_row = stack.hessian[width, old * width :]
+        inverse_row = inverse[old * width :]
+        new_hessian = stack.hessian[less, a * less :]
+        new_inverse = stack.inverse[less, a * less :]
         for b in range(less):
             after = b >= position
             new_hessian[b] = hessian_row[b + 1] if after else hessian_row[b]
@@ -97,9 +149,11 @@ def _drop_position(stack: Stack, depth: int, position: int) -> None:
 
 @helper
 def _branch(space: Space, stack: Stack, depth: int, term: int) -> None:
-    """Open a child without the term and what needs it; keep them in at this depth."""
-    child, width = depth + 1, stack.width[depth]
-    state, child_state = stack.state[depth], stack.state[child]
+    """Open a child without the term and what needs it; keep it and its needs in at this depth."""
+    child = depth + 1
+    width = stack.width[depth]
+    state = stack.state[depth]
+    child_state = stack.state[child]
     dropped = 0
     for t in range(state.size):
         drops = state[t] == FREE and (t == term or space.needs[t, term])
@@ -107,87 +161,115 @@ def _branch(space: Space, stack: Stack, depth: int, term: int) -> None:
         dropped += drops * (space.starts[t + 1] - space.starts[t])
         if t == term or space.needs[term, t]:
             state[t] = IN
-    stack.lower[child], stack.guess[child] = stack.lower[depth], stack.guess[depth]
-    stack.source[child], stack.guesses[child] = stack.source[depth], max(stack.guesses[depth], 0)
-    if stack.source[depth] < 0:
+    stack.lower[child] = stack.lower[depth]
+    if stack.knowledge[depth] == UNKNOWN:
+        stack.knowledge[child] = UNKNOWN
         stack.width[child] = width - dropped
         return
+    stack.knowledge[child] = ESTIMATED
     stack.width[child] = width
+    stack.estimate[child] = stack.estimate[depth]
+    stack.unchecked[child] = stack.unchecked[depth]
+    stack.formed_at[child] = stack.formed_at[depth]
     for position in range(width - 1, 0, -1):
         if child_state[space.owner[stack.columns[width, position]]] == OUT:
             _drop_position(stack, child, position)
+
+
+@step
+def _curvature(stack: Stack, depth: int, width: int) -> Curvature:
+    """The node's surrogate, in the place for that width. Without one, the variances are empty."""
+    variance = stack.variance[stack.formed_at[depth]]
+    return Curvature(
+        stack.hessian[width, : width * width].reshape(width, width),
+        stack.inverse[width, : width * width].reshape(width, width),
+        variance[: 0 if stack.knowledge[depth] == UNKNOWN else variance.size],
+    )
+
+
+@step
+def _solve_leaf(
+    problem: Problem, space: Space, stack: Stack, depth: int, best: Best, scratch: Array
+) -> tuple[float, bool]:
+    """Offer the model of the terms that are in. Returns the work, and whether the fit failed."""
+    width = 0 if stack.knowledge[depth] == UNKNOWN else stack.width[depth]
+    known = _curvature(stack, depth, width)
+    multiply(known.hessian, stack.beta[width, :width], scratch[:width])
+    surrogate = Surrogate(stack.columns[width, :width], known.hessian, scratch, known.variance)
+    return offer(problem, space, surrogate, stack.state[depth : depth + 1], best, stack.rows)
+
+
+@inlined
+def _worth_fitting(stack: Stack, depth: int, targets: _Targets) -> bool:
+    if stack.width[depth] >= len(stack.beta):  # There is no room for so wide a surrogate.
+        return False
+    if stack.knowledge[depth] != ESTIMATED:
+        return stack.knowledge[depth] == UNKNOWN
+    return stack.estimate[depth] > targets.larger_model or stack.unchecked[depth] >= _MOST_UNCHECKED
+
+
+@step
+def _tighten_bound(
+    problem: Problem, space: Space, stack: Stack, depth: int, targets: _Targets
+) -> float:
+    """Fit all that is not out, until it is clear which side of a target it is. Returns the work."""
+    width = stack.width[depth]
+    columns = stack.columns[width, :width]
+    beta = stack.beta[width, :width]
+    if stack.knowledge[depth] == UNKNOWN:
+        list_columns(space, stack.state[depth], as_variable(FREE), columns)
+        fill(beta, 0.0)
+        beta[0] = problem.null_intercept
+        goal = Goal(TOLERANCE, targets.any_model, -math.inf)
+    else:
+        hopeless = stack.estimate[depth] > targets.any_model
+        target = targets.any_model if hopeless else targets.larger_model
+        goal = Goal(TOLERANCE, target, target)
+    work = Workspace(stack.rows, stack.variance[width])
+    outcome = newton(problem, columns, beta, _curvature(stack, depth, width), goal, work)
+    stopped_early = outcome.status in (ABOVE_TARGET, BELOW_TARGET)
+    stack.knowledge[depth] = ESTIMATED if stopped_early else FITTED
+    stack.lower[depth] = max(stack.lower[depth], outcome.lower)
+    stack.estimate[depth] = outcome.lower if outcome.status == ABOVE_TARGET else outcome.loss
+    stack.unchecked[depth] = 0
+    if outcome.renewed:
+        stack.formed_at[depth] = width
+    return work_done(problem.y.size, width, outcome.steps, outcome.renewed)
 
 
 @kernel
 def explore(
     problem: Problem, space: Space, stack: Stack, best: Best, budget: float
 ) -> tuple[int, int, float]:
-    """Search depth-first from the node at depth 0 until about `budget` operations are spent.
+    """Search from the node at depth 0 until about `budget` operations are spent.
 
     Returns the depth reached (-1 if nothing is left open), the nodes visited, and the least
     possible criterion of any model whose fit failed.
     """
-    terms, widest = len(space.needs), len(stack.beta) - 1
-    wald, pull = np.empty(terms), np.empty(widest)
-    depth, nodes, doubt = as_variable(0), 0, math.inf
-    while depth >= 0 and (budget > 0 or nodes < 2):
-        state, width, source = stack.state[depth], stack.width[depth], stack.source[depth]
-        size = fixed = 0
-        for t in range(terms):
-            if state[t] == IN:
-                size, fixed = size + 1, fixed + space.starts[t + 1] - space.starts[t]
-        budget -= 100 * terms + 4 * min(width, widest) ** 2
-        paid = width_cost(space, size, fixed)
-        room = best.value[-1] + TIE - paid
-        target = target_with_more = -1.0
-        if fixed <= space.most_columns and space.least_size_cost[size] < math.inf:
-            target = loss_allowed(problem, room - space.least_size_cost[size])
-        if stack.lower[depth] > target:
+    terms = len(space.needs)
+    widest = len(stack.beta) - 1
+    scratch = np.empty(widest)
+    importance = np.empty(terms)
+    depth = as_variable(0)
+    nodes = 0
+    least_failed = math.inf
+    while depth >= 0 and (budget > 0 or nodes < _LEAST_NODES):
+        budget -= _WORK_PER_TERM * terms + 4 * min(stack.width[depth], widest) ** 2
+        targets = _targets(problem, space, stack, depth, best.value[-1] + TIE)
+        lower = stack.lower[depth]
+        if lower > targets.any_model:
             depth -= 1
-            continue
-        if (
-            fixed < min(space.most_columns, width - 1)
-            and space.least_size_cost[size + 1] < math.inf
-        ):
-            target_with_more = loss_allowed(problem, room - space.least_size_cost[size + 1])
-        alone = stack.lower[depth] > target_with_more  # No further term is affordable.
-        guess, guesses = stack.guess[depth], stack.guesses[depth]
-        due = source < 0 or (
-            guesses >= 0 and (guess > target_with_more or guesses >= _MOST_GUESSES)
-        )
-        if not alone and (width > widest or not due):
-            _branch(space, stack, depth, _branching_term(space, stack, depth, wald))
-            depth, nodes = depth + 1, nodes + 1
-            continue
-        width = 0 if alone and source < 0 else width
-        columns, beta = stack.columns[width, :width], stack.beta[width, :width]
-        hessian = stack.hessian[width, : width * width].reshape(width, width)
-        variance = stack.variance[source] if source >= 0 else pull[:0]
-        if alone:
-            multiply(hessian, beta, pull[:width])
-            guide = Guide(columns, hessian, pull, variance)
-            work, failed = offer(
-                problem, space, guide, stack.state[depth : depth + 1], best, stack.rows
-            )
+        elif lower > targets.larger_model:
+            work, failed = _solve_leaf(problem, space, stack, depth, best, scratch)
             if failed:
-                least = fit_cost(problem, stack.lower[depth]) + paid + space.least_size_cost[size]
-                doubt = min(doubt, least)
-            depth, nodes, budget = depth - 1, nodes + 1, budget - work
-            continue
-        aim = target if guess > target else target_with_more
-        goal = Goal(TOLERANCE, aim, aim)
-        if source < 0:
-            list_columns(space, state, as_variable(FREE), columns)
-            fill(beta, 0.0)
-            beta[0] = problem.null_intercept
-            goal = Goal(TOLERANCE, target, -math.inf)
-        inverse = stack.inverse[width, : width * width].reshape(width, width)
-        known = Curvature(hessian, inverse, variance)
-        outcome = newton(problem, columns, beta, known, stack.variance[width], goal, stack.rows)
-        budget -= work_done(problem.y.size, width, outcome.steps, outcome.renewed)
-        stack.lower[depth] = max(stack.lower[depth], outcome.lower)
-        stack.guess[depth] = outcome.lower if outcome.status == ABOVE_TARGET else outcome.loss
-        stack.guesses[depth] = 0 if outcome.status in (ABOVE_TARGET, BELOW_TARGET) else -1
-        if outcome.renewed:
-            stack.source[depth] = width
-    return depth, nodes, doubt
+                least_failed = min(least_failed, fit_cost(problem, lower) + targets.least_cost)
+            budget -= work
+            depth -= 1
+            nodes += 1
+        elif _worth_fitting(stack, depth, targets):
+            budget -= _tighten_bound(problem, space, stack, depth, targets)
+        else:
+            _branch(space, stack, depth, _branching_term(space, stack, depth, importance))
+            depth += 1
+            nodes += 1
+    return depth, nodes, least_failed

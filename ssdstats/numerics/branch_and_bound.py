@@ -1,4 +1,4 @@
-"""Runs the branch-and-bound kernel in short spells, on a queue of nodes shared by the workers."""
+"""Runs the branch-and-bound kernel in short batches, on a queue of nodes shared by the workers."""
 
 import heapq
 import itertools
@@ -7,19 +7,20 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.ranking import FREE, IN, OUT, TIE, Best, fit_cost, record, width_cost
-from ssdstats.kernels.subset import Stack, explore
+from ssdstats.kernels.subset import UNKNOWN, Stack, explore
 from ssdstats.numerics.regression import row_scratch
 from ssdstats.numerics.stepwise import Subsets, no_models
 from ssdstats.parallel import Run
 
 MOST_TERMS = 2000
 _WIDEST = 200  # Nodes with more columns are split without a bound.
-_SPELL = 6e8  # operations, about 50 ms
+_BATCH = 6e8  # operations, about 50 ms
 _QUEUE_BYTES = 4e7  # Beyond this, nodes are finished depth first and the queue stops growing.
 
 
@@ -31,6 +32,15 @@ class Search:
     nodes: int
 
 
+class _Node(NamedTuple):
+    """Sorts by its bound, and then by age."""
+
+    bound: float  # on the criterion
+    number: int
+    lower: float  # bound on the loss
+    state: bytes
+
+
 class _Tree:
     """The open nodes and the best models so far."""
 
@@ -39,10 +49,10 @@ class _Tree:
         self.best = no_models(top, self.terms)
         self.deadline = time.monotonic() + time_limit
         self.changed = threading.Condition()
-        self.open: list[tuple[float, int, float, bytes]] = []  # a heap, least bound first
-        self.overflow: list[tuple[float, int, float, bytes]] = []
+        self.open: list[_Node] = []  # a heap, least bound first
+        self.overflow: list[_Node] = []
         self.order = itertools.count()
-        self.nodes, self.busy, self.doubt = 0, 0, math.inf
+        self.nodes, self.busy, self.least_failed = 0, 0, math.inf
         self.push(np.where(subsets.forced, IN, FREE).astype(np.int8), 0.0)
 
     def in_time(self) -> bool:
@@ -52,26 +62,20 @@ class _Tree:
         space, fixed = self.subsets.space, state == IN
         terms, columns = int(fixed.sum()), int(self.subsets.basis.widths[fixed].sum())
         cost = width_cost(space, terms, columns) + space.least_size_cost[terms]
-        node = (
-            fit_cost(self.subsets.problem, lower) + cost,
-            next(self.order),
-            lower,
-            state.tobytes(),
-        )
+        bound = fit_cost(self.subsets.problem, lower) + cost
+        node = _Node(bound, next(self.order), lower, state.tobytes())
         if len(self.open) * (self.terms + 200) < _QUEUE_BYTES:
             heapq.heappush(self.open, node)
         else:
             self.overflow.append(node)
 
-    def pop(self) -> tuple[float, bytes] | None:
+    def pop(self) -> _Node | None:
         """The next node that may hold a better model; None when none will come."""
         while self.in_time() or not self.nodes + self.busy:
             if self.overflow or self.open:
-                bound, _, lower, state = (
-                    self.overflow.pop() if self.overflow else heapq.heappop(self.open)
-                )
-                if bound <= self.best.value[-1] + TIE:
-                    return lower, state
+                node = self.overflow.pop() if self.overflow else heapq.heappop(self.open)
+                if node.bound <= self.best.value[-1] + TIE:
+                    return node
             elif self.busy:
                 self.changed.wait(0.05)
             else:
@@ -103,34 +107,37 @@ class _Tree:
             if not self.in_time():
                 return
 
-    def work(self, spells: float, advance: Callable[[], object]) -> None:
+    def work(self, batches: float, advance: Callable[[], object]) -> None:
         subsets, stack = self.subsets, _new_stack(self.subsets)
-        # A spell starts with a cold fit, and should last long enough to repay it.
+        # A batch starts with a cold fit, and should last long enough to repay it.
         budget = float(
-            np.clip(20 * subsets.problem.y.size * len(stack.beta) ** 2, _SPELL, 8 * _SPELL)
+            np.clip(20 * subsets.problem.y.size * len(stack.beta) ** 2, _BATCH, 8 * _BATCH)
         )
-        while spells > 0:
+        while batches > 0:
             with self.changed:
                 if (node := self.pop()) is None:
                     return
                 self.busy += 1
                 best = Best(*(values.copy() for values in self.best))
-            stack.lower[0], stack.state[0] = node[0], np.frombuffer(node[1], np.int8)
+            stack.lower[0] = node.lower
+            stack.state[0] = np.frombuffer(node.state, np.int8)
             stack.width[0] = 1 + subsets.basis.widths[stack.state[0] != OUT].sum()
-            stack.source[0] = -1
-            depth, nodes, doubt = explore(subsets.problem, subsets.space, stack, best, budget)
+            stack.knowledge[0] = UNKNOWN
+            depth, nodes, least_failed = explore(
+                subsets.problem, subsets.space, stack, best, budget
+            )
             with self.changed:
                 self.merge(best)
                 for level in range(depth + 1):
                     self.push(stack.state[level], stack.lower[level])
                 self.nodes += max(nodes, 1)
-                self.busy, self.doubt = self.busy - 1, min(self.doubt, doubt)
+                self.busy, self.least_failed = self.busy - 1, min(self.least_failed, least_failed)
                 self.changed.notify_all()
                 advance()
-            spells -= 1
+            batches -= 1
 
     def least_open(self) -> float:
-        return min([self.doubt, *(node[0] for node in self.open[:1] + self.overflow)])
+        return min([self.least_failed, *(node.bound for node in self.open[:1] + self.overflow)])
 
     def finished(self) -> bool:
         least = self.least_open()
@@ -144,10 +151,11 @@ def _new_stack(subsets: Subsets) -> Stack:
     return Stack(
         state=np.zeros((depths, depths - 2), np.int8),
         lower=np.zeros(depths),
-        guess=np.zeros(depths),
         width=np.zeros(depths, np.int64),
-        guesses=np.zeros(depths, np.int64),
-        source=np.zeros(depths, np.int64),
+        knowledge=np.zeros(depths, np.int64),
+        estimate=np.zeros(depths),
+        unchecked=np.zeros(depths, np.int64),
+        formed_at=np.zeros(depths, np.int64),
         columns=np.zeros((widths, widths), np.int64),
         beta=np.zeros((widths, widths)),
         hessian=np.empty((widths, widths**2)),
@@ -179,6 +187,6 @@ def search(subsets: Subsets, top: int, time_limit: float, run: Run) -> Search:
                     lambda *_: tree.work(math.inf, advance), range(run.workers), "", True
                 )
             finally:
-                tree.deadline = 0.0  # After Ctrl-C the workers stop at the end of their spell.
+                tree.deadline = 0.0  # After Ctrl-C the workers stop at the end of their batch.
     gap = float(tree.best.value[0] - tree.least_open())
     return Search(tree.best, gap if gap > TIE else 0.0, tree.finished(), tree.nodes)

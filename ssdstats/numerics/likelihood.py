@@ -8,7 +8,7 @@ from scipy.special import chdtrc, fdtrc
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.kernels.families import BINOMIAL, GAUSSIAN
-from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, newton
+from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, Workspace, newton
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.aliasing import estimable
@@ -86,7 +86,7 @@ def maximize(
         known = Curvature(np.empty((size, size)), np.empty((size, size)), np.empty(0))
     else:
         known = Curvature(np.array(hessian, order="C"), inverse_of(hessian), variance)
-    outcome = newton(problem, columns, beta, known, rows[3], Goal(tolerance), rows)
+    outcome = newton(problem, columns, beta, known, Goal(tolerance), Workspace(rows, rows[3]))
     known = known._replace(variance=rows[3]) if outcome.renewed else known
     return Maximum(beta, outcome.loss, outcome.status == CONVERGED, outcome.steps, known, rows)
 

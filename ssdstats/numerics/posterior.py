@@ -9,8 +9,9 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
+from ssdstats.kernels.inclusion import Prior
 from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.sampler import Chain, Prior, sample
+from ssdstats.kernels.sampler import IF_LEFT, IF_TAKEN, INCLUSION, Batch, Chain, sample
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.likelihood import null_start
 from ssdstats.numerics.regression import compress
@@ -23,7 +24,11 @@ AGREEMENT = 1.05  # The largest R-hat of chains that have converged.
 _MOST_COLUMNS = 300
 _MOST_DOUBLINGS = 3
 _MOST_EXTENDED = 1e12  # operations, about half a minute
-_SPELL = 2e9
+_BATCH = 2e9  # operations between checks for Ctrl-C
+_WARM_UP_PARTS = 5  # The warm-up is a fifth as long as what follows.
+# The most that half a chain keeps.
+_KEPT_DRAWS = 250
+_KEPT_VALUES = 250_000
 
 
 def _idle_weight(pool: int) -> float:
@@ -43,7 +48,11 @@ def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) 
     pool = int(np.sum((mains == 0) & ~basis.keep))
     sizes = np.arange(pool)
     return Prior(
-        basis.starts, basis.owner, basis.keep, np.flatnonzero(~basis.keep), crossed=mains > 0,
+        starts=basis.starts,
+        owner=basis.owner,
+        fixed=basis.keep,
+        free=np.flatnonzero(~basis.keep),
+        crossed=mains > 0,
         needs=np.minimum(mains, {"weak": 1, "strong": count, "none": 0}[heredity]),
         children=child[np.argsort(parent)],
         child_starts=np.append(0, np.cumsum(np.bincount(parent, minlength=count))),
@@ -51,7 +60,7 @@ def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) 
         slabs=LINEAR_SLABS if gaussian else LOGISTIC_SLABS,
         fixed_precision=1e-8 if gaussian else 1 / 25,
         most_columns=min(basis.columns.size, fixed_columns + _MOST_COLUMNS),
-    )  # fmt: skip
+    )
 
 
 def prior_of_empty_model(prior: Prior) -> float:
@@ -71,16 +80,16 @@ class Posterior:
 
     @property
     def inclusion(self) -> Array:
-        return self.halves[:, 0].mean(axis=0)
+        return self.halves[:, INCLUSION].mean(axis=0)
 
     @property
     def error(self) -> Array:
-        return self.halves[:, 0].std(axis=0, ddof=1) / math.sqrt(len(self.halves))
+        return self.halves[:, INCLUSION].std(axis=0, ddof=1) / math.sqrt(len(self.halves))
 
     @property
     def rhat(self) -> Array:
         """Of each term's indicator. The 0.01 keeps a term that is hardly ever in from failing."""
-        shares = self.halves[:, 0]
+        shares = self.halves[:, INCLUSION]
         return np.sqrt(
             1 + shares.var(axis=0, ddof=1) / (np.mean(shares * (1 - shares), axis=0) + 0.01)
         )
@@ -92,7 +101,7 @@ class Posterior:
     @property
     def risks(self) -> Array:
         """What each term adds to the expected Type II error if left out, and Type I if taken."""
-        return self.halves[:, 1:].mean(axis=0)
+        return self.halves[:, [IF_LEFT, IF_TAKEN]].mean(axis=0)
 
 
 def _start(problem: Problem, prior: Prior, rng: np.random.Generator) -> Chain:
@@ -109,20 +118,19 @@ def _advance(
 ) -> tuple[Chain, Array, Array]:
     """Warm up, then run two halves. Returns the state, the halves' means and some draws."""
     chain = Chain(*(part.copy() for part in chain))
-    rng, size, half = run.rng, chain.beta.size, sweeps // 2
-    spell = max(
-        int(_SPELL / (problem.total * 100 + problem.y.size * size * min(size, 100) + 2000 * size)),
-        1,
-    )
+    size = chain.beta.size
+    half = sweeps // 2
+    sweep_cost = problem.total * 100 + problem.y.size * size * min(size, 100) + 2000 * size
+    longest = max(int(_BATCH / sweep_cost), 1)
+    kept_share = min(1, _KEPT_VALUES / (size * half), _KEPT_DRAWS / half)
     means, draws = [], []
-    for length, tally in ((sweeps // 5, 0.0), (half, 1 / half), (half, 1 / half)):
+    for length, share in ((sweeps // _WARM_UP_PARTS, 0.0), (half, 1 / half), (half, 1 / half)):
         chain.sums[:] = 0
-        for done in range(0, length, spell):
-            count = min(spell, length - done)
-            kept = math.ceil(count * min(1, 250_000 / (size * half), 250 / half)) if tally else 0
-            draws.append(np.empty((kept, size + 1)))
+        for done in range(0, length, longest):
+            count = min(longest, length - done)
+            draws.append(np.empty((math.ceil(count * kept_share) if share else 0, size + 1)))
             run.check_interrupt()
-            sample(problem, prior, chain, rng, count, tally, draws[-1])
+            sample(problem, prior, chain, run.rng, Batch(count, share, draws[-1]))
         means.append(chain.sums.copy())
     return chain, np.array(means[1:]), np.concatenate(draws)
 

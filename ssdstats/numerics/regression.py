@@ -150,7 +150,9 @@ def standardize(
         null_loss = float(weights @ (y * (log_y - intercept)))
         size += float(weights @ (y * (1 + log_y)))
     problem = Problem(
-        *store, center, scale, y, log_y, weights, FAMILIES[family], total, intercept, null_loss,
+        *store, center, scale, y, log_y, weights, FAMILIES[family], family == "gaussian",
+        {"gaussian": (-math.inf, math.inf), "binomial": (0.0, 1.0)}.get(family, (0.0, math.inf)),
+        total, intercept, null_loss,
         noise=4e-15 * size,
     )  # fmt: skip
     degree = np.ones(keep.size, np.int64) if degree is None else degree

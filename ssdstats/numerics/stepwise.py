@@ -10,7 +10,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.ranking import TIE, Best, Guide, Space, fit_cost, offer
+from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offer
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.likelihood import maximize, null_start
@@ -120,8 +120,8 @@ class Subsets:
             columns = basis.positions(states.any(axis=0) | around)
             _, score, fitted = evaluate(problem, columns, beta[columns])
             hessian = cross_products(problem, columns, fitted[1])
-            guide = Guide(columns, hessian, score + hessian @ beta[columns], fitted[1])
-            offer(problem, self.space, guide, states.astype(np.int8, order="C"), best, rows)
+            surrogate = Surrogate(columns, hessian, score + hessian @ beta[columns], fitted[1])
+            offer(problem, self.space, surrogate, states.astype(np.int8, order="C"), best, rows)
             yield
 
     @cached_property
