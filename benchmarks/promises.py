@@ -36,7 +36,7 @@ HEAVY, UNEQUAL = "heavy tails", "unequal errors"
 
 
 def frame_of(study):
-    return model_frame(study.formula, study.data, study.family, None, None, None, None)
+    return model_frame(study.formula, study.data, family=study.family)
 
 
 def select(name, study, rng):
@@ -115,7 +115,8 @@ def validation(stages, cell, rng):
     result = analyse(stages, study, rng)
     stated = ssd.validate(result, seed=rng, n_jobs=1).corrected
     link, y = result.predict(study.unseen, "link").to_numpy(), study.unseen["y"].to_numpy()
-    slope = calibration_slope(link, y.astype(float), np.ones(y.size), study.family)
+    unseen = frame_of(replace(study, data=study.unseen, formula="y ~ 1"))
+    slope = calibration_slope(link, unseen.observations, unseen.family)
     auc = roc_auc_score(y, link) if study.family == BINOMIAL else np.nan
     return {"AUC error": stated.get("auc", np.nan) - auc, "slope error": stated["slope"] - slope}
 

@@ -8,9 +8,6 @@ from scipy import optimize, stats
 from support import FAMILIES, least_deviance, matrix_table, mixed_table, noise
 
 import ssdstats as ssd
-from ssdstats.kernels.families import BINOMIAL, POISSON
-from ssdstats.numerics.columns import store_blocks
-from ssdstats.numerics.regression import cross_products, evaluate, standardize
 
 FORMULA = "y ~ a + b + flag + site"
 
@@ -128,31 +125,6 @@ def test_raw_powers_of_a_year():
     )
     assert raw.predict().to_numpy() == approx(orthogonal.predict().to_numpy(), abs=1e-6)
     assert raw.tidy()["p_value"][3] == approx(orthogonal.tidy()["p_value"][3], rel=1e-3)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_kernels_derivatives(family):
-    rng = np.random.default_rng(0)
-    x = np.vstack([np.ones(2500), rng.normal(size=(3, 2500)), rng.integers(3, size=(3, 2500))])
-    y, weights = rng.integers(2, size=2500) * 1.0, rng.integers(1, 4, 2500) * 1.0
-    problem = standardize(
-        store_blocks([x], 7, 2500)[0], np.arange(-1, 6), np.zeros(6, bool), y, weights, family
-    ).problem
-    columns, beta = np.arange(7), rng.normal(size=7)
-    loss, score, rows = evaluate(problem, columns, beta)
-    eta = beta @ ((x - problem.center[:, None]) * problem.scale[:, None])
-    exact = {BINOMIAL: np.logaddexp(0, eta) - y * eta, POISSON: np.exp(eta) - y * eta - y}
-    assert loss == approx(
-        weights @ exact.get(problem.family, (problem.y - eta) ** 2 / 2), rel=1e-13
-    )
-    moved = [
-        [evaluate(problem, columns, beta + h * unit) for unit in np.eye(7)] for h in (1e-5, -1e-5)
-    ]
-    assert [(down[0] - up[0]) / 2e-5 for up, down in zip(*moved, strict=True)] == approx(
-        score, rel=1e-6
-    )
-    hessian = np.array([(down[1] - up[1]) / 2e-5 for up, down in zip(*moved, strict=True)])
-    assert cross_products(problem, columns, rows[1]) == approx(hessian, rel=1e-5, abs=1e-4)
 
 
 def test_intervals_allow_for_the_bias_of_a_crowded_fit():

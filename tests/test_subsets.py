@@ -72,8 +72,8 @@ def awkward(seed, family):
 
 @pytest.mark.parametrize("batch", range(7))
 def test_equal_to_enumeration(batch, monkeypatch):
-    if batch % 2:  # Spells so short that nodes pass through the queue and the workers.
-        monkeypatch.setattr(branch_and_bound, "_SPELL", 1.0)
+    if batch % 2:  # Batches so short that nodes pass through the queue and the workers.
+        monkeypatch.setattr(branch_and_bound, "_BATCH", 1.0)
     for seed in range(30 * batch, 30 * batch + 30):
         family, criterion = FAMILIES[seed % 3], ["aic", "bic", "ebic"][seed // 3 % 3]
         data, limits = awkward(seed, family), [{}, {}, {"keep": ["x2"]}, {"max_size": 2}][seed % 4]

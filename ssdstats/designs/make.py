@@ -10,11 +10,11 @@ from ssdstats.designs.criteria import most_balanced_columns
 from ssdstats.designs.design import Design
 from ssdstats.designs.search import FLIP_CRITERIA, best_balanced, best_by_flips
 from ssdstats.errors import SsdError, check_choice, check_count, listing
-from ssdstats.frame.build import empty_rows
-from ssdstats.frame.cells import read_column, to_factor
+from ssdstats.frame.outcomes import empty_rows
 from ssdstats.frame.table import as_table
 from ssdstats.frame.variables import named_like_identifier
 from ssdstats.parallel import Run, Seed
+from ssdstats.rows.cells import read_column, to_factor
 
 MOST_RUNS, MOST_FACTORS = 256, 1000
 _MOST_EVALUATED = 3000

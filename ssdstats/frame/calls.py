@@ -10,7 +10,8 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
-from ssdstats.frame.cells import Values, level_key, number_label, to_factor
+from ssdstats.frame.bases import BASES, Expansion
+from ssdstats.rows.cells import Values, level_key, number_label, to_factor
 
 _MATHS: dict[str, Callable[..., Any]] = {
     "log": lambda x, base=np.e: np.log(x) / np.log(base),
@@ -27,9 +28,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.And: np.logical_and, ast.Or: np.logical_or, ast.Not: np.logical_not,
 }  # fmt: skip
 _FACTORS = ("factor", "C", "as_factor", "relevel")
-BASES = ("scale", "poly", "bs", "ns")
 FUNCTIONS = ("I", *_MATHS, *_FACTORS, *BASES)
-_MOST_BASIS_COLUMNS = 50
 
 Reader = Callable[[str, bool], Values]
 
@@ -56,7 +55,7 @@ class Call:
         return self.source.partition("(")[0].strip()
 
     def evaluate(self, read: Reader, training: bool) -> Values:
-        """The call's values. For a basis such as poly(x, 2), those of x; see `expand`."""
+        """The call's values. For a basis such as poly(x, 2), those of x; see `learn_basis`."""
         tree, interpreter = self.tree, _Interpreter(self, read, training)
         try:
             with np.errstate(all="ignore"):
@@ -69,32 +68,21 @@ class Call:
             interpreter.numbers(values)
         return values
 
-    def expand(self, numbers: Array, state: dict[str, Any]) -> Array:
-        """The basis, (columns, rows). An empty `state` is filled from these numbers."""
-        from formulaic import transforms
-
+    def learn_basis(self, numbers: Array, frequency: Array) -> Expansion:
+        basis = BASES[self.function]
         tree = self.tree
         try:
-            names = ["degree" if self.function == "poly" else "df"][: self.function != "scale"]
-            options = dict(zip(names, map(ast.literal_eval, tree.args[1:]), strict=False))
-            options |= {str(word.arg): ast.literal_eval(word.value) for word in tree.keywords}
-            sizes = [options.get(name, 0) for name in ("degree", "df")]
-            if len(tree.args) > 1 + len(names) or max(sizes) > _MOST_BASIS_COLUMNS:
-                raise ValueError("too many arguments or columns")
+            options = dict(zip(basis.arguments, tree.args[1:], strict=False))
+            options |= {str(word.arg): word.value for word in tree.keywords}
+            given = len(tree.args) - 1 + len(tree.keywords)
+            if len(options) < given or not options.keys() <= set(basis.arguments):
+                names = listing(name.replace("_", ".") for name in basis.arguments)
+                raise ValueError(f"its arguments are {names}")
+            constants = {name: ast.literal_eval(node) for name, node in options.items()}
             with np.errstate(all="ignore"):
-                if self.function == "bs":
-                    options = {"extrapolation": "extend"} | options
-                elif self.function == "ns":
-                    options = {"constraints": "center"} | options
-                name = {"bs": "basis_spline", "ns": "natural_cubic_spline"}.get(self.function)
-                basis = getattr(transforms, name or self.function)(numbers, **options, _state=state)
-        except (TypeError, ValueError, np.linalg.LinAlgError) as error:
-            raise SsdError(f"Cannot compute {self.label}: {error}") from error
-        basis = getattr(basis, "__wrapped__", basis)
-        columns = np.array(list(basis.values())) if isinstance(basis, dict) else np.asarray(basis).T
-        if not np.isfinite(columns).all():
-            raise SsdError(f"Cannot compute {self.label}: the column has too few distinct values.")
-        return np.atleast_2d(columns).astype(float)
+                return basis.learn(numbers, frequency, **constants)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise SsdError(f"Cannot compute {self.label}: {error}.") from error
 
 
 @dataclass(frozen=True)

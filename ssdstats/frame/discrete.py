@@ -14,7 +14,7 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.tables import byte_ranges
 from ssdstats.numerics.columns import join_columns, pick_columns, store_blocks
 from ssdstats.numerics.contingency import Factors, Tables
-from ssdstats.numerics.resample import in_order
+from ssdstats.rows.quantiles import in_order
 
 _MOST_NUMERIC_LEVELS = 10
 _CONTRAST_DECIMALS = 9  # Products that differ only by rounding error are one level.
@@ -108,7 +108,7 @@ class Discrete:
         if recoded.size:
             source[recoded] = store.slot.size + np.arange(recoded.size)
             store = join_columns(store, store_blocks(blocks(), recoded.size, frame.y.size)[0])
-        return Factors(pick_columns(store, source), low, levels, frame.weights), cuts
+        return Factors(pick_columns(store, source), low, levels, frame.frequency), cuts
 
     @property
     def factors(self) -> Factors:
@@ -118,13 +118,13 @@ class Discrete:
         """An interaction is the product of its contrasts, crossed with its larger factors."""
         frame, term = self.frame, self.frame.formula.terms[t]
         if len(term) == 1 and term[0] not in frame.levels:
-            return cut_numbers(frame.values(term[0]), frame.weights, self.bins)
+            return cut_numbers(frame.values(term[0]), frame.frequency, self.bins)
         contrasts = {v: self._contrast(v) for v in term} if len(term) > 1 else {term[0]: None}
         numeric = [contrast for contrast in contrasts.values() if contrast is not None]
         codes, cuts = np.zeros(frame.y.size), None
         if numeric:
             product = math.prod(numeric[1:], start=numeric[0]).round(_CONTRAST_DECIMALS)
-            codes, cuts = cut_numbers(product, frame.weights, self.bins)
+            codes, cuts = cut_numbers(product, frame.frequency, self.bins)
         for v in (v for v in term if contrasts[v] is None):
             joint = codes * len(frame.levels[v]) + frame.values(v)
             codes = np.where(np.isnan(joint), np.nan, np.unique(joint, return_inverse=True)[1])
@@ -138,7 +138,7 @@ class Discrete:
         if v not in self._contrasts:
             values = self.frame.values(v)
             present = ~np.isnan(values)
-            known, weights = values[present], self.frame.weights[present]
+            known, weights = values[present], self.frame.frequency[present]
             low, high = known.min(initial=np.inf), known.max(initial=-np.inf)
             contrast = None
             if ((known == low) | (known == high)).all():
@@ -157,10 +157,10 @@ class Discrete:
 
     @cached_property
     def _classes(self) -> tuple[Array, Array | None]:
-        response = self.frame.response
+        response = self.frame.observations
         if response.event is not None or response.classes is not None:
             return response.y.astype(np.int64), None
-        codes, cuts = cut_numbers(response.y, self.frame.weights, self.bins)
+        codes, cuts = cut_numbers(response.y, self.frame.frequency, self.bins)
         return codes.astype(np.int64), cuts
 
     @property
@@ -170,7 +170,7 @@ class Discrete:
     @cached_property
     def counted(self) -> Counted:
         self.frame.check_response()
-        name, cuts = self.frame.response.name, self._classes[1]
+        name, cuts = self.frame.observations.name, self._classes[1]
         notes = (
             ()
             if cuts is None

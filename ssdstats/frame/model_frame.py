@@ -8,38 +8,46 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
+from ssdstats.families.family import Family
 from ssdstats.frame.chain import EarlierStage
-from ssdstats.frame.encoding import Encoding
 from ssdstats.frame.formula import Formula
-from ssdstats.frame.response import Response
+from ssdstats.frame.learning import learn_spec
+from ssdstats.frame.spec import ModelSpec
 from ssdstats.kernels.columns import Columns
 from ssdstats.numerics.basis import Basis, make_basis
-from ssdstats.numerics.columns import InfiniteValue, column_values, pick_columns, take_rows
-from ssdstats.numerics.regression import Regression, standardize
-from ssdstats.numerics.resample import Units, check_units
+from ssdstats.numerics.columns import (
+    InfiniteValue,
+    check_size,
+    column_values,
+    pick_columns,
+    take_rows,
+)
+from ssdstats.numerics.regression import Regression, Terms, standardize
+from ssdstats.rows.observations import Observations
+from ssdstats.rows.units import check_units
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Sample:
     """What a summary says about the data."""
 
     formula: Formula
-    family: str | None
+    family: Family | None
     event: str | None
     other: str | None
     n: int
     n_dropped: int
     events: int | None
+    trials: int | None
     notes: tuple[str, ...]
     earlier: EarlierStage | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ModelFrame:
     formula: Formula
-    family: str | None  # None for a screen
-    response: Response
-    weights: Array
+    given_family: Family | None  # None for a screen
+    observations: Observations
     store: Columns  # a column of ones, then the variables
     gaps: Array  # the variables that may have missing values
     levels: dict[int, tuple[str, ...]]  # of the variables that are factors
@@ -54,31 +62,47 @@ class ModelFrame:
     centres: bool = False  # whether interactions are products of centred columns
 
     @property
-    def y(self) -> Array:
-        return self.response.y
+    def family(self) -> Family:
+        assert self.given_family is not None, "A screen's frame cannot be fitted."
+        return self.given_family
 
-    @cached_property
+    @property
+    def y(self) -> Array:
+        return self.observations.y
+
+    @property
+    def frequency(self) -> Array:
+        return self.observations.frequency
+
+    @property
     def n(self) -> int:
-        return int(self.weights.sum())
+        return self.observations.n
 
     @cached_property
     def sample(self) -> Sample:
-        response = self.response
-        events = None if response.event is None else int(self.weights @ self.y)
+        observations = self.observations
         return Sample(
-            self.formula, self.family, response.event, response.other, self.n, self.n_dropped,
-            events, self.notes, self.earlier,
-        )  # fmt: skip
+            formula=self.formula,
+            family=self.given_family,
+            event=observations.event,
+            other=observations.other,
+            n=self.n,
+            n_dropped=self.n_dropped,
+            events=observations.events,
+            trials=None if observations.trials is None else observations.total,
+            notes=self.notes,
+            earlier=self.earlier,
+        )
 
     def check_response(self) -> None:
-        if not self.y.size or self.y.min() == self.y.max():
-            raise SsdError(f"The response {self.response.name!r} does not vary in these rows.")
+        if not self.observations.varies:
+            raise SsdError(f"The response {self.observations.name!r} does not vary in these rows.")
 
     @cached_property
-    def encoding(self) -> Encoding:
-        return Encoding(
-            self.formula, self.levels, self.store, self.gaps, self.weights, self.centres
-        )
+    def spec(self) -> ModelSpec:
+        spec = learn_spec(self, fillable=self.gaps)
+        check_size(self.y.size, int(spec.widths.sum()))
+        return spec
 
     @property
     def centred(self) -> "ModelFrame":
@@ -92,19 +116,12 @@ class ModelFrame:
     @cached_property
     def regression(self) -> Regression:
         self.check_response()
-        columns = self.encoding.encode(self.store, self.gaps)
+        columns = self.spec.encode(self.store, self.gaps)
+        terms = Terms(self.spec.owner, self.keep, self.formula.degree)
         try:
-            return standardize(
-                columns,
-                self.encoding.owner,
-                self.keep,
-                self.y,
-                self.weights,
-                str(self.family),
-                self.formula.degree,
-            )
+            return standardize(columns, terms, self.observations, self.family)
         except InfiniteValue as error:
-            name = self.encoding.names[error.position]
+            name = self.spec.names[error.position]
             raise SsdError(
                 f"Column {name!r} is too large or too small to square; rescale it."
             ) from None
@@ -113,17 +130,6 @@ class ModelFrame:
     def basis(self) -> Basis:
         return make_basis(self.regression)
 
-    @cached_property
-    def units(self) -> Units:
-        return Units.of(self.weights, self.y if self.family == "binomial" else None)
-
-    @property
-    def scarcest_name(self) -> str:
-        """What limits resampling: the rarer outcome, or else the rows."""
-        if self.family != "binomial":
-            return "rows"
-        return "events" if self.units.scarcest == self.sample.events else "non-events"
-
     def values(self, variable: int) -> Array:
         return column_values(self.store, variable + 1)
 
@@ -131,27 +137,29 @@ class ModelFrame:
         """The sample in which each row appears this many times."""
         rows = np.flatnonzero(counts)
         return replace(
-            self, response=self.response.take(rows), weights=counts[rows].astype(float),
-            store=take_rows(self.store, rows), rows=self.rows[rows],
-        )  # fmt: skip
+            self,
+            observations=self.observations.take(rows, counts[rows]),
+            store=take_rows(self.store, rows),
+            rows=self.rows[rows],
+        )
 
     def on_rows(self, rows: Array) -> "ModelFrame":
         """Without the rows of the user's table that are not listed, which count as dropped."""
-        frame = self.reweighted(self.weights * np.isin(self.rows, rows))
+        frame = self.reweighted(self.frequency * np.isin(self.rows, rows))
         return replace(frame, n_dropped=self.n_dropped + self.n - frame.n)
 
     def with_response(self, y: Array) -> "ModelFrame":
         """For a simulation: the same rows with another outcome, whose column is plain numbers."""
-        return replace(self, response=replace(self.response, y=y), simulated=True)
+        return replace(self, observations=replace(self.observations, y=y), simulated=True)
 
     def table(self) -> pl.DataFrame:
         """The sample as a user's function expects it: rows of the data, repeated by weight."""
-        check_units(self.weights)
-        units = np.repeat(np.arange(self.y.size), self.weights.astype(np.int64))
+        check_units(self.frequency)
+        units = np.repeat(np.arange(self.y.size), self.frequency.astype(np.int64))
         table = self.data[self.rows[units]]
         if self.simulated:
-            y = self.y[units] if self.family == "gaussian" else self.y[units].astype(np.int64)
-            table = table.with_columns(pl.Series(self.response.name, y))
+            y = self.y[units].astype(np.int64 if self.family.discrete else float)
+            table = table.with_columns(pl.Series(self.observations.name, y))
         return table
 
     def with_terms(self, chosen: Array) -> "ModelFrame":
@@ -160,10 +168,13 @@ class ModelFrame:
             self.formula.terms[t] for t in np.flatnonzero(chosen).tolist()
         )
         return replace(
-            self, formula=formula, store=pick_columns(self.store, np.array([-1, *used]) + 1),
-            gaps=self.gaps[used], keep=self.keep[chosen],
+            self,
+            formula=formula,
+            store=pick_columns(self.store, np.array([-1, *used]) + 1),
+            gaps=self.gaps[used],
+            keep=self.keep[chosen],
             levels={new: self.levels[old] for new, old in enumerate(used) if old in self.levels},
-        )  # fmt: skip
+        )
 
     def with_selection(self, chosen: Array) -> "ModelFrame":
         """Only the terms flagged and their parents, which keeps each one's columns as they are."""

@@ -12,15 +12,17 @@ import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.frame.build import Request, parse_request, read_outcomes, read_predictors
-from ssdstats.frame.cells import is_missing, read_column
+from ssdstats.families.reading import read_weights
+from ssdstats.frame.build import read_predictors
 from ssdstats.frame.discrete import Counted, Discrete
 from ssdstats.frame.formula import Formula, columns_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
-from ssdstats.frame.response import read_weights
+from ssdstats.frame.options import DataOptions
+from ssdstats.frame.outcomes import parse_against, read_outcomes
 from ssdstats.frame.table import Header
 from ssdstats.numerics.contingency import side_by_side
 from ssdstats.parallel import Run
+from ssdstats.rows.cells import is_missing, read_column
 
 HEAD_CELLS = 4_000_000
 _MOST_DISTINCT = 20_000
@@ -40,17 +42,17 @@ class Stream:
     data: pl.LazyFrame
     names: list[str]
     formula: Formula
-    request: Request
+    options: DataOptions
     weights: str | None
 
     @classmethod
     def open(
-        cls, formula: str, data: pl.LazyFrame, head: pl.DataFrame, request: Request
+        cls, formula: str, data: pl.LazyFrame, head: pl.DataFrame, options: DataOptions
     ) -> "Stream":
         header = Header(head.head(100))
-        parsed = parse_request(formula, header, request)
-        weights = request.weights and str(header.position[header.find(request.weights)])
-        return cls(data, header.names, parsed, request, weights)
+        parsed = parse_against(formula, header, options)
+        weights = options.weights and str(header.position[header.find(options.weights)])
+        return cls(data, header.names, parsed, options, weights)
 
     def _keys(self, terms: list[int]) -> list[str]:
         """The columns that the response and these terms read."""
@@ -103,13 +105,13 @@ class Stream:
             [c.alias(count if c.name == _COUNT else self.names[int(c.name)]) for c in table]
         )
         formula = self.formula.with_terms(self.formula.terms[t] for t in terms)[0]
-        kept = self.formula.find_terms(self.request.keep, "keep=")[terms].any()
-        request = replace(
-            self.request,
+        kept = self.formula.find_terms(self.options.keep, "keep=")[terms].any()
+        options = replace(
+            self.options,
             weights=count if count in table else None,
             keep=formula.labels if kept else None,
         )
-        return read_predictors(read_outcomes(formula, table, request))
+        return read_predictors(read_outcomes(formula, table, options))
 
     def _whole(self, terms: list[int]) -> ModelFrame:
         """Exact quantiles need a whole column, though an identifier shows in its first rows."""

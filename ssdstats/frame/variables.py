@@ -10,20 +10,18 @@ import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdError, listing
 from ssdstats.frame.calls import Call
-from ssdstats.frame.cells import (
-    NotAVariable,
-    Values,
-    check_finite,
-    level_key,
-    read_column,
-    take,
-)
-from ssdstats.frame.formula import Variable, columns_of, label_of
+from ssdstats.frame.formula import Variable, label_of
 from ssdstats.frame.table import Header
 from ssdstats.kernels.columns import Columns
 from ssdstats.numerics.columns import InfiniteValue, column_values, row_values, store_blocks
+from ssdstats.rows.cells import (
+    NotAVariable,
+    Values,
+    check_finite,
+    read_column,
+    take,
+)
 
 _PLAIN_NUMBERS = {
     pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8,
@@ -144,47 +142,3 @@ def reasons_to_set_aside(
         ).size == present.sum() > 2:
             reasons[v] = "an identifier"
     return reasons
-
-
-def read_like_training(
-    header: Header,
-    variables: Sequence[Variable],
-    levels: dict[int, tuple[str, ...]],
-    seen: dict[int, list[int]],
-    needed: Array,
-) -> tuple[Columns, Array]:
-    """New rows, coded as the training rows were. Variables not needed may be absent."""
-    reader = Reader(header, training=False)
-
-    def read(v: int, variable: Variable) -> Array:
-        if not needed[v] and any(header.match(name) is None for name in columns_of(variable)):
-            return np.full(reader.height, np.nan)
-        values, name = reader.values(variable, as_factor=v in levels), label_of(variable)
-        if v not in levels:
-            if values.levels:
-                found = listing(values.levels, 3, quote=True)
-                raise SsdError(f"Column {name!r} held numbers in the fit, but here holds {found}.")
-            return values.numbers
-        known = {_match_key(levels[v][code]): code for code in seen[v] if code < len(levels[v])}
-        own = values.levels or ()
-        if unseen := [level for level in own if _match_key(level) not in known]:
-            raise SsdError(
-                f"Column {name!r} has the level {listing(unseen, 4, quote=True)}, which the model "
-                "has not seen. It knows "
-                f"{listing((levels[v][c] for c in known.values()), quote=True)}."
-            )
-        lookup = np.array([*(known[_match_key(level)] for level in own), np.nan])
-        return lookup[np.nan_to_num(values.numbers, nan=-1).astype(np.int64)]
-
-    blocks = (read(v, variable)[None] for v, variable in enumerate(variables))
-    ones = [np.ones((1, reader.height), np.int8)]
-    store, gaps = store_blocks(itertools.chain(ones, blocks), len(variables) + 1, reader.height)
-    return store, gaps[1:]
-
-
-def _match_key(label: str) -> str | float:
-    """A few new rows may all look like numbers where the training labels did not."""
-    try:
-        return float(label)
-    except ValueError:
-        return level_key(label)

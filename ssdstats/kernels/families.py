@@ -1,4 +1,4 @@
-"""Mean, variance and half-deviance of the three families, in a form that vectorizes.
+"""Each family's mean, variance and loss, in a form that vectorizes: the kernels' one switch.
 
 Calls into the C maths library would keep these loops scalar, so `exp` and `log1p` are series
 that are accurate to rounding error on the ranges used here.
@@ -49,7 +49,10 @@ def _log1p_unit(x: float) -> float:
 def respond(
     family: int, y: Array, log_y: Array, weights: Array, residual: Array, variance: Array
 ) -> float:
-    """Turn the linear predictor held in `residual` into y - mean; return half the deviance."""
+    """Turn the linear predictor held in `residual` into y - mean; return the loss.
+
+    That is half the deviance, plus a constant that the family knows. It is NaN for an unknown code.
+    """
     loss = 0.0
     if family == BINOMIAL:
         for i in range(y.size):
@@ -68,9 +71,11 @@ def respond(
             loss += weights[i] * (mean - y[i] + y[i] * (log_y[i] - eta))
             residual[i] = y[i] - mean
             variance[i] = mean
-    else:
+    elif family == GAUSSIAN:
         for i in range(y.size):
             residual[i] = y[i] - residual[i]
             loss += 0.5 * weights[i] * residual[i] * residual[i]
             variance[i] = 1.0
+    else:
+        loss = math.nan
     return loss

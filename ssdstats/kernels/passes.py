@@ -8,7 +8,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, kernel, leaf
 from ssdstats.kernels.families import respond
-from ssdstats.kernels.linalg import fill
+from ssdstats.kernels.linalg import add_scaled, fill
 
 _BLOCK = 2048  # Rows whose predictor stays in the first-level cache.
 _TILE = 256
@@ -30,12 +30,14 @@ class Problem(NamedTuple):
     center: Array
     scale: Array
     y: Array
-    log_y: Array  # Poisson only; 0 where y is 0
-    weights: Array
+    log_y: Array  # empty unless the loss needs it
+    offset: Array  # empty if there is none
+    weights: Array  # frequencies times trials
     family: int  # its code in families.py
     least_squares: bool  # whether the loss is quadratic, with an error variance to estimate
     mean_range: tuple[float, float]
-    total: float  # sum of the weights
+    total: float  # of the weights; not the sample size
+    saturated_loss: float
     null_intercept: float
     null_loss: float
     noise: float  # rounding error to expect in a loss
@@ -57,7 +59,7 @@ def _column_product(values: Array, center: float, other: Array) -> float:
 
 @leaf
 def predictor(problem: Problem, columns: Array, beta: Array, start: int, out: Array) -> None:
-    """The linear predictor of the `out.size` rows from `start` on."""
+    """The linear predictor, less any offset, of the `out.size` rows from `start` on."""
     fill(out, 0.0)
     for k in range(columns.size):
         if beta[k] != 0.0:
@@ -90,15 +92,18 @@ def sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Arr
     are finished one at a time, so the data come from memory once.
     """
     fill(score, 0.0)
-    loss = 0.0
+    loss = -problem.saturated_loss
     for start in range(0, problem.y.size, _BLOCK):
         stop = start + _BLOCK
         residual = rows[RESIDUAL, start:stop]
         variance = rows[VARIANCE, start:stop]
         weighted = rows[WEIGHTED, start:stop]
-        y, log_y, weights = problem.y[start:stop], problem.log_y[start:], problem.weights[start:]
+        y = problem.y[start:stop]
+        weights = problem.weights[start:]
         predictor(problem, columns, beta, start, residual)
-        loss += respond(problem.family, y, log_y, weights, residual, variance)
+        if problem.offset.size:
+            add_scaled(residual, 1.0, problem.offset[start:])
+        loss += respond(problem.family, y, problem.log_y[start:], weights, residual, variance)
         for i in range(y.size):
             weighted[i] = weights[i] * residual[i]
         add_products(problem, columns[: score.size], start, weighted, score)

@@ -9,8 +9,10 @@ import numpy as np
 import polars as pl
 
 from ssdstats.errors import SsdError, check_between, check_count
-from ssdstats.frame.build import Keep, model_frame
+from ssdstats.families.table import require
+from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import Keep
 from ssdstats.methods.heredity import heredity_name
 from ssdstats.numerics.aliasing import determined_by
 from ssdstats.numerics.decision import Decision
@@ -23,7 +25,7 @@ from ssdstats.numerics.posterior import (
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
-from ssdstats.report.notes import alias_column, coding_notes, nested_terms, nesting_note, twins
+from ssdstats.report.notes import alias_column, aliases_of, coding_notes, nested_terms, nesting_note
 from ssdstats.report.numbers import fixed, number
 from ssdstats.report.result import Plots, Selection, announce
 from ssdstats.report.summary import Block, Table
@@ -49,18 +51,18 @@ class BayesScreen:
             check_count("draws", self.draws, 10)
 
     def __call__(self, frame: ModelFrame, run: Run) -> "BayesScreenResult":
-        if frame.family == "poisson":
-            raise SsdError("bayes_screen takes family='binomial' or 'gaussian'.")
-        if frame.encoding.owner.size > _MOST_COLUMNS:
+        require(frame.family, lambda f: f.slab_prior, "bayes_screen", "Use penalized().")
+        slab = frame.family.slab_prior
+        assert slab is not None
+        if frame.spec.owner.size > _MOST_COLUMNS:
             raise SsdError(
                 f"bayes_screen takes at most {_MOST_COLUMNS:,} columns. Screen with su_screen "
                 "first."
             )
         frame = frame.centred
         basis = frame.basis
-        prior = make_prior(basis, frame.formula.parents, heredity_name(self.heredity))
-        # A linear model's sweeps are cheap, and its modes are sharper.
-        sweeps = self.draws or (1000 if frame.family == "gaussian" else 200)
+        prior = make_prior(basis, slab, frame.formula.parents, heredity_name(self.heredity))
+        sweeps = self.draws or slab.sweeps
         posterior = sample_posterior(basis, prior, self.chains, sweeps, self.draws is None, run)
         variables = [frame.formula.terms[t] for t in basis.terms.tolist()]
         decision = Decision(basis, posterior, variables, self.costs, prior_of_empty_model(prior))
@@ -113,7 +115,7 @@ class BayesScreenResult(Selection):
             rhat=np.maximum(basis.for_all_terms(self.posterior.rhat), 1.0),
         )
         return table.with_columns(
-            aliased_with=alias_column(self.sample.formula.labels, twins(self.frame))
+            aliased_with=alias_column(self.sample.formula.labels, aliases_of(self.frame))
         )
 
     def _figures(self) -> dict[str, Any]:
@@ -195,4 +197,7 @@ def bayes_screen(
     'dw'
     """
     method, run = BayesScreen(costs, heredity, chains, draws), Run(seed, n_jobs, progress)
-    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))
+    frame = model_frame(
+        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+    )
+    return announce(method(frame, run))

@@ -10,9 +10,11 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count, listing
-from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import Keep
 from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
+from ssdstats.models.assembly import cautions_of
 from ssdstats.numerics.branch_and_bound import MOST_TERMS, Search, search
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.stepwise import Subsets
@@ -47,8 +49,8 @@ class BestSubset(SubsetOptions):
         frame = frame.centred
         subsets = self.subsets(frame)
         found = search(subsets, self.top, self.time_limit or math.inf, run)
-        chosen, model = chosen_model(frame, found.best.state[0], found.best.loss[0])
-        cautions = model.cautions()
+        chosen, estimate = chosen_model(frame, found.best.state[0], found.best.loss[0])
+        cautions = cautions_of(frame, estimate)
         if not found.finished:
             doubt = "The best model is proven, but not the runners-up"
             if found.gap:
@@ -61,7 +63,7 @@ class BestSubset(SubsetOptions):
             scores=scores,
             selector=self,
             origin=frame,
-            model=model,
+            estimate=estimate,
             cautions=cautions,
             subsets=subsets,
             search=found,
@@ -193,4 +195,7 @@ def best_subset(
         criterion=criterion, max_size=max_size, heredity=heredity, top=top, time_limit=time_limit
     )
     run = Run(None, n_jobs, progress)
-    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))
+    frame = model_frame(
+        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+    )
+    return announce(method(frame, run))

@@ -9,7 +9,7 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, listing
-from ssdstats.frame.build import Keep, Request
+from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import (
@@ -155,5 +155,5 @@ def chisq_screen(
     ('dw',)
     """
     method = ChisqScreen(test=test, exact=exact, alpha=alpha, adjust=adjust, bins=bins)
-    request = Request(event=event, keep=keep, weights=weights)
-    return announce(method.judge(screened(formula, data, request, bins, Run(progress=progress))))
+    options = DataOptions(event=event, keep=keep, weights=weights)
+    return announce(method.judge(screened(formula, data, options, bins, Run(progress=progress))))

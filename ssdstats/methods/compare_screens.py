@@ -9,7 +9,7 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import listing
-from ssdstats.frame.build import Keep, Request
+from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.methods.chisq_screen import TEST_NAMES, ChisqScreen
 from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
 from ssdstats.methods.su_screen import SuScreen, default_alpha, threshold_rule
@@ -139,5 +139,5 @@ def compare_screens(
     ()
     """
     method = CompareScreens(threshold=threshold, alpha=alpha, adjust=adjust, exact=exact, bins=bins)
-    request = Request(event=event, keep=keep, weights=weights)
-    return announce(method.judge(screened(formula, data, request, bins, Run(progress=progress))))
+    options = DataOptions(event=event, keep=keep, weights=weights)
+    return announce(method.judge(screened(formula, data, options, bins, Run(progress=progress))))

@@ -9,21 +9,19 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.methods.tuning import Path, PathOptions, trace_path
 from ssdstats.numerics.regression import loss_at, row_scratch
-from ssdstats.numerics.resample import Fold, make_folds
 from ssdstats.parallel import Run
+from ssdstats.rows.units import Fold, make_folds
 
 
 def _held_out_deviance(
     frame: ModelFrame, options: PathOptions, lams: Array, fold: Fold, run: Run
 ) -> Array:
-    training, test = map(frame.reweighted, frame.units.split(fold))
-    if np.ptp(training.y) == 0:
+    training, test = map(frame.reweighted, frame.observations.units.split(fold))
+    if not training.observations.varies:
         return np.zeros(lams.size)  # Every lam gives the same model here.
     path = trace_path(training, options, lams, True, run)
     regression = training.regression
-    problem = regression.on_rows(
-        training.encoding.encode(test.store, test.gaps), test.y, test.weights
-    )
+    problem = regression.on_rows(training.spec.encode(test.store, test.gaps), test.observations)
     columns, rows = training.basis.columns, row_scratch(problem)
     losses = np.array(
         [loss_at(problem, columns, beta, rows) for beta in training.basis.unwhiten(path.trace.beta)]
@@ -33,7 +31,8 @@ def _held_out_deviance(
 
 def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, ...]]:
     """Mean held-out deviance and its standard error, (2, lams), and any caution."""
-    frame, scarcest, what = path.frame, path.frame.units.scarcest, path.frame.scarcest_name
+    frame = path.frame
+    scarcest, what = frame.observations.scarcest
     if scarcest < 2:
         raise SsdError(f"Cross-validation needs at least 2 {what}. Use tune='bic'.")
     caution = (

@@ -9,15 +9,18 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice
-from ssdstats.frame.build import Keep, model_frame
+from ssdstats.families.table import require
+from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import Keep
 from ssdstats.methods.dantzig_steps import Refits, program_of
 from ssdstats.methods.heredity import heredity_name
+from ssdstats.models.assembly import cautions_of
+from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO, CRITERIA, CRITERION_NAMES
 from ssdstats.numerics.ties import first_least
 from ssdstats.parallel import Run
 from ssdstats.report import plots
-from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
@@ -38,12 +41,9 @@ class Dantzig:
         heredity_name(self.heredity)
 
     def __call__(self, frame: ModelFrame, run: Run) -> "DantzigResult":
-        if frame.family != "gaussian":
-            raise SsdError(
-                "dantzig is for a continuous response (family='gaussian'). For yes/no, use "
-                "bayes_screen."
-            )
-        if frame.encoding.owner.size > MOST_COLUMNS + 1:
+        advice = "It is for a continuous response; for yes/no, use bayes_screen."
+        require(frame.family, lambda family: family.least_squares, "dantzig", advice)
+        if frame.spec.owner.size > MOST_COLUMNS + 1:
             raise SsdError(f"dantzig takes at most {MOST_COLUMNS:,} columns. Use penalized().")
         frame, heredity = frame.centred, heredity_name(self.heredity)
         mix, owner, program = program_of(frame, by_degree=heredity != "none")
@@ -56,15 +56,15 @@ class Dantzig:
                 advance(1)
         bounds, slopes, entered, models, values = map(np.array, zip(*steps, strict=True))
         index, y_scale = first_least(values), frame.regression.y_scale
-        model = Model.of_selection(frame, models[index])
+        estimate = fit_selection(frame, models[index])
         return DantzigResult(
             sample=frame.sample,
-            chosen=models[index] & model.terms,
+            chosen=models[index] & frame.regression.terms_of(estimate.columns),
             selector=self,
             origin=frame,
-            model=model,
+            estimate=estimate,
             scores=np.where(entered.any(axis=0), bounds[entered.argmax(axis=0)], 0.0),
-            cautions=model.cautions(),
+            cautions=cautions_of(frame, estimate),
             bounds=bounds * y_scale,
             slopes=slopes @ mix * y_scale,
             models=models,
@@ -114,7 +114,7 @@ class DantzigResult(ModelResult):
 
     def _plots(self) -> Plots:
         names, title = (
-            self.frame.encoding.names,
+            self.frame.spec.names,
             "Dantzig profile: lasting effects are the active ones",
         )
         return {
@@ -157,4 +157,5 @@ def dantzig(
     ('x3', 'x9')
     """
     method, run = Dantzig(criterion, threshold, heredity), Run(progress=progress)
-    return announce(method(model_frame(formula, data, family, None, keep, weights, missing), run))
+    frame = model_frame(formula, data, family=family, keep=keep, weights=weights, missing=missing)
+    return announce(method(frame, run))

@@ -32,8 +32,8 @@ def _candidates(frame: ModelFrame, products: Array) -> Array:
     Mostly it is one of them. But a factor brings the indicator of every level, the reference
     too, so that no level is special; in an interaction, of every combination of levels.
     """
-    basis, encoding = frame.basis, frame.encoding
-    free = ~basis.keep & (basis.twin == np.arange(basis.terms.size))
+    basis, spec = frame.basis, frame.spec
+    free = ~basis.keep & (basis.first_alias == np.arange(basis.terms.size))
     scale = frame.regression.problem.scale
     spread = np.divide(1, scale, out=np.zeros(scale.size), where=scale > 0)
     rows = []
@@ -41,11 +41,11 @@ def _candidates(frame: ModelFrame, products: Array) -> Array:
         term = frame.formula.terms[t]
         block: Array = np.ones((1, 1))
         for v in term:
-            own = np.eye(len(encoding.choices(term, v)))
-            if 1 < len(own) < len(encoding.seen.get(v, ())):
+            own = np.eye(len(spec.choices(term, v)))
+            if v in spec.factors and 1 < len(own) < len(spec.factors[v].seen):
                 own = np.vstack([own, -np.ones(len(own))])
             block = np.kron(block, own)
-        span = slice(encoding.starts[t], encoding.starts[t] + encoding.widths[t])
+        span = slice(spec.starts[t], spec.starts[t] + spec.widths[t])
         block = block * spread[span]
         block = block[block.any(axis=1)]
         block /= np.abs(block).max(axis=1, keepdims=True)
@@ -64,7 +64,7 @@ def program_of(frame: ModelFrame, by_degree: bool) -> tuple[Array, Array, Dantzi
     regression, basis, problem = frame.regression, frame.basis, frame.regression.problem
     columns = np.arange(regression.owner.size)
     products = cross_products(problem, columns) / problem.total
-    score = evaluate(problem, columns, np.zeros(columns.size))[1] / problem.total
+    score = evaluate(problem, columns, np.zeros(columns.size)).score / problem.total
     mix = _candidates(frame, products)
     owner = regression.owner[np.abs(mix).argmax(axis=1)]
     if by_degree:

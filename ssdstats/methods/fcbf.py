@@ -9,7 +9,7 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import check_between
-from ssdstats.frame.build import Keep, Request
+from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
 from ssdstats.numerics.independence import calibrated_p
 from ssdstats.numerics.ties import at_least, strongest_first
@@ -109,5 +109,5 @@ def fcbf(
     True
     """
     method = Fcbf(threshold=threshold, bins=bins)
-    request, run = Request(event=event, keep=keep, weights=weights), Run(progress=progress)
-    return announce(method.judge(screened(formula, data, request, bins, run, streams=False)))
+    options, run = DataOptions(event=event, keep=keep, weights=weights), Run(progress=progress)
+    return announce(method.judge(screened(formula, data, options, bins, run, streams=False)))

@@ -10,28 +10,28 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice
-from ssdstats.frame.build import Keep, model_frame
+from ssdstats.families.table import require
+from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import Keep
 from ssdstats.methods.intervals import Intervals
+from ssdstats.models.assembly import cautions_of
+from ssdstats.models.unpenalized import fit_terms
 from ssdstats.numerics.columns import column_values
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
-from ssdstats.report import plots
-from ssdstats.report.model import Model, mean_of
-from ssdstats.report.model_result import RATIO_NAMES, ModelResult
+from ssdstats.report.model_result import ModelResult
+from ssdstats.report.model_tables import fit_line, inference_table, interval_forest
 from ssdstats.report.notes import coding_notes, naive_p_cautions
-from ssdstats.report.numbers import counted, number, p_value, ratio
+from ssdstats.report.numbers import counted, number, p_value
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MODEL_NAMES: dict[str | None, str] = {
-    "binomial": "Logistic",
-    "gaussian": "Linear",
-    "poisson": "Poisson",
-}
+_LEAST_RESIDUAL_DF = 5  # to judge the dispersion by
+_OVERDISPERSED = 1.5
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,17 @@ class Glm:
         check_between("alpha", self.alpha, 0, 1)
 
     def __call__(self, frame: ModelFrame, run: Run) -> "GlmResult":
-        if self.firth and frame.family == "gaussian":
-            raise SsdError("firth=True is for the binomial and Poisson families.")
-        model = Model.fitted(frame, np.ones(frame.keep.size, bool), self.firth)
+        if self.firth:
+            require(frame.family, lambda family: family.has_firth_fit, "firth=True")
+        estimate = fit_terms(frame, np.ones(frame.keep.size, bool), self.firth)
         return GlmResult(
             sample=frame.sample,
-            chosen=model.terms,
-            scores=wald_tests(frame.regression, model.estimate)[0],
+            chosen=frame.regression.terms_of(estimate.columns),
+            scores=wald_tests(frame.regression, estimate)[0],
             selector=self,
             origin=frame,
-            model=model,
-            cautions=model.cautions() + naive_p_cautions(frame.sample),
+            estimate=estimate,
+            cautions=cautions_of(frame, estimate) + naive_p_cautions(frame.sample),
             run=run,
         )
 
@@ -71,9 +71,7 @@ class GlmResult(ModelResult):
 
     @property
     def _title(self) -> str:
-        return (
-            f"{MODEL_NAMES[self.sample.family]} regression{' (Firth)' * self.model.estimate.firth}"
-        )
+        return f"{self.frame.family.model_name} regression{' (Firth)' * self.estimate.firth}"
 
     @property
     def selected_formula(self) -> str:
@@ -82,25 +80,37 @@ class GlmResult(ModelResult):
         return formula if self.sample.earlier else str(formula)
 
     @cached_property
-    def _intervals(self) -> Intervals:
-        return Intervals(self.model, self.selector.interval, self.selector.alpha, self.run)
+    def intervals(self) -> Intervals:
+        return Intervals(
+            regression=self.frame.regression,
+            estimate=self.estimate,
+            model=self.model,
+            kind=self.selector.interval,
+            alpha=self.selector.alpha,
+            run=self.run,
+        )
 
     def _inference(self, standardized: bool) -> Array:
-        if not self.model.estimate.converged:
+        if not self.converged:
             return super()._inference(standardized)
-        return self._intervals.figures(standardized)
+        return self.intervals.figures(standardized)
+
+    @property
+    def _term_widths(self) -> Array:
+        owner = self.frame.regression.owner[self.estimate.columns[1:]]
+        return np.bincount(owner, minlength=self.chosen.size)
 
     def _test_terms(self, terms: Array) -> pl.DataFrame:
-        owner = self.frame.regression.owner[self.model.estimate.columns]
-        contained = {parent for t, parent in self.sample.formula.parents if self.chosen[t]}
-        usable, labels = self.model.estimate.converged, self.sample.formula.labels
+        formula = self.sample.formula
+        contained = {parent for t, parent in formula.parents if self.chosen[t]}
+        widths = self._term_widths.tolist()
         rows = [
             (
-                labels[t],
-                int(np.sum(owner == t)),
-                *(self._intervals.profile.ratio_test(owner == t) if usable else (None, None)),
+                formula.labels[t],
+                widths[t],
+                *(self.intervals.term_test(t) if self.converged else (None, None)),
             )
-            for t in terms
+            for t in np.flatnonzero(terms).tolist()
             if t not in contained
         ]
         schema = {"term": str, "df": int, "statistic": float, "p_value": float}
@@ -111,63 +121,48 @@ class GlmResult(ModelResult):
 
         The likelihood is penalized for a Firth fit. A linear model uses F = statistic / df.
         """
-        return self._test_terms(np.flatnonzero(self.chosen))
+        return self._test_terms(self.chosen)
 
     def to_statsmodels(self) -> Any:
         """The same model as fitted statsmodels GLM results, for its diagnostics."""
-        if self.model.estimate.firth:
+        if self.estimate.firth:
             raise SsdError("statsmodels has no Firth fit; pass firth=False for maximum likelihood.")
         import pandas
         import statsmodels.api as sm
 
         frame = self.frame
-        store = replace(frame.encoding, centres=False).encode(frame.store, frame.gaps)
-        columns = zip(self.model.names, self.model.columns, strict=True)
-        matrix = pandas.DataFrame({name: column_values(store, j) for name, j in columns})
-        family = getattr(sm.families, str(frame.family).title())()
-        response = pandas.Series(frame.y, name=frame.response.name)
-        glm = sm.GLM(response, matrix, family, freq_weights=frame.weights)
-        return glm.fit(self.model.estimates()[0], use_t=frame.family == "gaussian")
-
-    @property
-    def _level(self) -> str:
-        return f"{100 * (1 - self.selector.alpha):g}%"
+        observations = frame.observations
+        store = replace(frame.spec, centred_in={}).encode(frame.store, frame.gaps)
+        columns = zip(self.model.names, self.model.reported, strict=True)
+        glm = sm.GLM(
+            pandas.Series(frame.y, name=observations.name),
+            pandas.DataFrame({name: column_values(store, j) for name, j in columns}),
+            getattr(sm.families, frame.family.statsmodels_name)(),
+            freq_weights=observations.frequency,
+        )
+        return glm.fit(self.model.estimates()[0], use_t=frame.family.least_squares)
 
     def _blocks(self) -> Iterable[Block]:
-        model, ratio_name = self.model, RATIO_NAMES.get(self.sample.family)
-        (estimate, error), (_, p, low, high) = model.estimates(), self._inference(False)
-
-        def row(k: int) -> list[str]:
-            ends = [ratio(end) if ratio_name else number(end) for end in (low[k], high[k])]
-            effect = ["-" if np.isnan(p[k]) else " to ".join(ends)]
-            if ratio_name:
-                effect = [ratio(estimate[k]), *effect] if k else ["", ""]
-            return [model.names[k], number(estimate[k]), number(error[k]), *effect, p_value(p[k])]
-
-        yield f"{counted(len(self.selected), 'term')} fitted. {self._fit_line()}"
-        headers = ["Term", "Estimate", "SE", *filter(None, [ratio_name]), f"{self._level} CI", "p"]
-        yield Table.shortened("", headers, range(estimate.size), row, most=80)
-        kind = "penalized likelihood" if model.estimate.firth else "likelihood"
-        if self._intervals.too_large_to_profile:
+        intervals = self.intervals
+        yield f"{counted(len(self.selected), 'term')} fitted. {fit_line(self.model)}"
+        yield inference_table(self.model, self._inference(False), self.selector.alpha)
+        if intervals.too_large_to_profile:
             yield (
                 "Intervals and p-values: Wald, from the unpenalized information, which is more "
                 "cautious than these standard errors. interval='profile' is better, but slow at "
                 "this size."
             )
             return
-        usual = "t tests" if self.sample.family == "gaussian" else "Wald"
-        how = f"profile {kind}" if self._intervals.profiled else usual
+        kind = "penalized likelihood" if self.estimate.firth else "likelihood"
+        how = f"profile {kind}" if intervals.profiled else self.frame.family.test_name
         yield f"Intervals and p-values: {how}."
-        if biased := int(np.count_nonzero(self._intervals.material_bias(False)[1:])):
+        if biased := int(np.count_nonzero(intervals.material_bias(False)[1:])):
             yield (
                 "With this many columns, maximum likelihood is biased. Intervals and p-values "
                 f"allow for that in {counted(biased, 'estimate')}; firth=True corrects the "
                 "estimates too."
             )
-        widths = np.bincount(
-            self.frame.regression.owner[model.columns][1:], minlength=self.chosen.size
-        )
-        tests = self._test_terms(np.flatnonzero(widths > 1)).rows()
+        tests = self._test_terms(self._term_widths > 1).rows()
         rows = [
             [term, str(df), number(statistic, 2), p_value(p)] for term, df, statistic, p in tests
         ]
@@ -175,17 +170,18 @@ class GlmResult(ModelResult):
         yield self._dispersion_note()
 
     def _dispersion_note(self) -> str:
-        frame, residual_df = self.frame, self.sample.n - self.model.places.size
-        if frame.family != "poisson" or residual_df < 5:
+        """A linear model estimates its own variance, and a single yes or no can have no other."""
+        frame = self.frame
+        judged = not (frame.family.least_squares or frame.observations.binary)
+        if not judged or frame.n - self.estimate.columns.size < _LEAST_RESIDUAL_DF:
             return ""
-        mean = mean_of(self.model.link(frame.store, frame.gaps), frame.family)
-        dispersion = frame.weights @ ((frame.y - mean) ** 2 / np.maximum(mean, 1e-12)) / residual_df
-        if dispersion < 1.5:
+        dispersion = self.intervals.pearson_dispersion
+        if dispersion < _OVERDISPERSED:
             return ""
         return (
-            f"The counts vary {number(dispersion, 1)} times as much as a Poisson model allows, so "
-            "these standard errors are too small by a factor of about "
-            f"{number(dispersion**0.5, 1)}."
+            f"The counts vary {number(dispersion, 1)} times as much as a "
+            f"{frame.family.model_name} model allows, so these standard errors are too small by a "
+            f"factor of about {number(dispersion**0.5, 1)}."
         )
 
     def _notes(self) -> Iterable[str]:
@@ -193,16 +189,8 @@ class GlmResult(ModelResult):
 
     def _plots(self) -> Plots:
         def forest(ax: "Axes | None") -> "Axes":
-            low, high = self._inference(False)[2:, 1:]
-            ratio_name = RATIO_NAMES.get(self.sample.family)
-            return plots.forest(
-                ax,
-                f"{self._title}, with {self._level} intervals",
-                ratio_name or "Estimate",
-                self.model.names[1:],
-                {"": (self.model.estimates()[0][1:], low, high)},
-                bool(ratio_name),
-            )
+            inference = self._inference(False)
+            return interval_forest(ax, self._title, self.model, inference, self.selector.alpha)
 
         return {"forest": forest}
 
@@ -239,4 +227,7 @@ def glm(
     ['Intercept', 'unconscious', 'ambulance_arrival']
     """
     method, run = Glm(firth, interval, alpha), Run(None, n_jobs, progress)
-    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))
+    frame = model_frame(
+        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+    )
+    return announce(method(frame, run))

@@ -1,17 +1,19 @@
-"""P-values and intervals for the coefficients of an unpenalized fit."""
+"""Tests and intervals for an unpenalized fit. Each is worked out once, when first asked for."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from ssdstats.arrays import Array
+from ssdstats.models.fitted import FittedModel
+from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.profile import Profile
+from ssdstats.numerics.regression import Regression, evaluate
 from ssdstats.numerics.wald import cautious_covariance, first_order_bias, reaches, tempered
 from ssdstats.parallel import Run
-from ssdstats.report.model import Model
 
+_WORTH_WORKERS = 1e7  # operations
 _MOST_PROFILED = 60
 _TOLERABLE_BIAS = 0.4  # standard errors; with that much, a 95% interval still covers 93%
 
@@ -23,29 +25,47 @@ def _profile_row(
     return profile.contrast_test(contrast), low, high
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Intervals:
-    model: Model
+    regression: Regression
+    estimate: Estimate
+    model: FittedModel
     kind: str | None  # "wald" or "profile", if the user chose
     alpha: float
     run: Run
     # By contrast, so that both scales share the work on the slopes.
     _profiled_rows: dict[bytes, tuple[float, float, float]] = field(default_factory=dict)
+    _term_tests: dict[int, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def too_large_to_profile(self) -> bool:
-        estimate = self.model.estimate
+        estimate = self.estimate
         return estimate.firth and not self.kind and estimate.columns.size > _MOST_PROFILED
 
     @property
     def profiled(self) -> bool:
         """For a linear model the t interval is the exact profile interval."""
-        usual = "profile" if self.model.estimate.firth and not self.too_large_to_profile else "wald"
-        return (self.kind or usual) == "profile" and self.model.frame.family != "gaussian"
+        usual = "profile" if self.estimate.firth and not self.too_large_to_profile else "wald"
+        return (self.kind or usual) == "profile" and not self.model.family.least_squares
 
     @cached_property
-    def profile(self) -> Profile:
-        return Profile(self.model.frame.regression, self.model.estimate)
+    def _profile(self) -> Profile:
+        return Profile(self.regression, self.estimate)
+
+    def term_test(self, term: int) -> tuple[float, float]:
+        """The likelihood-ratio statistic and its p-value."""
+        if term not in self._term_tests:
+            dropped = self.regression.owner[self.estimate.columns] == term
+            self._term_tests[term] = self._profile.ratio_test(dropped)
+        return self._term_tests[term]
+
+    @cached_property
+    def pearson_dispersion(self) -> float:
+        """How many times the residuals' variance is the family's own."""
+        problem = self.regression.problem
+        fitted = evaluate(problem, self.estimate.columns, self.estimate.beta)
+        statistic = problem.weights @ (fitted.residual**2 / np.maximum(fitted.variance, 1e-12))
+        return float(statistic / self.regression.residual_df(self.estimate.columns.size))
 
     def figures(self, standardized: bool) -> Array:
         """Statistic, p-value, low and high end, for each coefficient."""
@@ -59,42 +79,50 @@ class Intervals:
         fresh = {
             row.tobytes(): row for row in contrasts if row.any() and row.tobytes() not in known
         }
-        task = partial(_profile_row, self.profile, self.alpha)
-        run = self.run if self.model.frame.y.size * factor.size**3 > 1e7 else Run(n_jobs=1)
+        task = partial(_profile_row, self._profile, self.alpha)
+        run = (
+            self.run
+            if self.regression.problem.y.size * factor.size**3 > _WORTH_WORKERS
+            else Run(n_jobs=1)
+        )
         found = run.map(task, list(fresh.values()), "Profile intervals")
         known.update(zip(fresh, found, strict=True))
         p, low, high = np.array([known.get(row.tobytes(), (np.nan,) * 3) for row in contrasts]).T
         return np.array([p, low * factor, high * factor])
 
+    @cached_property
+    def _cautious_model(self) -> FittedModel:
+        return replace(self.model, covariance=cautious_covariance(self.regression, self.estimate))
+
     def _wald_figures(self, standardized: bool) -> Array:
-        model, frame, level = self.model, self.model.frame, 1 - self.alpha / 2
+        model = self.model
         divergence = np.zeros(model.places.size)
         if self.too_large_to_profile:
-            divergence = model.divergence
-            cautious = cautious_covariance(frame.regression, model.estimate)
-            model = replace(model, estimate=replace(model.estimate, covariance=cautious))
+            model = self._cautious_model
+            signs = np.zeros(self.regression.owner.size)
+            signs[self.estimate.columns] = self.estimate.divergence
+            divergence = signs[model.reported[model.places]]
         estimate, error = model.estimates(standardized)
-        z, bias = tempered(estimate / error, divergence), self.material_bias(standardized)
-        if frame.family == "gaussian":
-            df = frame.n - model.estimate.columns.size
-            p, quantile = 2 * stdtr(df, -np.abs(z)), stdtrit(df, level)
-        else:
-            away_from_zero = np.maximum(np.sign(z) * bias, 0)
-            p, quantile = 2 * ndtr(np.minimum(away_from_zero - np.abs(z), 0)), ndtri(level)
+        z = tempered(estimate / error, divergence)
+        bias = self.material_bias(standardized)
+        toward_zero = np.maximum(np.abs(z) - np.maximum(np.sign(z) * bias, 0), 0)
+        df = model.columns.size
+        p = self.regression.p_value(toward_zero**2, 1, df)
+        quantile = self.regression.quantile(1 - self.alpha / 2, df)
         below, above = (reaches(quantile, divergence) + np.maximum([bias, -bias], 0)) * error
         return np.array([z, p, estimate - below, estimate + above])
 
     @cached_property
     def _bias(self) -> Array | None:
         """Maximum likelihood's, if the columns are many enough for the events to cause any."""
-        frame, estimate = self.model.frame, self.model.estimate
-        if self.kind or estimate.firth or not estimate.converged or frame.family == "gaussian":
+        regression = self.regression
+        estimate = self.estimate
+        correctable = regression.family.has_firth_fit and estimate.converged
+        if self.kind or estimate.firth or not correctable:
             return None
-        events = frame.sample.events
-        scarcest = frame.n if events is None else min(events, frame.n - events)
-        if (estimate.columns.size - 1) ** 2 <= scarcest:
+        if (estimate.columns.size - 1) ** 2 <= regression.observations.scarcest[0]:
             return None
-        return first_order_bias(frame.regression, estimate)
+        return first_order_bias(regression, estimate)
 
     def material_bias(self, standardized: bool) -> Array:
         """Each coefficient's, in standard errors; 0 where it is tolerable."""

@@ -10,11 +10,13 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count, listing, refuse_unused
-from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import Keep
 from ssdstats.frame.uncentring import uncentred
 from ssdstats.methods.cross_validation import cross_validate
 from ssdstats.methods.tuning import Path, PathOptions, trace_path
+from ssdstats.models.assembly import aliased_terms, cautions_of
 from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
 from ssdstats.numerics.path import PathSolver
 from ssdstats.numerics.penalties import PENALTIES
@@ -22,7 +24,6 @@ from ssdstats.numerics.sandwich import diverging, penalized_estimate
 from ssdstats.numerics.ties import first_least
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
-from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.notes import name_list
 from ssdstats.report.result import Plots, announce
@@ -78,7 +79,7 @@ class Penalized(PathOptions):
         else:
             index = path.best_by(tune)
         solver, point = path.final_solution(index, tune)
-        model = Model(frame, penalized_estimate(solver, path.lams[index], point))
+        estimate = penalized_estimate(solver, path.lams[index], point)
         terms = path.terms_in(point.beta[0]) | frame.basis.keep
         if failed := np.count_nonzero(~path.converged):
             cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
@@ -86,12 +87,13 @@ class Penalized(PathOptions):
         entry[ever] = path.lams[path.terms[:, ever].argmax(axis=0)] * frame.regression.y_scale
         return PenalizedResult(
             sample=frame.sample,
-            chosen=frame.basis.for_all_terms(terms) & (frame.keep | ~model.aliased_terms),
+            chosen=frame.basis.for_all_terms(terms)
+            & (frame.keep | ~aliased_terms(frame, estimate)),
             scores=frame.basis.for_all_terms(entry),
             selector=self,
             origin=frame,
-            model=model,
-            cautions=model.cautions() + cautions,
+            estimate=estimate,
+            cautions=cautions_of(frame, estimate) + cautions,
             solutions=path,
             index=index,
             tune=tune,
@@ -163,10 +165,10 @@ class PenalizedResult(ModelResult):
         """`lam`, then the penalized coefficients on the data's own scale, named as in `coef`."""
         frame = self.frame
         raw = frame.regression.to_data_scale(frame.basis.spread(self.solutions.trace.beta))
-        raw = uncentred(frame.encoding, raw)
+        raw = uncentred(frame.spec, raw)
         names = ["lam", *("`lam`" if name == "lam" else name for name in self.model.names)]
         return pl.DataFrame(
-            np.column_stack([self._lams, raw[:, self.model.columns]]), names, orient="row"
+            np.column_stack([self._lams, raw[:, self.model.reported]]), names, orient="row"
         )
 
     def _figures(self) -> dict[str, Any]:
@@ -178,7 +180,7 @@ class PenalizedResult(ModelResult):
         how = f", chosen by {TUNING_NAMES[self.tune]}" if self._lams.size > 1 else ""
         yield self._answer(f" at lam = {self.lam:.3g}{how}")
         yield from self._model_blocks()
-        estimate = self.model.estimate
+        estimate = self.estimate
         if estimate.firth:
             yield "The penalized solution diverges, so the selected terms were refitted without it."
         elif estimate.separating.size:
@@ -204,7 +206,7 @@ class PenalizedResult(ModelResult):
                 self.frame.basis.spread(self.solutions.trace.beta)[:, 1:]
                 * self.frame.regression.y_scale
             )
-            names = self.frame.encoding.names[1:]
+            names = self.frame.spec.names[1:]
             return plots.paths(ax, f"{self.label} path", "lam", self._lams, beta, names, self.index)
 
         def tuning(ax: "Axes | None") -> "Axes":
@@ -269,4 +271,7 @@ def penalized(
         penalty=penalty, lam=lam, tune=tune, algorithm=algorithm, folds=folds, heredity=heredity
     )
     run = Run(seed, n_jobs, progress)
-    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))
+    frame = model_frame(
+        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+    )
+    return announce(method(frame, run))

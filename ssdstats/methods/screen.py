@@ -11,10 +11,13 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import check_between, check_choice, check_count
-from ssdstats.frame.build import Request, read_outcomes, read_predictors
+from ssdstats.families.table import natural_family
+from ssdstats.frame.build import read_predictors
 from ssdstats.frame.chain import earlier_stage
 from ssdstats.frame.discrete import Counted, Discrete, show_cuts
 from ssdstats.frame.model_frame import ModelFrame, Sample
+from ssdstats.frame.options import DataOptions
+from ssdstats.frame.outcomes import read_outcomes
 from ssdstats.frame.stream import Stream, head_rows
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import ADJUSTMENTS, adjusted
@@ -48,50 +51,49 @@ class Screened:
         return cast(Discrete, self.source)
 
     @cached_property
-    def twin(self) -> Array:
+    def first_alias(self) -> Array:
         """For each term, the first that splits the rows alike. Those have equal measures."""
-        measures, twin = self.counted.tables.first, np.arange(self.keep.size)
+        measures, first_alias = self.counted.tables.first, np.arange(self.keep.size)
         suspects: dict[tuple[float, float], list[int]] = {}
         for t in np.flatnonzero(measures.df).tolist():
             suspects.setdefault((measures.entropy[t], measures.gain[t]), []).append(t)
         for group in (group for group in suspects.values() if len(group) > 1):
             firsts: dict[bytes, int] = {}
             for t, partition in zip(group, self.source.partitions(group), strict=True):
-                twin[t] = firsts.setdefault(partition, t)
-        return twin
+                first_alias[t] = firsts.setdefault(partition, t)
+        return first_alias
 
 
-def _frame_for_models(sample: Sample, data: Any, request: Request) -> ModelFrame:
+def _frame_for_models(sample: Sample, data: Any, options: DataOptions) -> ModelFrame:
     """For workflows that fit a model to what a screen selects. A screen drops no row for a gap."""
-    response = read_outcomes(sample.formula, data, request).response
-    numeric = response.event is None and response.classes is None
-    request = replace(request, family="gaussian" if numeric else "binomial", missing="impute")
-    frame = read_predictors(read_outcomes(sample.formula, data, request))
+    family = natural_family(read_outcomes(sample.formula, data, options).observations)
+    options = replace(options, family=family, missing="impute")
+    frame = read_predictors(read_outcomes(sample.formula, data, options))
     return replace(frame, earlier=sample.earlier)
 
 
 def screened(
-    formula: str, data: Any, request: Request, bins: int | None, run: Run, streams: bool = True
+    formula: str, data: Any, options: DataOptions, bins: int | None, run: Run, streams: bool = True
 ) -> Screened:
     """Count the tables. With `streams`, a long LazyFrame is not collected."""
     if streams and isinstance(data, pl.LazyFrame):
         head = data.head(head_rows(data) + 1).collect()
         if head.height > head_rows(data):
-            stream = Stream.open(formula, data, head, request)
+            stream = Stream.open(formula, data, head, options)
             del head
             sample, counted = stream.count(bins, run)
-            earlier = earlier_stage(formula, sample.formula, request.weights, data, None)
+            earlier = earlier_stage(formula, sample.formula, options.weights, data, None)
             sample = replace(sample, earlier=earlier)
-            keep = sample.formula.find_terms(request.keep, "keep=")
-            origin = partial(_frame_for_models, sample, data, request)
+            keep = sample.formula.find_terms(options.keep, "keep=")
+            origin = partial(_frame_for_models, sample, data, options)
             return Screened(
                 sample, counted, keep, origin, replace(stream, formula=sample.formula), run
             )
         data = head
-    frame = read_predictors(read_outcomes(formula, data, request))
+    frame = read_predictors(read_outcomes(formula, data, options))
     return replace(
         Screened.of(frame, bins, run),
-        origin=partial(_frame_for_models, frame.sample, frame.data, request),
+        origin=partial(_frame_for_models, frame.sample, frame.data, options),
     )
 
 
@@ -117,7 +119,7 @@ class ScreenResult(Selection):
             n=self._tables.first.n.astype(np.int64), **columns, p_value=self.p_values
         )
         return table.with_columns(
-            aliased_with=alias_column(self.sample.formula.labels, self.screened.twin),
+            aliased_with=alias_column(self.sample.formula.labels, self.screened.first_alias),
             cuts=pl.Series(
                 [cuts[t].tolist() if t in cuts else None for t in range(table.height)],
                 dtype=pl.List(pl.Float64),
@@ -161,7 +163,7 @@ class ScreenResult(Selection):
         untestable = self._names(np.flatnonzero(measures.df == 0))
         yield name_list("Set aside as constant, or seen with one outcome only", untestable)
         yield name_list("Always kept", self._names(np.flatnonzero(self.screened.keep)))
-        yield alias_note(labels, self.screened.twin)
+        yield alias_note(labels, self.screened.first_alias)
 
 
 AnyScreenResult = TypeVar("AnyScreenResult", bound=ScreenResult)

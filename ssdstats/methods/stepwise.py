@@ -9,9 +9,11 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, refuse_unused
-from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import Keep
 from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
+from ssdstats.models.assembly import cautions_of
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
@@ -57,15 +59,15 @@ class Stepwise(SubsetOptions):
                 advance(1)
         if not steps:
             raise SsdError("The starting model did not converge; look for extreme columns.")
-        chosen, model = chosen_model(frame, steps[-1].state, steps[-1].loss)
+        chosen, estimate = chosen_model(frame, steps[-1].state, steps[-1].loss)
         return StepwiseResult(
             sample=frame.sample,
             chosen=chosen,
-            scores=wald_tests(frame.regression, model.estimate)[0],
+            scores=wald_tests(frame.regression, estimate)[0],
             selector=self,
             origin=frame,
-            model=model,
-            cautions=model.cautions(),
+            estimate=estimate,
+            cautions=cautions_of(frame, estimate),
             subsets=subsets,
             states=frame.basis.for_all_terms(np.array([step.state for step in steps])),
             values=subsets.reported(np.array([step.value for step in steps])),
@@ -169,4 +171,7 @@ def stepwise(
         direction=direction, criterion=criterion, max_size=max_size, heredity=heredity
     )
     run = Run(progress=progress)
-    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))
+    frame = model_frame(
+        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+    )
+    return announce(method(frame, run))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import check_between, check_choice, refuse_unused
-from ssdstats.frame.build import Keep, Request
+from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import ADJUSTMENTS, calibrated_p, null_pass_rates
@@ -116,6 +117,10 @@ class SuScreenResult(ScreenResult):
     @property
     def rules(self) -> pl.DataFrame:
         """For each fixed threshold: the terms that pass, and the chance for an unrelated one."""
+        return self._rules.clone()
+
+    @cached_property
+    def _rules(self) -> pl.DataFrame:
         cutoffs = self._cutoffs()
         strict = np.array([isinstance(threshold, str) for threshold in cutoffs])
         return pl.DataFrame(
@@ -189,5 +194,5 @@ def su_screen(
     True
     """
     method = SuScreen(threshold=threshold, alpha=alpha, adjust=adjust, bins=bins)
-    request = Request(event=event, keep=keep, weights=weights)
-    return announce(method.judge(screened(formula, data, request, bins, Run(progress=progress))))
+    options = DataOptions(event=event, keep=keep, weights=weights)
+    return announce(method.judge(screened(formula, data, options, bins, Run(progress=progress))))

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO, CRITERIA, Criterion
+from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.stepwise import Subsets
-from ssdstats.report.model import Model
 from ssdstats.report.numbers import counted
 
 _LEAST_CAP = 1 / 3  # of the rows; a supersaturated design can identify no more terms
@@ -36,7 +37,7 @@ class SubsetOptions:
         if self.automatic:
             return criterion.column_cap(_LEAST_CAP)
         if criterion.regression.wide:
-            rows = criterion.regression.problem.total
+            rows = criterion.regression.n
             return criterion.kept_columns + max(int(_LEAST_CAP * rows), 1)
         return None
 
@@ -52,13 +53,13 @@ class SubsetOptions:
         return subsets
 
 
-def chosen_model(frame: ModelFrame, state: Array, loss: float) -> tuple[Array, Model]:
+def chosen_model(frame: ModelFrame, state: Array, loss: float) -> tuple[Array, Estimate]:
     """Under separation the estimates are Firth's, but the deviance stays the one searched on."""
     chosen = frame.basis.for_all_terms(state.astype(bool))
-    model = Model.of_selection(frame, chosen)
-    if model.estimate.firth and not (model.terms & ~chosen).any():
-        model = replace(model, estimate=replace(model.estimate, loss=float(loss)))
-    return chosen, model
+    estimate = fit_selection(frame, chosen)
+    if estimate.firth and not (frame.regression.terms_of(estimate.columns) & ~chosen).any():
+        estimate = replace(estimate, loss=float(loss))
+    return chosen, estimate
 
 
 def size_note(subsets: Subsets) -> str:

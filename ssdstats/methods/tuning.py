@@ -9,8 +9,8 @@ from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.path import Trace
 from ssdstats.numerics.criteria import AUTO, Criterion
-from ssdstats.numerics.likelihood import maximize
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
+from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver, cut_trace
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
@@ -100,7 +100,7 @@ class Path:
         The lasso always shrinks, and a parent is charged for although the path may leave it at
         zero. Counts are left to `_worth_keeping`, since their sets last only while lam is large.
         """
-        if tune != AUTO or self.frame.family == "poisson":
+        if tune != AUTO or self.frame.family.large_values_dominate:
             return False
         has_parents = self.options.heredity and bool(self.frame.formula.parents)
         crowded = Criterion(self.frame.regression, AUTO).gamma > 0
@@ -175,7 +175,7 @@ class Path:
         """The chosen point and its solver, which may have other terms than the path has there."""
         solver, point, among = self.solver, self._polish(i), self.terms[i]
         was_tuned = tune == AUTO and self.lams.size > 1
-        if was_tuned and self.frame.family == "poisson":
+        if was_tuned and self.frame.family.large_values_dominate:
             among = self._worth_keeping(i)
         if (self.terms[i] & ~among).any():
             solver = replace(solver, among=among)

@@ -116,21 +116,21 @@ class Basis:
         return full
 
     @cached_property
-    def twin(self) -> Array:
+    def first_alias(self) -> Array:
         """For each term, the first (or a kept one) that spans the same columns; often itself."""
         signature = self.regression.signature[self.columns]
         for i, matrix in self.whitening.items():
             signature[self.span(i)] = signature[self.span(i)] @ matrix
-        sizes, twin = self.sizes(signature), np.arange(self.terms.size)
+        sizes, first_alias = self.sizes(signature), np.arange(self.terms.size)
         order = np.argsort(sizes)
         close = np.flatnonzero(np.diff(sizes[order]) < 1e-6)
         for run in np.split(close, np.flatnonzero(np.diff(close) > 1) + 1) if close.size else ():
             firsts: list[int] = []
             for i in sorted(order[run[0] : run[-1] + 2], key=lambda i: (not self.keep[i], i)):
-                twin[i] = next((first for first in firsts if self._same_span(first, i)), i)
-                if twin[i] == i:
+                first_alias[i] = next((first for first in firsts if self._same_span(first, i)), i)
+                if first_alias[i] == i:
                     firsts.append(i)
-        return twin
+        return first_alias
 
     def _same_span(self, a: int, b: int) -> bool:
         width = self.widths[a]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
+from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.regression import cross_products, dense, lower_factor
 
 _WELL_CONDITIONED = 1e-6  # The least share of a column's square that earlier columns may leave.
@@ -13,12 +14,12 @@ _WELL_CONDITIONED = 1e-6  # The least share of a column's square that earlier co
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """A problem on independent columns; the original coefficients are turn @ its own."""
+    """A problem on independent columns; the original coefficients are rotation @ its own."""
 
     problem: Problem
     columns: Array
     products: Array
-    turn: Array | None = None
+    rotation: Array | None = None
 
     @classmethod
     def of(cls, problem: Problem, columns: Array, products: Array | None = None) -> "Coordinates":
@@ -27,24 +28,24 @@ class Coordinates:
         factor = lower_factor(products / problem.total)
         if not 0 < factor.diagonal().min() ** 2 < _WELL_CONDITIONED:
             return cls(problem, columns, products)
-        turn, own = np.triu(np.linalg.inv(factor).T), np.arange(columns.size)
-        turned = problem._replace(
-            wide=turn.T @ dense(problem, columns),
+        rotation, own = np.triu(np.linalg.inv(factor).T), np.arange(columns.size)
+        rotated = problem._replace(
+            wide=rotation.T @ dense(problem, columns),
             slot=~own,
             center=np.zeros(own.size),
             scale=np.ones(own.size),
         )
-        return cls(turned, own, cross_products(turned, own), turn)
+        return cls(rotated, own, cross_products(rotated, own), rotation)
 
     def outward(self, beta: Array) -> Array:
-        return beta if self.turn is None else self.turn @ beta
+        return beta if self.rotation is None else self.rotation @ beta
 
     def inward(self, beta: Array) -> Array:
-        return beta if self.turn is None else np.linalg.solve(self.turn, beta)
+        return beta if self.rotation is None else np.linalg.solve(self.rotation, beta)
 
     def contrasts(self, rows: Array) -> Array:
         """Combinations of the original coefficients, as combinations of these."""
-        return rows if self.turn is None else rows @ self.turn
+        return rows if self.rotation is None else rows @ self.rotation
 
-    def covariance(self, own: Array) -> Array:
-        return own if self.turn is None else self.turn @ own @ self.turn.T
+    def covariance(self, own: Covariance) -> Covariance:
+        return own if self.rotation is None else own.transformed(self.rotation)

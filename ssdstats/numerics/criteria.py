@@ -80,7 +80,7 @@ class Criterion:
         """How crowded the search is: 0 with ample rows, a half with as many columns as rows."""
         if self.candidate_columns < 2:
             return 0.0
-        rows = self.regression.problem.total
+        rows = self.regression.n
         return max(0.0, 1 - math.log(rows) / (2 * math.log(self.candidate_columns)))
 
     def column_cap(self, least_share: float) -> int:
@@ -89,13 +89,13 @@ class Criterion:
         With ample rows there is room for all. The room shrinks to half the rows when the
         columns are as many, and then to `least_share` of them.
         """
-        rows = self.regression.problem.total - self.kept_columns
+        rows = self.regression.n - self.kept_columns
         share = max(least_share, rows / max(rows + self.candidate_columns, 1))
         return self.kept_columns + max(int(share * rows), 1)
 
     def column_cost(self, columns: Array | int) -> Array:
         """For this many columns besides the intercept. Each costs no less than the one before."""
-        columns, rows = np.asarray(columns), self.regression.problem.total
+        columns, rows = np.asarray(columns), self.regression.n
         cost = self._per_parameter * columns
         if self.name != AUTO:
             return cost
@@ -114,15 +114,17 @@ class Criterion:
 
     def value(self, loss: Array | float, df: Array | int, terms: Array | int = 0) -> Array:
         """`df` counts the intercept. A linear model's variance is counted too, as in R."""
-        always = self._per_parameter * (1 + self.regression.gaussian)
+        always = self._per_parameter * (1 + self.regression.family.least_squares)
         fit = -2 * self.regression.log_likelihood(loss)
         return fit + always + self.column_cost(np.asarray(df) - 1) + self.search_cost(terms)
 
     @property
     def _per_parameter(self) -> float:
-        return 2.0 if self.name == "aic" else math.log(self.regression.problem.total)
+        return 2.0 if self.name == "aic" else math.log(self.regression.n)
 
     @cached_property
     def _row_information(self) -> float:
         """What a row is worth, a measurement being 1. Outcomes and small counts tell less."""
-        return min(self.regression.null_variance, 1.0)
+        regression = self.regression
+        trials = regression.observations.total / regression.n
+        return min(regression.null_variance * trials, 1.0)

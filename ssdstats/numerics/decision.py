@@ -36,14 +36,16 @@ class Decision:
         if (degree[free] == 1).all():
             if_left, if_taken = self.posterior.risks
             # A measurement exposes noise by itself, and there a surcharge would only cost power.
-            if not self.basis.regression.gaussian:
+            if not self.basis.regression.family.least_squares:
                 if_taken = if_taken + self._surcharge(self.posterior.inclusion, free.sum())
             return ~free | self._pays(if_left, if_taken)
         chosen = ~free
         for own in np.unique(degree[free]):
             group = free & (degree == own)
             chosen[group] = self._pays_in_draws(self._active[:, group])
-        if not self.basis.regression.gaussian:  # Yes/no outcomes move the prior even less.
+        if (
+            not self.basis.regression.family.least_squares
+        ):  # Yes/no outcomes move the prior even less.
             chosen &= self._pays(self.posterior.inclusion, 1 - self.posterior.inclusion)
         return ~free | (chosen & self._of_selected_factors())
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.families import BINOMIAL
+from ssdstats.families.family import Family
 from ssdstats.kernels.passes import Problem, add_products
 from ssdstats.numerics.regression import (
     cross_products,
@@ -27,9 +27,7 @@ class Point(NamedTuple):
     value: float
     score: Array  # the negative gradient
     inverse: Array  # of a positive definite stand-in for the Hessian
-    augmented: Array | None = (
-        None  # Firth only: row variances, with the hat values added to the data
-    )
+    augmented: Array | None = None  # Firth only: the rows' variances, with its pseudo-data
 
 
 Objective = Callable[[Array], Point]
@@ -51,21 +49,20 @@ def leverage(problem: Problem, columns: Array, half_inverse: Array, variance: Ar
     return spread * variance
 
 
-def firth_objective(problem: Problem, columns: Array) -> Objective:
+def firth_objective(family: Family, problem: Problem, columns: Array) -> Objective:
     """Half the deviance, less half the log determinant of the information (Firth 1993)."""
 
     def objective(beta: Array) -> Point:
-        loss, score, rows = evaluate(problem, columns, beta)
-        hessian = cross_products(problem, columns, rows[1])
+        loss, score, residual, variance = evaluate(problem, columns, beta)
+        hessian = cross_products(problem, columns, variance)
         factor = lower_factor(hessian)
         if not factor.diagonal().all():
             return Point(math.inf, score, hessian)
         inverse = inverse_of(hessian)
-        hat = leverage(problem, columns, factor.T @ inverse, rows[1])
-        skew = 0.5 - (problem.y - rows[0]) if problem.family == BINOMIAL else 0.5
-        add_products(problem, columns, 0, problem.weights * hat * skew, score)
-        augmented = rows[1] * (1 + hat) if problem.family == BINOMIAL else rows[1]
-        return Point(loss - np.log(factor.diagonal()).sum(), score, inverse, augmented)
+        hat = leverage(problem, columns, factor.T @ inverse, variance)
+        added, inflation = family.firth_terms(problem.y - residual, hat)
+        add_products(problem, columns, 0, problem.weights * added, score)
+        return Point(loss - np.log(factor.diagonal()).sum(), score, inverse, variance * inflation)
 
     return objective
 

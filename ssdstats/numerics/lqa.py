@@ -58,14 +58,14 @@ def iterate(
     columns, beta = np.arange(start.size), start.copy()
     lams, starts = np.append(0.0, lam * solver.factors), np.append(0, basis.starts)
     entry = penalty.slope * lams[1:]
-    loss, score, rows = evaluate(problem, columns, beta)
+    loss, score, _, variance = evaluate(problem, columns, beta)
     for steps in range(_MOST_STEPS):
         score = score / problem.total
         worst = violation(penalty.shape, lams, starts, beta, score)
         if worst <= tolerance:
             break
         if steps < 3 or steps % 25 == 0:
-            hessian = cross_products(problem, columns, rows[1]) / problem.total
+            hessian = cross_products(problem, columns, variance) / problem.total
         sizes, curvature = basis.sizes(beta), hessian.diagonal()
         scores_at_zero = basis.sizes(score + curvature * beta)
         leaving = basis.positions(
@@ -86,7 +86,7 @@ def iterate(
         for length in 0.5 ** np.arange(8):
             beta = moved.copy()
             beta[active] += length * step
-            loss, score, rows = evaluate(problem, columns, beta)
+            loss, score, _, variance = evaluate(problem, columns, beta)
             surrogate = loss + problem.total * ridge @ beta[active] ** 2 / 2
             if surrogate <= ceiling + 1e-4 * problem.total:
                 break

@@ -3,9 +3,12 @@
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.families.family import Family
 from ssdstats.numerics.columns import store_blocks
-from ssdstats.numerics.likelihood import diverging_columns, maximize
-from ssdstats.numerics.regression import standardize
+from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.regression import Terms, standardize
+from ssdstats.numerics.separation import diverging_columns
+from ssdstats.rows.observations import Observations
 
 ROC_GRID = np.linspace(0, 1, 101)
 
@@ -23,12 +26,18 @@ def area(false: Array, true: Array) -> float:
     return float(np.trapezoid(true, false))
 
 
-def calibration_slope(link: Array, y: Array, weights: Array, family: str) -> float:
-    """The coefficient of the linear predictor when the outcome is regressed on it; NaN if none."""
-    if np.ptp(y) == 0 or np.ptp(link) <= 1e-9 * np.abs(link).max() + 1e-12 * (family != "gaussian"):
+def calibration_slope(link: Array, observations: Observations, family: Family) -> float:
+    """The coefficient of the linear predictor when the outcome is regressed on it; NaN if none.
+
+    `link` leaves out any offset, which stays an offset here.
+    """
+    # Only a linear model's link has the response's units, and so may be truly tiny.
+    rounding = 1e-9 * np.abs(link).max() + (0.0 if family.least_squares else 1e-12)
+    if not observations.varies or np.ptp(link) <= rounding:
         return np.nan
-    store = store_blocks([np.ones((1, y.size)), link[None]], 2, y.size)[0]
-    regression = standardize(store, np.array([-1, 0]), np.zeros(1, bool), y, weights, family)
+    store = store_blocks([np.ones((1, link.size)), link[None]], 2, link.size)[0]
+    one_term = Terms(owner=np.array([-1, 0]), keep=np.zeros(1, bool), degree=np.ones(1, int))
+    regression = standardize(store, one_term, observations, family)
     columns = regression.varying
     maximum = maximize(regression.problem, columns)
     if columns.size < 2 or diverging_columns(regression.problem, columns, maximum).size:

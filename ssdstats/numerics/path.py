@@ -8,17 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.families import BINOMIAL
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.path import Groups, Stop, Trace, WorkingSet, descend
 from ssdstats.kernels.penalty import entry_score
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.basis import Basis
-from ssdstats.numerics.likelihood import maximize
+from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.penalties import Penalty
 from ssdstats.numerics.regression import compress, evaluate
 
 ACCEPTED_VIOLATION = 1e-5
+_TOLERANCE = ACCEPTED_VIOLATION / 2
+_LEAST_SQUARES_TOLERANCE = 1e-7  # A quadratic loss gives more digits cheaply.
 _SATURATED = 1e-3  # share of the null deviance left
 _BATCH = 1e10  # operations between checks for Ctrl-C, under a second
 _POLISH = 1e-4  # of the usual tolerance
@@ -40,7 +41,7 @@ def cut_trace(trace: Trace, part: slice) -> Trace:
 
 @dataclass(frozen=True, eq=False)
 class PathSolver:
-    """A penalty on a basis. Here lam is in units of a standardized Gaussian response."""
+    """A penalty on a basis. Here lam is in units of a standardized response."""
 
     basis: Basis
     penalty: Penalty
@@ -66,21 +67,19 @@ class PathSolver:
     @cached_property
     def candidates(self) -> Array:
         """Of fully aliased terms only the first may enter; the rest are then optimal at zero."""
-        firsts = self.basis.twin == np.arange(self.basis.terms.size)
+        firsts = self.basis.first_alias == np.arange(self.basis.terms.size)
         return firsts if self.among is None else firsts & self.among
 
     @cached_property
     def unit(self) -> float:
         """The size of score that the accepted violation is relative to."""
         regression = self.basis.regression
-        if regression.gaussian:
-            return max(min(1.0, 1 / regression.y_scale), 1e-6)
-        return max(1.0, 1e-6 * float(self.problem.y.max()))
+        return regression.family.score_unit(regression.observations, regression.y_scale)
 
     @property
     def tolerance(self) -> float:
-        # A quadratic loss gives more digits cheaply.
-        return min((1e-7 if self.basis.regression.gaussian else 5e-6) * self.unit, self.finest)
+        share = _LEAST_SQUARES_TOLERANCE if self.problem.least_squares else _TOLERANCE
+        return min(share * self.unit, self.finest)
 
     @cached_property
     def empty_model(self) -> Array:
@@ -94,9 +93,9 @@ class PathSolver:
     def _entry_lams(self, beta: Array) -> tuple[Array, float]:
         """The lam at which the lasso would move each term from zero, and the mean variance."""
         problem = self.problem
-        _, score, rows = evaluate(problem, np.arange(beta.size), beta)
+        _, score, _, variance = evaluate(problem, np.arange(beta.size), beta)
         lams = self.basis.sizes(score) / problem.total / self._factors_if_penalized
-        return lams, float(problem.weights @ rows[1] / problem.total)
+        return lams, float(problem.weights @ variance / problem.total)
 
     @cached_property
     def _first_entry_lams(self) -> tuple[Array, float]:
@@ -139,18 +138,19 @@ class PathSolver:
 
     def least_loss(self, loss: float) -> float:
         """Where a path that starts from this loss has as good as fitted every row."""
-        saturates = self.basis.regression.wide or self.problem.family == BINOMIAL
+        regression = self.basis.regression
+        saturates = regression.wide or regression.observations.binary
         return _SATURATED * loss if saturates else -math.inf
 
     def above_noise(self, lam: float, trace: Trace) -> bool:
         """Whether a path's last lam may hold back a real effect, as when one dwarfs the rest."""
         problem, regression = self.problem, self.basis.regression
         beta, loss = trace.beta[-1], trace.loss[-1]
-        if problem.family == BINOMIAL or loss <= PERFECT_FIT * problem.null_loss:
+        if regression.observations.binary or loss <= PERFECT_FIT * problem.null_loss:
             return False
-        if 2 * np.count_nonzero(beta) > problem.total:
+        if 2 * np.count_nonzero(beta) > regression.n:
             return False
-        variance = 2 * loss / problem.total if regression.gaussian else regression.null_variance
+        variance = 2 * loss / problem.total if problem.least_squares else regression.null_variance
         return lam > math.sqrt(variance / problem.total)
 
     def follow(

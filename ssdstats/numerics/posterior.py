@@ -9,17 +9,16 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
+from ssdstats.families.family import SlabPrior
 from ssdstats.kernels.inclusion import Prior
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.sampler import IF_LEFT, IF_TAKEN, INCLUSION, Batch, Chain, sample
 from ssdstats.numerics.basis import Basis
-from ssdstats.numerics.likelihood import null_start
+from ssdstats.numerics.newton import null_start
 from ssdstats.numerics.regression import compress
-from ssdstats.numerics.resample import check_units
 from ssdstats.parallel import Run
+from ssdstats.rows.units import check_units
 
-LOGISTIC_SLABS = 2.0 ** np.arange(-2, 3)
-LINEAR_SLABS = 2.0 ** np.arange(-3, 5)  # in units of the error's standard deviation
 AGREEMENT = 1.05  # The largest R-hat of chains that have converged.
 _MOST_COLUMNS = 300
 _MOST_DOUBLINGS = 3
@@ -35,11 +34,13 @@ def _idle_weight(pool: int) -> float:
     return max(pool / 4, 1)
 
 
-def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) -> Prior:
+def make_prior(
+    basis: Basis, slab: SlabPrior, parents: Sequence[tuple[int, int]], heredity: str
+) -> Prior:
     """The active share of main effects is Beta(1, their number / 4): a few are expected."""
-    count, gaussian = basis.terms.size, basis.regression.gaussian
+    count = basis.terms.size
     fixed_columns = 1 + int(basis.widths[basis.keep].sum())
-    if gaussian and fixed_columns >= basis.problem.total:
+    if basis.problem.least_squares and fixed_columns >= basis.regression.n:
         raise SsdError("The kept terms alone fit every row exactly.")
     child, parent = np.array(basis.links(parents), np.int64).reshape(-1, 2).T
     of_main = ~np.isin(parent, child) & ~basis.keep[child]
@@ -57,8 +58,8 @@ def make_prior(basis: Basis, parents: Sequence[tuple[int, int]], heredity: str) 
         children=child[np.argsort(parent)],
         child_starts=np.append(0, np.cumsum(np.bincount(parent, minlength=count))),
         main_odds=np.log((sizes + 1) / (_idle_weight(pool) + pool - sizes - 1)),
-        slabs=LINEAR_SLABS if gaussian else LOGISTIC_SLABS,
-        fixed_precision=1e-8 if gaussian else 1 / 25,
+        slabs=slab.slabs,
+        fixed_precision=slab.fixed_precision,
         most_columns=min(basis.columns.size, fixed_columns + _MOST_COLUMNS),
     )
 
@@ -142,7 +143,7 @@ def sample_posterior(
     # Each column is turned to face one way, so that swapping a factor's levels keeps the draws.
     signs = np.where(basis.regression.signature[basis.columns] < 0, -1.0, 1.0)
     problem = compress(basis.orthonormal._replace(scale=basis.orthonormal.scale * signs))
-    if not basis.regression.gaussian:
+    if not problem.least_squares:
         check_units(problem.weights)
     if problem.y.size * basis.columns.size < 5000:  # Starting workers would take longer.
         run = replace(run, seed=run.rng, n_jobs=1)

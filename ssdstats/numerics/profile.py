@@ -9,8 +9,9 @@ from scipy.special import ndtri
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.conditioning import Coordinates
+from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize
-from ssdstats.numerics.likelihood import Estimate, chi_square_p, dispersion, maximize, null_start
+from ssdstats.numerics.newton import curvature_of, maximize, null_start
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
@@ -38,7 +39,7 @@ class Profile:
     @cached_property
     def _curvature(self) -> tuple[Array, Array, Array]:
         problem, columns = self._coordinates.problem, self._coordinates.columns
-        variance = evaluate(problem, columns, self._center)[2][1]
+        variance = evaluate(problem, columns, self._center).variance
         hessian = cross_products(problem, columns, variance)
         return hessian, inverse_of(hessian), variance
 
@@ -46,7 +47,7 @@ class Profile:
     def _objective(self) -> Objective:
         problem, columns = self._coordinates.problem, self._coordinates.columns
         if self.estimate.firth:
-            return firth_objective(problem, columns)
+            return firth_objective(self.regression.family, problem, columns)
         return lambda beta: Point(*evaluate(problem, columns, beta)[:2], self._curvature[1])
 
     @cached_property
@@ -71,12 +72,10 @@ class Profile:
     def _compare(self, value: float, converged: bool, df: int) -> tuple[float, float]:
         if not converged:
             return math.nan, math.nan
-        estimate = self.estimate
-        scale = dispersion(self.regression.problem, estimate.loss, estimate.columns.size)
-        statistic = np.maximum(2 * (value - self._least) / scale, 0.0)
-        return float(statistic), float(
-            chi_square_p(self.regression, estimate, statistic, np.array(df))
-        )
+        model_df = self.estimate.columns.size
+        dispersion = self.regression.dispersion(self.estimate.loss, model_df)
+        statistic = np.maximum(2 * (value - self._least) / dispersion, 0.0)
+        return float(statistic), float(self.regression.p_value(statistic, df, model_df))
 
     def _held_test(self, contrasts: Array) -> tuple[float, float]:
         held = np.linalg.qr(self._coordinates.contrasts(contrasts).T)[0].T
@@ -98,11 +97,13 @@ class Profile:
             if independent(cross_products(problem, rest)).sum() >= columns.size:
                 return math.nan, math.nan
         # Firth's penalty stays that of the whole model, so its columns cannot just be left out.
-        if self.estimate.firth or self._coordinates.turn is not None:
+        if self.estimate.firth or self._coordinates.rotation is not None:
             return self._held_test(held)
         kept, (hessian, _, variance) = ~dropped, self._curvature
         start = self._moved(self._center, held, np.zeros(len(held)))[kept]
-        reduced = maximize(problem, columns[kept], start, hessian[np.ix_(kept, kept)], variance)
+        reduced = maximize(
+            problem, columns[kept], start, curvature_of(hessian[np.ix_(kept, kept)], variance)
+        )
         return self._compare(reduced.loss, reduced.converged, len(held))
 
     def contrast_test(self, contrast: Array) -> float:

@@ -3,41 +3,61 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, xlogy
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdError
+from ssdstats.families.family import NO_VALUES, Family
 from ssdstats.kernels.columns import Columns, describe
-from ssdstats.kernels.families import BINOMIAL, GAUSSIAN, POISSON
 from ssdstats.kernels.linalg import cholesky, invert
-from ssdstats.kernels.passes import Problem, gram, predictor, read_rows, sweep
+from ssdstats.kernels.passes import (
+    RESIDUAL,
+    ROW_VALUES,
+    VARIANCE,
+    Problem,
+    gram,
+    predictor,
+    read_rows,
+    sweep,
+)
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.numerics.columns import InfiniteValue
+from ssdstats.rows.observations import Observations
 
-FAMILIES = {"binomial": BINOMIAL, "gaussian": GAUSSIAN, "poisson": POISSON}
+_ROUNDING = 4e-15  # of the terms that a loss sums
+_LEAST_DF = 1e-9
+_MOST_COMPRESSED = 1000  # columns
+_TALL = 4  # rows a column
 
 
 @dataclass(frozen=True, eq=False)
 class Regression:
     """A standardized problem whose columns belong to terms.
 
-    Columns have mean 0 and variance 1 with divisor n, as has a Gaussian response. A constant
+    Columns have mean 0 and variance 1 with divisor n, as has a measured response. A constant
     column has scale 0, and no solver is given it.
     """
 
     problem: Problem
+    family: Family
+    observations: Observations
     owner: Array  # each column's term, ascending; -1 for the intercept
     keep: Array  # terms that are always in
     degree: Array  # how many variables each term crosses
     signature: Array  # each standardized column's product with one fixed random vector
     y_center: float
     y_scale: float
+    null_variance: float  # of one trial or row, on average, in the model without terms
 
     @property
-    def gaussian(self) -> bool:
-        return self.problem.family == GAUSSIAN
+    def n(self) -> int:
+        return self.observations.n
+
+    @property
+    def most_coefficients(self) -> int:
+        """That the rows can estimate. An error variance takes one of them."""
+        return self.n - self.family.least_squares
 
     @cached_property
     def varying(self) -> Array:
@@ -47,13 +67,7 @@ class Regression:
     @property
     def wide(self) -> bool:
         """Whether there are too many columns for an unpenalized fit."""
-        return self.varying.size + self.gaussian > self.problem.total
-
-    @cached_property
-    def null_variance(self) -> float:
-        """The variance of one row's response in the model without terms."""
-        intercept = np.array([self.problem.null_intercept])
-        return float(evaluate(self.problem, self.varying[:1], intercept)[2][1, 0])
+        return self.varying.size > self.most_coefficients
 
     def columns_of(self, terms: Array) -> Array:
         """The intercept and the varying columns of the terms flagged."""
@@ -64,15 +78,10 @@ class Regression:
         flags[self.owner[columns]] = True
         return flags[:-1]
 
-    def on_rows(
-        self, store: Columns, y: Array | None = None, weights: Array | None = None
-    ) -> Problem:
-        """Other rows under this standardization. Predicting needs no response."""
-        y = np.zeros(store.narrow.shape[1]) if y is None else (y - self.y_center) / self.y_scale
-        return self.problem._replace(
-            **store._asdict(), y=y, weights=y if weights is None else weights,
-            log_y=np.log(np.maximum(y, 1)) if self.problem.family == POISSON else y,
-        )  # fmt: skip
+    def on_rows(self, store: Columns, observations: Observations) -> Problem:
+        """Other rows under this standardization."""
+        problem = columns_only(store, self.problem.center, self.problem.scale)
+        return _with_response(problem, self.family, observations, self.y_center, self.y_scale)
 
     def to_data_scale(self, beta: Array) -> Array:
         """Standardized coefficients (the last axis) on the data's own scale."""
@@ -80,28 +89,36 @@ class Regression:
         raw[..., 0] += self.y_center - raw @ self.problem.center
         return raw
 
-    def intercept_contrast(self, columns: Array) -> Array:
-        """The combination of standardized coefficients that is the data-scale intercept."""
-        contrast = -(self.problem.center * self.problem.scale)[columns]
-        contrast[0] = 1.0
-        return contrast
-
     def deviance(self, loss: Array | float) -> Array:
         return 2 * np.maximum(loss, 0.0) * self.y_scale**2
 
+    def _resolved(self, loss: Array | float) -> Array:
+        """Least squares takes the logarithm of its loss, which must not be mere rounding error."""
+        floor = PERFECT_FIT * self.problem.null_loss if self.family.least_squares else 0.0
+        return np.maximum(loss, floor)
+
     def log_likelihood(self, loss: Array | float) -> Array:
-        problem = self.problem
-        if self.gaussian:
-            squares = self.deviance(np.maximum(loss, PERFECT_FIT * problem.null_loss))
-            return -problem.total / 2 * (np.log(2 * np.pi * squares / problem.total) + 1)
-        return self._saturated - np.asarray(loss)
+        deviance = self.deviance(self._resolved(loss))
+        return self.family.log_likelihood(deviance, self.n, self._saturated)
 
     @cached_property
     def _saturated(self) -> float:
-        y = self.problem.y
-        if self.problem.family == BINOMIAL:
-            return 0.0
-        return float(self.problem.weights @ (y * self.problem.log_y - y - gammaln(y + 1)))
+        return self.family.saturated_log_likelihood(self.observations)
+
+    def residual_df(self, df: float) -> float:
+        return max(self.n - df, _LEAST_DF)
+
+    def dispersion(self, loss: float, df: float) -> float:
+        """Of the standardized response, in a fit with `df` coefficients."""
+        return self.family.dispersion(2 * float(self._resolved(loss)), self.residual_df(df))
+
+    def p_value(self, statistic: Array, df: Array | int, model_df: int) -> Array:
+        """Of a Wald or likelihood-ratio statistic, in a fit with `model_df` coefficients."""
+        statistic = np.maximum(statistic, 0.0)
+        return self.family.tail(statistic, np.maximum(df, 1), self.residual_df(model_df))
+
+    def quantile(self, probability: float, model_df: int) -> float:
+        return self.family.quantile(probability, self.residual_df(model_df))
 
 
 @lru_cache(maxsize=2)
@@ -121,42 +138,75 @@ def column_moments(store: Columns, weights: Array) -> tuple[Array, Array, Array]
     return mean, scale, signature * scale
 
 
+def columns_only(store: Columns, center: Array, scale: Array) -> Problem:
+    """Standardized columns without a response: enough to predict from."""
+    zeros = np.zeros(store.narrow.shape[1])
+    return Problem(
+        *store,
+        center=center,
+        scale=scale,
+        y=zeros,
+        log_y=NO_VALUES,
+        offset=NO_VALUES,
+        weights=zeros,
+        family=-1,
+        least_squares=False,
+        mean_range=(0.0, 0.0),
+        total=0.0,
+        saturated_loss=0.0,
+        null_intercept=0.0,
+        null_loss=0.0,
+        noise=0.0,
+    )
+
+
+def _with_response(
+    problem: Problem, family: Family, observations: Observations, center: float, scale: float
+) -> Problem:
+    response = family.working(observations, center, scale)
+    return problem._replace(
+        y=response.y,
+        log_y=response.log_y,
+        offset=response.offset,
+        weights=observations.weights,
+        family=family.code,
+        least_squares=family.least_squares,
+        mean_range=family.mean_range,
+        total=float(observations.total),
+        saturated_loss=response.saturated_loss,
+        noise=_ROUNDING * (observations.total + response.magnitude),
+    )
+
+
+class Terms(NamedTuple):
+    """How a regression's columns make up terms; see `Regression`."""
+
+    owner: Array
+    keep: Array
+    degree: Array
+
+
 def standardize(
-    store: Columns,
-    owner: Array,
-    keep: Array,
-    y: Array,
-    weights: Array,
-    family: str,
-    degree: Array | None = None,
+    store: Columns, terms: Terms, observations: Observations, family: Family
 ) -> Regression:
     """Set up a regression on the columns of `store`, whose first is all ones."""
-    center, scale, signature = column_moments(store, weights)
+    center, scale, signature = column_moments(store, observations.weights)
     center[0], scale[0] = 0.0, 1.0
-    total = float(weights.sum())
-    mean = float(y[0] + weights @ (y - y[0]) / total)
-    y_center, y_scale, log_y, size = 0.0, 1.0, y, total
-    if family == "gaussian":
-        y_center, y_scale = mean, math.sqrt(weights @ (y - mean) ** 2 / total)
-        if not 0 < y_scale < math.inf:
-            raise SsdError("The response is too large or too small to square; rescale it.")
-        y = log_y = (y - y_center) / y_scale
-        intercept, null_loss = 0.0, total / 2
-    elif family == "binomial":
-        intercept = math.log(mean / (1 - mean))
-        null_loss = -total * float(xlogy(mean, mean) + xlogy(1 - mean, 1 - mean))
-    else:
-        log_y, intercept = np.log(np.maximum(y, 1)), math.log(mean)
-        null_loss = float(weights @ (y * (log_y - intercept)))
-        size += float(weights @ (y * (1 + log_y)))
-    problem = Problem(
-        *store, center, scale, y, log_y, weights, FAMILIES[family], family == "gaussian",
-        {"gaussian": (-math.inf, math.inf), "binomial": (0.0, 1.0)}.get(family, (0.0, math.inf)),
-        total, intercept, null_loss,
-        noise=4e-15 * size,
-    )  # fmt: skip
-    degree = np.ones(keep.size, np.int64) if degree is None else degree
-    return Regression(problem, owner, keep, degree, signature, y_center, y_scale)
+    y_center, y_scale = family.scaling(observations)
+    problem = columns_only(store, center, scale)
+    problem = _with_response(problem, family, observations, y_center, y_scale)
+    intercept = family.null_intercept(observations)
+    null = evaluate(problem, np.arange(1), np.array([intercept]))
+    return Regression(
+        problem=problem._replace(null_intercept=intercept, null_loss=max(null.loss, 0.0)),
+        family=family,
+        observations=observations,
+        **terms._asdict(),
+        signature=signature,
+        y_center=y_center,
+        y_scale=y_scale,
+        null_variance=float(problem.weights @ null.variance / problem.total),
+    )
 
 
 def with_columns(problem: Problem, columns: Array) -> Problem:
@@ -166,13 +216,21 @@ def with_columns(problem: Problem, columns: Array) -> Problem:
 
 
 def row_scratch(problem: Problem) -> Array:
-    return np.empty((4, problem.y.size))
+    return np.empty((ROW_VALUES, problem.y.size))
 
 
-def evaluate(problem: Problem, columns: Array, beta: Array) -> tuple[float, Array, Array]:
-    """The loss and score at `beta`, and the rows' residuals (row 0) and variances (row 1)."""
-    score, rows = np.empty(columns.size), row_scratch(problem)
-    return sweep(problem, columns, np.ascontiguousarray(beta), score, rows), score, rows
+class Evaluation(NamedTuple):
+    loss: float
+    score: Array
+    residual: Array  # of each row, as is the next
+    variance: Array
+
+
+def evaluate(problem: Problem, columns: Array, beta: Array) -> Evaluation:
+    score = np.empty(columns.size)
+    rows = row_scratch(problem)
+    loss = sweep(problem, columns, np.ascontiguousarray(beta), score, rows)
+    return Evaluation(loss, score, rows[RESIDUAL], rows[VARIANCE])
 
 
 def loss_at(problem: Problem, columns: Array, beta: Array, rows: Array) -> float:
@@ -226,20 +284,20 @@ def nested_losses(problem: Problem, columns: Array) -> Array:
     """For a linear model, the least loss on the first column, the first two, and so on."""
     factor = lower_factor(cross_products(problem, columns))
     kept, gains = factor.diagonal() > 0, np.zeros(columns.size)
-    score = evaluate(problem, columns, np.zeros(columns.size))[1]
+    score = evaluate(problem, columns, np.zeros(columns.size)).score
     gains[kept] = np.linalg.solve(factor[np.ix_(kept, kept)], score[kept]) ** 2 / 2
     return np.maximum(problem.null_loss - np.cumsum(gains), 0.0)
 
 
 def compress(problem: Problem) -> Problem:
-    """For a tall Gaussian problem, one with the same loss everywhere but few rows."""
+    """For a tall least-squares problem, one with the same loss everywhere but few rows."""
     size = problem.slot.size
-    if problem.family != GAUSSIAN or size > 1000 or problem.y.size < 4 * size:
+    if not problem.least_squares or size > _MOST_COMPRESSED or problem.y.size < _TALL * size:
         return problem
     columns = np.arange(size)
     factor = lower_factor(cross_products(problem, columns))
     kept = factor.diagonal() > 0
-    _, score, _ = evaluate(problem, columns, np.zeros(size))
+    score = evaluate(problem, columns, np.zeros(size)).score
     y = np.linalg.solve(factor[np.ix_(kept, kept)], score[kept])
     y = np.append(y, math.sqrt(max(2 * problem.null_loss - float(y @ y), 0.0)))
     weight = problem.total / y.size
@@ -247,6 +305,11 @@ def compress(problem: Problem) -> Problem:
     wide[:, :-1] = factor[:, kept] / math.sqrt(weight)
     y /= math.sqrt(weight)
     return problem._replace(
-        narrow=np.empty((0, y.size), np.int8), wide=wide, slot=~columns, center=np.zeros(size),
-        scale=np.ones(size), y=y, log_y=y, weights=np.full(y.size, weight),
-    )  # fmt: skip
+        narrow=np.empty((0, y.size), np.int8),
+        wide=wide,
+        slot=~columns,
+        center=np.zeros(size),
+        scale=np.ones(size),
+        y=y,
+        weights=np.full(y.size, weight),
+    )

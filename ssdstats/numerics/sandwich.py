@@ -7,13 +7,9 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.path import Trace
 from ssdstats.numerics.aliasing import combinations, estimable
-from ssdstats.numerics.likelihood import (
-    Estimate,
-    dispersion,
-    diverging_columns,
-    fit,
-    separating_terms,
-)
+from ssdstats.numerics.covariance import MODEL_BASED, Covariance, score_covariance
+from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver
 from ssdstats.numerics.regression import (
     Regression,
@@ -22,6 +18,9 @@ from ssdstats.numerics.regression import (
     independent,
     inverse_of,
 )
+from ssdstats.numerics.separation import diverging_columns, separating_terms
+
+_ROWS_PER_COLUMN = 4  # that residuals need to tell their own variance
 
 
 def _slopes(solver: PathSolver, lam: Array | float, sizes: Array) -> Array:
@@ -44,7 +43,7 @@ def unshrunk_terms(solver: PathSolver, lam: Array | float, beta: Array) -> Array
 def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Array, Array]:
     """The model's columns, their Hessian H, and the inverse of H + n Sigma."""
     problem, active = solver.problem, solver.basis.positions(solver.basis.nonzero(beta))
-    hessian = cross_products(problem, active, evaluate(problem, active, beta[active])[2][1])
+    hessian = cross_products(problem, active, evaluate(problem, active, beta[active]).variance)
     ridge = problem.total * ridge_diagonal(solver, lam, beta)[active]
     return active, hessian, inverse_of(hessian + np.diag(ridge))
 
@@ -76,25 +75,24 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     if diverging_columns(problem, basis.positions(unshrunk_terms(solver, lam, beta))).size:
         return fit(regression, columns, firth=True)
     separating = separating_terms(regression, columns)
-    if separating.size or 4 * active.size > problem.total:
+    if separating.size or _ROWS_PER_COLUMN * active.size > regression.n:
         # Residuals that the fit has driven toward zero would claim a precision it lacks.
-        meat = hessian * dispersion(problem, loss, float(np.sum(bread * hessian)))
+        dispersion = regression.dispersion(loss, float(np.sum(bread * hessian)))
+        covariance = Covariance.sandwich(bread, hessian * dispersion, MODEL_BASED)
     else:
-        _, score, rows = evaluate(problem, active, beta[active])
-        meat = (
-            cross_products(problem, active, rows[0] ** 2) - np.outer(score, score) / problem.total
-        )
-    turn = np.eye(active.size)
+        _, score, residual, _ = evaluate(problem, active, beta[active])
+        meat = score_covariance(problem, active, residual, regression.observations.trials)
+        covariance = Covariance.sandwich(bread, meat - np.outer(score, score) / regression.n)
+    rotation = np.eye(active.size)
     for i, matrix in basis.whitening.items():
         places = np.flatnonzero((active >= basis.starts[i]) & (active < basis.starts[i + 1]))
         if places.size:
-            turn[np.ix_(places, places)] = matrix
-    bread = turn @ bread
+            rotation[np.ix_(places, places)] = matrix
     converged = bool(point.violation[0] <= ACCEPTED_VIOLATION * solver.unit)
     estimate = Estimate(
         columns=columns,
-        beta=turn @ beta[active],
-        covariance=bread @ meat @ bread.T,
+        beta=rotation @ beta[active],
+        covariance=covariance.transformed(rotation),
         loss=loss,
         converged=converged,
         steps=int(point.steps[0]),
@@ -115,6 +113,6 @@ def _without_aliases(regression: Regression, estimate: Estimate) -> Estimate:
         estimate,
         columns=columns,
         beta=fold @ estimate.beta,
-        covariance=fold @ estimate.covariance @ fold.T,
+        covariance=estimate.covariance.transformed(fold),
         aliased=aliased,
     )

@@ -13,7 +13,7 @@ from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offer
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
-from ssdstats.numerics.likelihood import maximize, null_start
+from ssdstats.numerics.newton import maximize, null_start
 from ssdstats.numerics.regression import compress, cross_products, evaluate, row_scratch
 
 _BATCH_TERMS = 96  # Candidates that share one Hessian.
@@ -68,7 +68,7 @@ class Subsets:
     def space(self) -> Space:
         basis, problem = self.basis, self.problem
         columns = np.arange(basis.columns.size)
-        most_columns = int(min(problem.total - 1 - basis.regression.gaussian, columns.size))
+        most_columns = min(basis.regression.most_coefficients - 1, columns.size)
         if self.max_columns is not None:
             forced_columns = int(basis.widths[self.forced].sum())
             most_columns = min(most_columns, max(self.max_columns, forced_columns))
@@ -81,7 +81,7 @@ class Subsets:
         size_cost[allowed] = self.criterion.search_cost(chosen[allowed])
         column_cost = self.criterion.column_cost(np.arange(columns.size + 1))
         narrowest_cost = size_cost + column_cost[sizes]
-        score = evaluate(problem, columns, null_start(problem, columns.size))[1]
+        score = evaluate(problem, columns, null_start(problem, columns.size)).score
         return Space(
             starts=basis.starts,
             owner=basis.owner,
@@ -118,9 +118,9 @@ class Subsets:
                 term, parent = self._links
                 states = states[~(states[:, term] & ~states[:, parent]).any(axis=1)]
             columns = basis.positions(states.any(axis=0) | around)
-            _, score, fitted = evaluate(problem, columns, beta[columns])
-            hessian = cross_products(problem, columns, fitted[1])
-            surrogate = Surrogate(columns, hessian, score + hessian @ beta[columns], fitted[1])
+            _, score, _, variance = evaluate(problem, columns, beta[columns])
+            hessian = cross_products(problem, columns, variance)
+            surrogate = Surrogate(columns, hessian, score + hessian @ beta[columns], variance)
             offer(problem, self.space, surrogate, states.astype(np.int8, order="C"), best, rows)
             yield
 
@@ -204,7 +204,9 @@ class Subsets:
         steps are tried, and exchanges too.
         """
         crowded = self.criterion.gamma > 0
-        small = crowded and direction == "both" and self.problem.total * stuck.state.size < _SMALL
+        small = (
+            crowded and direction == "both" and self.basis.regression.n * stuck.state.size < _SMALL
+        )
         onward = "backward" if direction == "backward" else "forward"
         routes = []
         for first in self._best_moves(stuck.state, onward, _FIRST_STEPS if small else 1):

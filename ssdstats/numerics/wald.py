@@ -6,41 +6,43 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.conditioning import Coordinates
+from ssdstats.numerics.covariance import Covariance, score_covariance
+from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective, leverage
-from ssdstats.numerics.likelihood import Estimate, chi_square_p, inverse_information
+from ssdstats.numerics.likelihood import information_covariance
 from ssdstats.numerics.regression import (
     Regression,
-    cross_products,
     evaluate,
     inverse_of,
     lower_factor,
 )
 
 
-def cautious_covariance(regression: Regression, estimate: Estimate) -> Array:
+def cautious_covariance(regression: Regression, estimate: Estimate) -> Covariance:
     """Firth's own standard errors are small enough to let one row pass."""
     if not estimate.firth:
         return estimate.covariance
     coordinates = Coordinates.of(regression.problem, estimate.columns)
-    own = inverse_information(coordinates, coordinates.inward(estimate.beta))
+    own = information_covariance(coordinates, coordinates.inward(estimate.beta))
     return coordinates.covariance(own)
 
 
-def robust_covariance(regression: Regression, estimate: Estimate) -> Array:
+def robust_covariance(regression: Regression, estimate: Estimate) -> Covariance:
     """For a linear model whose errors may differ in size: HC3 (MacKinnon and White 1985)."""
     coordinates = Coordinates.of(regression.problem, estimate.columns)
     problem, columns = coordinates.problem, coordinates.columns
-    residual, unit = evaluate(problem, columns, coordinates.inward(estimate.beta))[2][:2]
+    _, _, residual, unit = evaluate(problem, columns, coordinates.inward(estimate.beta))
     bread = inverse_of(coordinates.products)
     hat = leverage(problem, columns, lower_factor(coordinates.products).T @ bread, unit)
     left_out = residual / np.maximum(1 - hat, 1e-6)
-    return coordinates.covariance(bread @ cross_products(problem, columns, left_out**2) @ bread)
+    meat = score_covariance(problem, columns, left_out, regression.observations.trials)
+    return coordinates.covariance(Covariance.sandwich(bread, meat))
 
 
 def first_order_bias(regression: Regression, estimate: Estimate) -> Array:
     """Of maximum likelihood: the reverse of the first step that Firth's fit would take from it."""
     coordinates = Coordinates.of(regression.problem, estimate.columns)
-    objective = firth_objective(coordinates.problem, coordinates.columns)
+    objective = firth_objective(regression.family, coordinates.problem, coordinates.columns)
     point = objective(coordinates.inward(estimate.beta))
     if not math.isfinite(point.value):
         return np.zeros(estimate.beta.size)
@@ -69,14 +71,14 @@ def tempered(z: Array, divergence: Array) -> Array:
 
 
 def wald_tests(
-    regression: Regression, estimate: Estimate, covariance: Array | None = None
+    regression: Regression, estimate: Estimate, covariance: Covariance | None = None
 ) -> tuple[Array, Array]:
     """Each term's Wald statistic and p-value; 0 and 1 for a term outside the model."""
     if covariance is None:
         covariance = cautious_covariance(regression, estimate)
     owner, terms = regression.owner[estimate.columns][1:], regression.keep.size
-    covariance = covariance[1:, 1:]
-    error = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    matrix = covariance.matrix[1:, 1:]
+    error = covariance.errors[1:]
     z = np.divide(estimate.beta[1:], error, out=np.zeros_like(error), where=error > 0)
     z = tempered(z, estimate.divergence[1:])
     df, statistic = np.bincount(owner, minlength=terms), np.zeros(terms)
@@ -84,5 +86,5 @@ def wald_tests(
     for term in np.flatnonzero(df > 1):
         part = owner == term
         beta = (z * error)[part]
-        statistic[term] = beta @ inverse_of(covariance[np.ix_(part, part)]) @ beta
-    return statistic, chi_square_p(regression, estimate, statistic, df)
+        statistic[term] = beta @ inverse_of(matrix[np.ix_(part, part)]) @ beta
+    return statistic, regression.p_value(statistic, df, estimate.columns.size)

@@ -1,35 +1,38 @@
 """Results that end in a model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdError, check_choice
-from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.errors import check_choice
 from ssdstats.frame.table import as_table
-from ssdstats.report import plots
-from ssdstats.report.model import Model, mean_of
+from ssdstats.models.assembly import fitted_model, for_new_rows
+from ssdstats.models.fitted import FittedModel
+from ssdstats.numerics.estimate import Estimate
+from ssdstats.report.model_tables import (
+    estimates_table,
+    exponentiated,
+    fit_line,
+    forest_of,
+)
 from ssdstats.report.notes import (
     alias_column,
+    aliases_of,
     coding_notes,
     name_list,
     nested_terms,
     nesting_note,
-    twins,
     unit_note,
 )
-from ssdstats.report.numbers import floats, number, ratio, with_error
-from ssdstats.report.result import Choice, Plots, Selection
-from ssdstats.report.summary import Block, Table
+from ssdstats.report.numbers import floats
+from ssdstats.report.result import Plots, Selection
+from ssdstats.report.summary import Block
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-RATIO_NAMES: dict[str | None, str] = {"binomial": "Odds ratio", "poisson": "Rate ratio"}
 AFTER_SELECTION = (
     "Standard errors ignore the selection, so no p-values are shown; infer() gives valid ones."
 )
@@ -40,12 +43,20 @@ _INFERENCE = ("statistic", "p_value", "conf_low", "conf_high")
 class ModelResult(Selection):
     """A selection with coefficients, which can predict."""
 
-    model: Model
+    estimate: Estimate  # on `fitted_frame`
+
+    @cached_property
+    def model(self) -> FittedModel:
+        return fitted_model(self.fitted_frame, self.estimate)
+
+    @cached_property
+    def _model_for_new_rows(self) -> FittedModel:
+        return for_new_rows(self.model, self.fitted_frame)
 
     @property
     def converged(self) -> bool:
         """Whether the fit behind `coef` reached its solution."""
-        return self.model.estimate.converged
+        return self.estimate.converged
 
     @property
     def coef(self) -> dict[str, float]:
@@ -59,16 +70,17 @@ class ModelResult(Selection):
         `type` is "response" (a probability or mean) or "link" (the linear predictor).
         """
         check_choice("type", type, ("response", "link"))
-        frame = self.model.frame
+        frame = self.fitted_frame
         if new is None:
-            link = self._on_data(self.model.link(frame.store, frame.gaps))
+            link = self.model.link(frame.store, frame.gaps, frame.observations.offset)
+            link = self._on_data(link)
         else:
-            link = self.model.link_for_table(new)
-        return floats(type, link if type == "link" else mean_of(link, frame.family))
+            link = self._model_for_new_rows.link_for_table(new)
+        return floats(type, link if type == "link" else frame.family.mean(link))
 
     def _on_data(self, values: Array) -> Array:
-        full = np.full(self.model.frame.data.height, np.nan)
-        full[self.model.frame.rows] = values
+        full = np.full(self.fitted_frame.data.height, np.nan)
+        full[self.fitted_frame.rows] = values
         return full
 
     def augment(self, new: Any = None) -> pl.DataFrame:
@@ -76,9 +88,10 @@ class ModelResult(Selection):
 
         Rows that the fit dropped hold nulls. A name already in use gains a leading dot.
         """
-        frame, link = self.model.frame, self.predict(new, "link").to_numpy()
+        frame = self.fitted_frame
+        link = self.predict(new, "link").to_numpy()
         table = frame.data if new is None else as_table(new)
-        added = {"fitted": mean_of(link, frame.family), "link": link}
+        added = {"fitted": frame.family.mean(link), "link": link}
         if new is None:
             added["residual"] = self._on_data(frame.y) - added["fitted"]
         for name, values in added.items():
@@ -99,21 +112,14 @@ class ModelResult(Selection):
         products of centred columns.
         """
         model = self.model
-        if exponentiate and model.frame.family == "gaussian":
-            raise SsdError("exponentiate= gives odds or rate ratios; a Gaussian model has none.")
         estimate, error = model.estimates(standardized)
         figures = {"estimate": model.spread(estimate, 0.0), "std_error": model.spread(error)}
-        figures |= dict(
-            zip(_INFERENCE, map(model.spread, self._inference(standardized)), strict=True)
-        )
-        if exponentiate:
-            with np.errstate(over="ignore"):
-                figures |= {
-                    name: np.exp(figures[name]) for name in ("estimate", "conf_low", "conf_high")
-                }
-        owner, labels = model.frame.regression.owner[model.columns], model.frame.formula.labels
-        aliases = alias_column(labels, twins(model.frame)).extend_constant(None, 1)
-        return pl.DataFrame(
+        inference = map(model.spread, self._inference(standardized))
+        figures |= dict(zip(_INFERENCE, inference, strict=True))
+        owner = model.spec.owner[model.reported]
+        labels = model.spec.formula.labels
+        aliases = alias_column(labels, aliases_of(self.fitted_frame)).extend_constant(None, 1)
+        table = pl.DataFrame(
             [
                 pl.Series("term", model.names),
                 pl.Series("factor", [*labels, "Intercept"]).gather(owner),
@@ -122,6 +128,7 @@ class ModelResult(Selection):
                 aliases.gather(owner).alias("aliased_with"),
             ]
         )
+        return exponentiated(table, model.family) if exponentiate else table
 
     @property
     def _chosen_in_model(self) -> Array:
@@ -129,99 +136,27 @@ class ModelResult(Selection):
         return self.chosen
 
     def _figures(self) -> dict[str, Any]:
-        return super()._figures() | self.model.figures()
-
-    def _coefficients(self, caption: str = "Estimates, on the data's own scale") -> Table:
-        model = self.model
-        (estimate, error), ratio_name = model.estimates(), RATIO_NAMES.get(model.frame.family)
-
-        def row(k: int) -> list[str]:
-            ratios = [ratio(estimate[k]) if k else ""] if ratio_name else []
-            return [model.names[model.places[k]], number(estimate[k]), number(error[k]), *ratios]
-
-        headers = ["Term", "Estimate", "SE", *filter(None, [ratio_name])]
-        return Table.shortened(caption, headers, range(estimate.size), row)
-
-    def _fit_line(self) -> str:
-        f = self.model.figures()
-        deviance, null, aic, bic = (
-            number(float(f[k]), 1) for k in ("deviance", "null_deviance", "aic", "bic")
-        )
-        return f"Deviance {deviance} (null {null}), AIC {aic}, BIC {bic}."
+        return super()._figures() | self.model.figures
 
     def _model_blocks(self) -> Iterable[Block]:
-        return self._coefficients(), f"{self._fit_line()} {AFTER_SELECTION}"
+        yield estimates_table("Estimates, on the data's own scale", self.model)
+        yield f"{fit_line(self.model)} {AFTER_SELECTION}"
 
     def _notes(self) -> Iterable[str]:
         return *coding_notes(self.frame), *self._model_notes()
 
     def _model_notes(self) -> Iterable[str]:
-        model, frame = self.model, self.model.frame
+        frame = self.fitted_frame
+        fitted = self.model.terms
         nested = nested_terms(frame, self._chosen_in_model)
-        nested = {t: host for t, host in nested.items() if not model.terms[t]}
-        others = [j for j in model.estimate.aliased if frame.regression.owner[j] not in nested]
+        nested = {t: host for t, host in nested.items() if not fitted[t]}
+        others = [j for j in self.estimate.aliased if frame.regression.owner[j] not in nested]
         yield nesting_note(frame, nested)
         yield name_list(
             "Set aside as aliased (a combination of earlier columns)",
-            [frame.encoding.names[j] for j in others],
+            [frame.spec.names[j] for j in others],
         )
-        yield unit_note(frame, model.estimate.columns)
+        yield unit_note(frame, self.estimate.columns)
 
     def _plots(self) -> Plots:
         return {"forest": lambda ax: forest_of(ax, {self.label: self.model})}
-
-
-def model_of(choice: Choice, frame: ModelFrame) -> Model:
-    """A result's own model, or else the unpenalized fit of the terms chosen in `frame`."""
-    return getattr(choice, "model", None) or Model.of_selection(frame, choice.chosen)
-
-
-def _aligned(models: Mapping[str, Model], standardized: bool) -> tuple[list[str], Array]:
-    """The columns in any model, and (models, 2, columns) estimates and errors, NaN where out."""
-    own = [[model.names[k] for k in model.places] for model in models.values()]
-    used = {name for names in own for name in names}
-    order = [name for model in models.values() for name in model.names if name in used]
-    place = {name: k for k, name in enumerate(dict.fromkeys(order))}
-    figures = np.full((len(own), 2, len(place)), np.nan)
-    for m, (model, names) in enumerate(zip(models.values(), own, strict=True)):
-        figures[m][:, [place[name] for name in names]] = model.estimates(standardized)
-    return list(place), figures
-
-
-def side_by_side(
-    caption: str, models: Mapping[str, Model], standardized: bool, footer: Iterable[list[str]] = ()
-) -> Table:
-    """Estimate (SE) for each model, in the layout of the trauma paper's tables."""
-    names, figures = _aligned(models, standardized)
-
-    def row(k: int) -> list[str]:
-        return [
-            names[k],
-            *("0 (-)" if np.isnan(b) else with_error(b, e) for b, e in figures[:, :, k]),
-        ]
-
-    table = Table.shortened(caption, ["Term", *models], range(len(names)), row, most=70)
-    return Table(caption, table.headers, [*table.rows, *footer], omitted=table.omitted)
-
-
-def side_by_side_frame(models: Mapping[str, Model], standardized: bool) -> pl.DataFrame:
-    names, figures = _aligned(models, standardized)
-    return pl.DataFrame(
-        [
-            pl.Series("model", [label for label in models for _ in names], pl.String),
-            pl.Series("term", names * len(models), pl.String),
-            pl.Series("estimate", np.nan_to_num(figures[:, 0]).ravel()),
-            floats("std_error", figures[:, 1].ravel()),
-            pl.Series("selected", ~np.isnan(figures[:, 0]).ravel()),
-        ]
-    )
-
-
-def forest_of(ax: "Axes | None", models: Mapping[str, Model]) -> "Axes":
-    names, figures = _aligned(models, standardized=False)
-    ratio_name = RATIO_NAMES.get(next(iter(models.values())).frame.family)
-    series = {
-        label: (b, b - e, b + e) for label, (b, e) in zip(models, figures[:, :, 1:], strict=True)
-    }
-    title = "Selected terms, with one standard error"
-    return plots.forest(ax, title, ratio_name or "Estimate", names[1:], series, bool(ratio_name))

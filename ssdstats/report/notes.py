@@ -15,7 +15,7 @@ from ssdstats.report.numbers import counted, percent
 
 def describe_sample(sample: Sample) -> str:
     name = label_of(sample.formula.response)
-    response = f"Response: {name}" + (f" ({sample.family})." if sample.family else ".")
+    response = f"Response: {name}" + (f" ({sample.family.name})." if sample.family else ".")
     if sample.events is not None:
         events = f"{counted(sample.events, 'event')}, {percent(sample.events / sample.n)}"
         response = f"Event: {name} = {sample.event}, not {sample.other} ({events})."
@@ -43,36 +43,36 @@ def name_list(heading: str, names: Sequence[str]) -> str:
     return f"{heading}: {listing(names, 30)}." if names else ""
 
 
-def _alias_groups(twin: Array) -> dict[int, list[int]]:
-    """`twin` gives, for each term, the first that it cannot be told from."""
+def _alias_groups(first_alias: Array) -> dict[int, list[int]]:
+    """`first_alias` gives, for each term, the first that it cannot be told from."""
     groups: dict[int, list[int]] = {}
-    for t in np.flatnonzero(twin != np.arange(twin.size)).tolist():
-        groups.setdefault(twin[t], [twin[t]]).append(t)
+    for t in np.flatnonzero(first_alias != np.arange(first_alias.size)).tolist():
+        groups.setdefault(first_alias[t], [first_alias[t]]).append(t)
     return groups
 
 
-def alias_note(labels: Sequence[str], twin: Array) -> str:
+def alias_note(labels: Sequence[str], first_alias: Array) -> str:
     groups = [
         " = ".join(labels[t] for t in group[:6]) + " = ..." * (len(group) > 6)
-        for group in _alias_groups(twin).values()
+        for group in _alias_groups(first_alias).values()
     ]
     found = "; ".join(groups[:12]) + (f"; and {len(groups) - 12} more" if len(groups) > 12 else "")
     return f"Fully aliased, so the data cannot tell them apart: {found}." if groups else ""
 
 
-def alias_column(labels: Sequence[str], twin: Array) -> pl.Series:
+def alias_column(labels: Sequence[str], first_alias: Array) -> pl.Series:
     """For each term, the others that it cannot be told from."""
-    others: list[str | None] = [None] * twin.size
-    for group in _alias_groups(twin).values():
+    others: list[str | None] = [None] * first_alias.size
+    for group in _alias_groups(first_alias).values():
         for t in group:
             others[t] = listing((labels[u] for u in group[:100] if u != t), 20)
     return pl.Series(others, dtype=pl.String)
 
 
-def twins(frame: ModelFrame) -> Array:
-    twin, basis = np.arange(frame.keep.size), frame.basis
-    twin[basis.terms] = basis.terms[basis.twin]
-    return twin
+def aliases_of(frame: ModelFrame) -> Array:
+    first_alias, basis = np.arange(frame.keep.size), frame.basis
+    first_alias[basis.terms] = basis.terms[basis.first_alias]
+    return first_alias
 
 
 def nested_terms(frame: ModelFrame, chosen: Array) -> dict[int, int]:
@@ -90,21 +90,24 @@ def nesting_note(frame: ModelFrame, nested: dict[int, int]) -> str:
 
 def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:
     """Reference levels, constant columns, kept terms and fully aliased terms."""
-    encoding, regression, formula = frame.encoding, frame.regression, frame.formula
+    spec, regression, formula = frame.spec, frame.regression, frame.formula
     references = [
-        f"{formula.variable_labels[v]} = {encoding.level_name(v, seen[0])}"
-        for v, seen in sorted(encoding.seen.items())
-        if len(seen) > 1
+        f"{formula.variable_labels[v]} = {factor.name(factor.seen[0])}"
+        for v, factor in sorted(spec.factors.items())
+        if len(factor.seen) > 1
     ]
     varying = regression.terms_of(regression.varying)
     constant = [formula.labels[t] for t in np.flatnonzero(~varying)]
     flat = (regression.problem.scale == 0) & np.append(varying, False)[regression.owner]
-    constant += [encoding.names[j] for j in np.flatnonzero(flat)]
+    constant += [spec.names[j] for j in np.flatnonzero(flat)]
     yield name_list("Reference levels", references)
+    for v, basis in spec.bases.items():
+        if knots := basis.describe():
+            yield f"Knots of {formula.variable_labels[v]}: {knots}."
     yield name_list("Set aside as constant", constant)
     yield name_list("Always kept", [formula.labels[t] for t in np.flatnonzero(frame.keep)])
     if with_aliases:
-        yield alias_note(formula.labels, twins(frame))
+        yield alias_note(formula.labels, aliases_of(frame))
 
 
 def unit_note(frame: ModelFrame, columns: Array) -> str:
@@ -113,7 +116,7 @@ def unit_note(frame: ModelFrame, columns: Array) -> str:
     slots = problem.slot[columns[1:]]
     if not any((np.abs(problem.narrow[slot]) == 1).all() for slot in slots[slots >= 0]):
         return ""
-    squared = "" if frame.family == "gaussian" else " (the ratio squared)"
+    squared = " (the ratio squared)" if frame.family.ratio_name else ""
     return (
         f"Effects are per unit: the levels of a -1/+1 factor differ by twice the estimate{squared}."
     )

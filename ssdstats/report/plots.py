@@ -85,15 +85,15 @@ def ranked_bars(
 def forest(
     ax: "Axes | None",
     title: str,
-    x: str,
     names: Sequence[str],
     series: Mapping[str, tuple[Array, Array, Array]],
-    as_ratio: bool,
+    ratio_name: str | None,
 ) -> "Axes":
     """Estimates with their low and high ends, for one or more fits. NaN is not drawn."""
     from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-    ax, rows = _rows(ax, title, x, names)
+    as_ratio = ratio_name is not None
+    ax, rows = _rows(ax, title, ratio_name or "Estimate", names)
     entries = {}
     for k, (label, figures) in enumerate(series.items()):
         middle, low, high = (

@@ -39,8 +39,8 @@ def _one_by_one(
     return chosen, scores, errors
 
 
-def _takes_batches(method: Selector, scenario: Scenario) -> bool:
-    return isinstance(method, MarginalScreen) and scenario.family == "binomial"
+def _takes_batches(method: Selector, frame: ModelFrame) -> bool:
+    return isinstance(method, MarginalScreen) and frame.observations.binary
 
 
 def _run_piece(
@@ -57,7 +57,7 @@ def _run_piece(
     tallies = []
     for method in methods:
         run.check_interrupt()
-        if isinstance(method, MarginalScreen) and _takes_batches(method, scenario):
+        if isinstance(method, MarginalScreen) and _takes_batches(method, frame):
             if method.bins not in counted:
                 counted[method.bins] = Discrete(frame, method.bins).factors.cross(responses)
             tables = counted[method.bins]
@@ -78,11 +78,11 @@ def _pieces(
     scenario: Scenario, methods: list[Selector], replicates: int, rng: np.random.Generator
 ) -> Iterable[tuple[Scenario, int, int, slice]]:
     """The data depend on the seed and the scenario alone, however the work is divided."""
-    block = 1
+    block = step = 1
     if scenario.fixed:
         frame = scenario.frame(rng)
-        block = int(np.clip(_BLOCK_CELLS // (frame.y.size + frame.encoding.owner.size), 1, _BLOCK))
-    step = block if all(_takes_batches(method, scenario) for method in methods) else _PIECE
+        block = int(np.clip(_BLOCK_CELLS // (frame.y.size + frame.spec.owner.size), 1, _BLOCK))
+        step = block if all(_takes_batches(method, frame) for method in methods) else _PIECE
     for first in range(0, replicates, block):
         seed, count = int(rng.integers(2**63)), min(block, replicates - first)
         yield from (

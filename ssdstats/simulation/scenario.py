@@ -12,15 +12,15 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.designs.catalogue import load_design
 from ssdstats.designs.design import Design
-from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
+from ssdstats.errors import SsdError, check_between, check_count, refuse_unused
+from ssdstats.families.family import Spread
+from ssdstats.families.table import family_named, require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.formula import quote
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import as_table
 from ssdstats.numerics.columns import column_values
-from ssdstats.numerics.regression import FAMILIES
 from ssdstats.parallel import Run, Seed
-from ssdstats.report.model import mean_of
 
 Coefficients = Mapping[str, float] | Sequence[float] | Array
 
@@ -62,11 +62,10 @@ class Scenario:
     note: str = ""
 
     def __post_init__(self) -> None:
-        check_choice("family", self.family, FAMILIES)
+        family = family_named(self.family)
         check_between("intercept", self.intercept, -math.inf, math.inf)
-        if self.family != "gaussian":
-            refuse_unused("unless family='gaussian'", sigma=self.sigma)
-        elif self.sigma is not None:
+        if self.sigma is not None:
+            require(family, lambda family: family.least_squares, "sigma=")
             check_between("sigma", self.sigma, 0, math.inf)
         if self.coefficients is not None:
             refuse_unused("when coefficients are given", active=self.active, size=self.size)
@@ -97,16 +96,14 @@ class Scenario:
             name for k in range(table.width + 1) if (name := "y" + "_" * k) not in table.columns
         )
         table = table.with_columns(pl.Series(response, np.arange(table.height) % 2))
-        return model_frame(
-            f"{quote(response)} ~ {self.terms}", table, self.family, None, None, None, None
-        )
+        return model_frame(f"{quote(response)} ~ {self.terms}", table, family=self.family)
 
     def frame(self, rng: np.random.Generator) -> ModelFrame:
         """The factors of one data set, with a stand-in for the response."""
         return self._fixed_frame if self.fixed else self._frame_of(self.design(rng))
 
     def _given(self, frame: ModelFrame, given: Coefficients) -> Array:
-        names = frame.encoding.names[1:]
+        names = frame.spec.names[1:]
         if isinstance(given, Mapping):
             if unknown := given.keys() - set(names):
                 raise SsdError(
@@ -130,7 +127,7 @@ class Scenario:
             return np.array([self._given(frame, self.coefficients(rng)) for _ in range(count)])
         if self.coefficients is not None:
             return np.tile(self._given(frame, self.coefficients), (count, 1))
-        terms, owner = frame.keep.size, frame.encoding.owner[1:]
+        terms, owner = frame.keep.size, frame.spec.owner[1:]
         least, most = _ends("active", self.active)
         if most > terms:
             raise SsdError(f"active={self.active} is more than the design's {terms} terms.")
@@ -145,23 +142,17 @@ class Scenario:
         """The responses (data sets, rows) and the active terms (data sets, terms)."""
         slopes, store = (
             self._slopes(frame, count, rng),
-            frame.encoding.encode(frame.store, frame.gaps),
+            frame.spec.encode(frame.store, frame.gaps),
         )
         used = np.flatnonzero(slopes.any(axis=0))
         values = np.array([column_values(store, j + 1) for j in used.tolist()]).reshape(
             used.size, frame.y.size
         )
-        mean = mean_of(self.intercept + slopes[:, used] @ values, self.family)
+        mean = frame.family.mean(self.intercept + slopes[:, used] @ values)
         active = np.zeros((count, frame.keep.size), bool)
         for j in used:
-            active[:, frame.encoding.owner[j + 1]] |= slopes[:, j] != 0
-        if self.family == "binomial":
-            return (rng.random(mean.shape) < mean).astype(float), active
-        if self.family == "gaussian":
-            return rng.normal(mean, self.sigma or 1.0), active
-        if mean.max() > 1e15:
-            raise SsdError("These coefficients give Poisson means above 1e15; make them smaller.")
-        return rng.poisson(mean).astype(float), active
+            active[:, frame.spec.owner[j + 1]] |= slopes[:, j] != 0
+        return frame.family.draw(mean, rng, Spread(self.sigma)), active
 
     def generate(self, seed: Seed = None) -> pl.DataFrame:
         """One data set: the factors, and the response `y`."""

@@ -8,12 +8,15 @@ import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.frame.build import Request, read_outcomes, read_predictors
+from ssdstats.families.family import Family
+from ssdstats.frame.build import read_predictors
 from ssdstats.frame.formula import Formula, TermKey
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import DataOptions
+from ssdstats.frame.outcomes import read_outcomes
 from ssdstats.methods.glm import Glm
+from ssdstats.models.fitted import FittedModel
 from ssdstats.parallel import Run
-from ssdstats.report.model import Model
 from ssdstats.report.result import Choice, Selection, Selector
 from ssdstats.workflows.compare import Comparison
 
@@ -29,7 +32,7 @@ class Procedure(NamedTuple):
 class _Choice(NamedTuple):
     chosen: Array
     scores: Array
-    model: Model | None = None
+    model: FittedModel | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class _Stage:
     selector: Selector
     terms: frozenset[TermKey]
     keep: frozenset[TermKey]
-    family: str | None  # dantzig may have taken a yes/no response as a number
+    family: Family  # dantzig may have taken a yes/no response as a number
 
     @classmethod
     def of(cls, selector: Selector, frame: ModelFrame) -> "_Stage":
@@ -48,8 +51,8 @@ class _Stage:
 
     def __call__(self, frame: ModelFrame, run: Run, terms: Array | None = None) -> _Choice:
         terms = frame.formula.flags_of(self.terms) if terms is None else terms
-        family = "gaussian" if self.family == "gaussian" else frame.family
-        own = replace(frame, keep=frame.formula.flags_of(self.keep), family=family)
+        family = self.family if self.family.least_squares else frame.family
+        own = replace(frame, keep=frame.formula.flags_of(self.keep), given_family=family)
         choice = self.selector(own if terms.all() else own.with_terms(terms), run)
         chosen = np.zeros(terms.size, bool)
         scores = np.full(terms.size, choice.scores.min(initial=0) - 1.0)
@@ -132,5 +135,7 @@ def _joint_frame(frames: list[ModelFrame], table: pl.DataFrame, weights: str | N
     """Every stage's terms, with the response as the last stage read it."""
     formula, last = reduce(Formula.joined, (frame.formula for frame in frames)), frames[-1]
     missing = "impute" if any(frame.imputes for frame in frames) else "drop"
-    request = Request(last.family, last.response.event, weights=weights, missing=missing)
-    return read_predictors(read_outcomes(formula, table, request))
+    options = DataOptions(
+        family=last.family, event=last.observations.event, weights=weights, missing=missing
+    )
+    return read_predictors(read_outcomes(formula, table, options))

@@ -12,15 +12,11 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.models.fitted import FittedModel
+from ssdstats.models.unpenalized import model_of
 from ssdstats.report import plots
-from ssdstats.report.model import Model
-from ssdstats.report.model_result import (
-    ModelResult,
-    forest_of,
-    model_of,
-    side_by_side,
-    side_by_side_frame,
-)
+from ssdstats.report.model_result import ModelResult
+from ssdstats.report.model_tables import forest_of, side_by_side, side_by_side_frame
 from ssdstats.report.notes import coding_notes, describe_sample, name_list
 from ssdstats.report.numbers import counted, number
 from ssdstats.report.result import Plots, Result, Selection, announce, formula_of, one_row
@@ -37,7 +33,7 @@ class Comparison(Result):
     """The result of `compare`. Plots: "terms", "forest"."""
 
     results: dict[str, Selection]
-    fitted: dict[str, Model]
+    fitted: dict[str, FittedModel]
     notes: tuple[str, ...]
 
     @property
@@ -76,16 +72,17 @@ class Comparison(Result):
             one_row(
                 {
                     "model": label,
-                    "n": model.frame.n,
+                    "n": self._first.fitted_frame.n,
                     "n_selected": len(self.results[label].selected),
                 }
-                | {name: value for name, value in model.figures().items() if name in _FIGURES}
+                | {name: value for name, value in model.figures.items() if name in _FIGURES}
             )
             for label, model in self.fitted.items()
         )
 
     def _figures(self) -> dict[str, Any]:
-        models, n = self.models, next(iter(self.fitted.values())).frame.n
+        models = self.models
+        n = self._first.fitted_frame.n
         best = {
             f"best_{name}": models.sort(name, maintain_order=True)["model"][0]
             for name in ("aic", "bic")
@@ -114,7 +111,7 @@ class Comparison(Result):
         yield "These figures ignore the selection; validate() tells how well each would predict."
 
     def _footer(self) -> Iterable[Block]:
-        frames = [model.frame for model in self.fitted.values()]
+        frames = [result.fitted_frame for result in self.results.values()]
         coding = (note for frame in frames for note in (*frame.notes, *coding_notes(frame)))
         return describe_sample(frames[0].sample), *self.notes, *dict.fromkeys(coding)
 
@@ -153,7 +150,8 @@ def _shared_rows(frames: list[ModelFrame]) -> Array:
             frame.family,
             frame.data.height,
             frame.y[places].tobytes(),
-            frame.weights[places].tobytes(),
+            frame.frequency[places].tobytes(),
+            frame.observations.weights[places].tobytes(),
         )
 
     if not rows.size or len(set(map(outcome, frames))) > 1:
@@ -183,12 +181,15 @@ def compare(*results: Selection, **named: Selection) -> Comparison:
     ]
     labelled |= {label: labelled[label].on_rows(rows) for label in repeated}
     plain = [label for label, result in labelled.items() if not isinstance(result, ModelResult)]
-    fitted = {label: model_of(result, result.fitted_frame) for label, result in labelled.items()}
+    fitted = {
+        label: model_of(result, result.chosen, result.fitted_frame)
+        for label, result in labelled.items()
+    }
     notes = (
         name_list(f"Repeated on the {rows.size:,} rows that all results share", repeated),
         name_list("Shown by the unpenalized fit of the terms selected", plain),
     )
     cautions = tuple(
-        f"{label}: {caution}" for label, model in fitted.items() for caution in model.cautions()
+        f"{label}: {caution}" for label, model in fitted.items() for caution in model.cautions
     )
     return announce(Comparison(results=labelled, fitted=fitted, notes=notes, cautions=cautions))

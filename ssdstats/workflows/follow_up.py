@@ -8,18 +8,18 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_count
-from ssdstats.frame.cells import take
 from ssdstats.frame.formula import columns_of, label_of
 from ssdstats.methods.bayes_screen import BayesScreenResult
 from ssdstats.numerics.columns import store_blocks
-from ssdstats.numerics.regression import dense
+from ssdstats.numerics.regression import columns_only, dense
 from ssdstats.parallel import Run, Seed
-from ssdstats.report.model import mean_of
+from ssdstats.rows.cells import take
 
 MOST_RUNS = 200
 _MOST_FACTORS = 500
 _MOST_LEVELS = 10
 _STARTS = 3
+_LEAST_NOISE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +85,15 @@ class _Candidates:
         frame = self.result.frame
         values = np.take_along_axis(self._values, runs.T[self._factor_of], axis=1)
         store, gaps = store_blocks([np.ones((1, len(runs))), values], 1 + len(values), len(runs))
-        problem = frame.regression.on_rows(frame.encoding.encode(store, gaps[1:]))
-        return mean_of(dense(problem, frame.basis.columns).T @ self._draws.T, frame.family)
+        training = frame.regression.problem
+        problem = columns_only(frame.spec.encode(store, gaps[1:]), training.center, training.scale)
+        return frame.family.mean(dense(problem, frame.basis.columns).T @ self._draws.T)
 
     def noise(self, means: Array) -> Array:
-        if self.result.frame.family == "gaussian":
-            return np.full(len(means), np.mean(self.result.posterior.draws[:, -1] ** 2))
-        return np.mean(means * (1 - means), axis=1) + 1e-9
+        """The variance of each run's outcome about its mean."""
+        family = self.result.frame.family
+        sigma = self.result.posterior.draws[:, -1]
+        return np.mean(family.variance(means) * sigma**2, axis=1) + _LEAST_NOISE
 
     @cached_property
     def _indicators(self) -> Array:

@@ -13,8 +13,8 @@ from ssdstats.errors import SsdError, check_between, check_count
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
-from ssdstats.report.model_result import RATIO_NAMES
-from ssdstats.report.notes import coding_notes, nested_terms, nesting_note, twins, unit_note
+from ssdstats.report.model_tables import confidence, exponentiated
+from ssdstats.report.notes import aliases_of, coding_notes, nested_terms, nesting_note, unit_note
 from ssdstats.report.numbers import number, p_value, percent, ratio
 from ssdstats.report.result import Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
@@ -25,7 +25,8 @@ from ssdstats.workflows.splitting import SELECTING_SHARE, Split, split
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LEAST = {"binomial": 10, "gaussian": 20, "poisson": 20}
+_LEAST_ROWS = 20
+_LEAST_EVENTS = 10  # and as many non-events
 _MOST_INTERVALS = 100
 
 
@@ -66,14 +67,11 @@ class Inference(Selection):
 
         `frequency` is the share of splits that chose the term.
         """
-        if exponentiate and self.sample.family == "gaussian":
-            raise SsdError("exponentiate= gives odds or rate ratios; a Gaussian model has none.")
         columns = self.frame.regression.varying[1:]
-        owner, figures = self.frame.regression.owner[columns], self.figures[:, columns]
-        with np.errstate(over="ignore"):
-            estimate, low, high = np.exp(figures) if exponentiate else figures
+        owner = self.frame.regression.owner[columns]
+        estimate, low, high = self.figures[:, columns]
         table = {
-            "term": pl.Series([self.frame.encoding.names[j] for j in columns], dtype=pl.String),
+            "term": pl.Series([self.frame.spec.names[j] for j in columns], dtype=pl.String),
             "factor": pl.Series(self._names(owner), dtype=pl.String),
             "estimate": estimate,
             "p_value": self.p_values[owner],
@@ -82,7 +80,8 @@ class Inference(Selection):
             "frequency": self.frequency[owner],
             "selected": self.chosen[owner],
         }
-        return pl.DataFrame(table, nan_to_null=True)
+        tidy = pl.DataFrame(table, nan_to_null=True)
+        return exponentiated(tidy, self.frame.family) if exponentiate else tidy
 
     def _figures(self) -> dict[str, Any]:
         options = self.selector
@@ -101,7 +100,7 @@ class Inference(Selection):
     def _blocks(self) -> Iterable[Block]:
         alpha, ratio_name, rows = (
             self.selector.alpha,
-            RATIO_NAMES.get(self.sample.family),
+            self.frame.family.ratio_name,
             self._shown().to_dicts(),
         )
         yield self._answer(f" at a family-wise error rate of {alpha:g}", verb="Confirmed")
@@ -124,7 +123,7 @@ class Inference(Selection):
         headers = [
             "Term",
             ratio_name or "Estimate",
-            f"{100 * (1 - alpha):g}% CI",
+            f"{confidence(alpha)} CI",
             "Adjusted p",
             "Chosen in",
         ]
@@ -145,24 +144,17 @@ class Inference(Selection):
             )
         yield from coding_notes(frame)
         yield nesting_note(frame, nested_terms(frame, self.chosen))
-        if frame.encoding.centred_in:
+        if frame.spec.centred_in:
             yield "A main effect is at the means of the variables that it interacts with."
         yield unit_note(frame, frame.regression.varying)
 
     def _plots(self) -> Plots:
         def forest(ax: "Axes | None") -> "Axes":
-            table, ratio_name = self._shown(), RATIO_NAMES.get(self.sample.family)
+            table, ratio_name = self._shown(), self.frame.family.ratio_name
             estimate, low, high = table.select("estimate", "conf_low", "conf_high").to_numpy().T
-            title = f"{100 * (1 - self.selector.alpha):g}% intervals, valid after selection"
+            title = f"{confidence(self.selector.alpha)} intervals, valid after selection"
             series = {"": (estimate, low, high)}
-            return plots.forest(
-                ax,
-                title,
-                ratio_name or "Estimate",
-                table["term"].to_list(),
-                series,
-                bool(ratio_name),
-            )
+            return plots.forest(ax, title, table["term"].to_list(), series, ratio_name)
 
         return {"forest": forest}
 
@@ -175,7 +167,8 @@ class Infer:
     replicates: int
 
     def __call__(self, frame: ModelFrame, run: Run) -> Inference:
-        scarcest, least, what = frame.units.scarcest, _LEAST[str(frame.family)], frame.scarcest_name
+        scarcest, what = frame.observations.scarcest
+        least = _LEAST_ROWS if scarcest == frame.n else _LEAST_EVENTS
         if scarcest < least:
             raise SsdError(
                 f"The sample is too small to split: infer needs at least {least} {what}, not "
@@ -183,17 +176,19 @@ class Infer:
             )
         frame = frame.centred
         shown = frame.formula.find_terms(self.found, "") | (frame.keep.size <= _MOST_INTERVALS)
-        twin = twins(frame)
-        has_twin = np.bincount(twin, minlength=twin.size)[twin] > 1  # Either might be the cause.
-        shown &= ~has_twin
+        first_alias = aliases_of(frame)
+        has_alias = (
+            np.bincount(first_alias, minlength=first_alias.size)[first_alias] > 1
+        )  # Either might be the cause.
+        shown &= ~has_alias
         alpha = self.alpha
         if shown.size > _MOST_INTERVALS:  # Benjamini and Yekutieli's level for picked intervals
             alpha *= max(shown.sum(), 1) / shown.size
         task = partial(split, frame, self.method, shown, alpha)
         splits = repeat(task, range(self.replicates), "Splitting", run)
-        p_values = np.where(has_twin, 1.0, _pooled_p_values(splits.outcomes, splits.failed))
-        figures, names = np.full((3, frame.encoding.owner.size), np.nan), frame.encoding.names
-        for j in np.flatnonzero(np.append(shown, False)[frame.encoding.owner]):
+        p_values = np.where(has_alias, 1.0, _pooled_p_values(splits.outcomes, splits.failed))
+        figures, names = np.full((3, frame.spec.owner.size), np.nan), frame.spec.names
+        for j in np.flatnonzero(np.append(shown, False)[frame.spec.owner]):
             figures[:, j] = _pooled_interval(splits.outcomes, names[j], self.replicates)
         caution = (
             f"With only {scarcest} {what}, splitting has little power: an unconfirmed term may "

@@ -7,14 +7,16 @@ import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdError, check_choice, check_count
-from ssdstats.frame.build import Outcomes, Request, read_outcomes
+from ssdstats.errors import SsdError, check_count
+from ssdstats.families.table import family_named
 from ssdstats.frame.formula import quote
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import DataOptions
+from ssdstats.frame.outcomes import Outcomes, read_outcomes
 from ssdstats.frame.table import as_table
-from ssdstats.numerics.regression import FAMILIES, dense
-from ssdstats.numerics.resample import Units
+from ssdstats.numerics.regression import dense
 from ssdstats.parallel import Run, Seed
+from ssdstats.rows.units import Units
 
 LEAST_RUNS = 10
 _SMALL_TABLE_RUNS = 40
@@ -24,15 +26,16 @@ Population = Outcomes | ModelFrame
 
 
 def usual_runs(population: Population) -> int:
-    return max(int(population.weights.sum()) // 100, _SMALL_TABLE_RUNS)
+    return max(population.observations.n // 100, _SMALL_TABLE_RUNS)
 
 
 def balanced_plans(
     population: Population, runs: int | None, count: int, rng: np.random.Generator
 ) -> list[Array]:
     """Disjoint plans, half events and half not; or half above the median and half below."""
-    y, binary = population.response.y, population.response.event is not None
-    units = Units.of(population.weights, y if binary else None)
+    y = population.observations.y
+    binary = population.observations.binary
+    units = population.observations.units
     strata = units.strata
     if not binary:
         shuffled = units.shuffled(rng)
@@ -66,7 +69,7 @@ def balanced_plans(
 def uniform_plans(
     population: Population, runs: int, count: int, rng: np.random.Generator
 ) -> list[Array]:
-    (units,) = Units.of(population.weights).strata
+    (units,) = Units.of(population.observations.frequency).strata
     if runs > units.size:
         raise SsdError(
             f"A plan of {runs:,} runs needs that many rows, but the data have {units.size:,}."
@@ -87,7 +90,7 @@ def plans_from_sheet(population: Population, sheet: Any) -> list[Array]:
     rows = sheet["row"].fill_null(-1).to_numpy()
     places = np.searchsorted(population.rows, rows).clip(max=population.rows.size - 1)
     if (population.rows[places] != rows).any() or (
-        np.bincount(places)[places] > population.weights[places]
+        np.bincount(places)[places] > population.observations.frequency[places]
     ).any():
         raise SsdError(
             "plans repeats a row, or lists one without an outcome. Pass the table that it was "
@@ -112,8 +115,8 @@ class Plan:
     def measured(cls, read: ModelFrame, rows: Array) -> "Plan":
         places = np.searchsorted(read.rows, rows[np.isin(rows, read.rows)])
         frame = read.reweighted(np.bincount(places, minlength=read.rows.size))
-        if not frame.y.size or np.ptp(frame.y) == 0:
-            no_events = frame.family == "binomial" and not frame.y.any()
+        if not frame.observations.varies:
+            no_events = frame.observations.event is not None and not frame.y.any()
             return cls(
                 np.sort(rows), frame, rejection="no events" if no_events else "one outcome only"
             )
@@ -121,7 +124,7 @@ class Plan:
         constant = read.regression.varying.size - 1 - columns.size
         if columns.size < 2:
             return cls(np.sort(rows), frame, constant)
-        values = np.repeat(dense(problem, columns), frame.weights.astype(np.int64), axis=1)
+        values = np.repeat(dense(problem, columns), frame.frequency.astype(np.int64), axis=1)
         # For E(s2), a two-level column is coded -1 and +1, and any other is standardized.
         ends = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
         two_level = ((values == ends[0]) | (values == ends[1])).all(axis=1, keepdims=True)
@@ -160,7 +163,7 @@ def draw_plans(
     >>> ssd.draw_plans("death", ssd.load_trauma().select("death"), seed=1).shape
     (350, 2)
     """
-    check_choice("family", family, FAMILIES)
+    options = DataOptions(family=family_named(family), event=event, weights=weights)
     check_count("plans", plans, 1, 1000)
     if runs is not None:
         check_count("runs", runs, 4)
@@ -170,7 +173,7 @@ def draw_plans(
         if "~" in response and response not in table.columns
         else quote(response)
     )
-    outcomes = read_outcomes(f"{left} ~ 1", table, Request(family, event, weights=weights))
+    outcomes = read_outcomes(f"{left} ~ 1", table, options)
     drawn = balanced_plans(outcomes, runs, plans, Run(seed).rng)
     sheet = {
         "row": outcomes.rows[np.concatenate(drawn)],

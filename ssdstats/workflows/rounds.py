@@ -9,14 +9,15 @@ import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
+from ssdstats.families.family import Family
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.methods.glm import MODEL_NAMES
 from ssdstats.methods.penalized import PenalizedResult
 from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
-from ssdstats.report.model_result import ModelResult, side_by_side
+from ssdstats.report.model_result import ModelResult
+from ssdstats.report.model_tables import side_by_side
 from ssdstats.report.summary import Table
 from ssdstats.workflows.selectors import selector
 
@@ -45,10 +46,10 @@ def fit_method(method: str, frame: ModelFrame, run: Run, tune: str = "gcv") -> M
     return cast(ModelResult, voter(frame, run))
 
 
-def method_label(method: str, family: str | None) -> str:
+def method_label(method: str, family: Family) -> str:
     if method in SUBSET_METHODS:
         return f"Best {method.upper()}"
-    return PENALTIES[method].label if method in PENALTIES else MODEL_NAMES[family]
+    return PENALTIES[method].label if method in PENALTIES else family.model_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +81,8 @@ class Round:
         """(methods, terms): the Wald test, or NaN for a term that the fit leaves out."""
         p = np.full((len(self.fits), self.candidates.size), np.nan)
         for row, fit in zip(p, self.fits.values(), strict=True):
-            if fit.model.estimate.converged:
-                tested = wald_tests(fit.frame.regression, fit.model.estimate)[1]
+            if fit.estimate.converged:
+                tested = wald_tests(fit.frame.regression, fit.estimate)[1]
                 row[self.fitted] = np.where(fit.chosen, tested, np.nan)
         return np.where(self.candidates, p, np.nan)
 
@@ -100,7 +101,7 @@ class Round:
 
     @property
     def separated(self) -> bool:
-        return any(fit.model.estimate.firth for fit in self.fits.values())
+        return any(fit.estimate.firth for fit in self.fits.values())
 
     @property
     def stand_in(self) -> str:
@@ -110,7 +111,7 @@ class Round:
             return ""
         if fit.method == "stepwise":
             return "forward selection, as columns outnumber rows"
-        return "Firth's fit, because of separation" if fit.model.estimate.firth else ""
+        return "Firth's fit, because of separation" if fit.estimate.firth else ""
 
 
 def votes_frame(key: str, rounds: dict[int, Round], labels: Sequence[str]) -> pl.DataFrame:
@@ -127,11 +128,11 @@ def votes_frame(key: str, rounds: dict[int, Round], labels: Sequence[str]) -> pl
 
 def paper_table(fits: dict[str, ModelResult], caption: str) -> Table:
     """The layout of the trauma paper's Tables 1 and 2."""
-    family = next(iter(fits.values())).sample.family
+    family = next(iter(fits.values())).frame.family
     tuned = [fit if isinstance(fit, PenalizedResult) else None for fit in fits.values()]
     footer = [
         ["lam", *(f"{fit.lam:.2g}" if fit else "" for fit in tuned)],
-        ["Iterations", *(str(fit.model.estimate.steps) if fit else "" for fit in tuned)],
+        ["Iterations", *(str(fit.estimate.steps) if fit else "" for fit in tuned)],
     ]
     models = {method_label(method, family): fit.model for method, fit in fits.items()}
     return side_by_side(caption, models, True, footer if any(tuned) else [])

@@ -10,14 +10,17 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice
-from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import Keep
+from ssdstats.models.assembly import aliased_terms, cautions_of
+from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.parallel import Run
 from ssdstats.report import plots
-from ssdstats.report.model import Model
-from ssdstats.report.model_result import ModelResult, side_by_side_frame
+from ssdstats.report.model_result import ModelResult
+from ssdstats.report.model_tables import side_by_side_frame
 from ssdstats.report.notes import name_list
 from ssdstats.report.numbers import counted
 from ssdstats.report.result import Plots, announce
@@ -85,12 +88,19 @@ class Sequential:
                 if np.array_equal(survivors, candidates):
                     break
                 candidates = survivors
-        model = Model.of_selection(frame, candidates)
-        chosen = candidates & (frame.keep | ~model.aliased_terms)
+        estimate = fit_selection(frame, candidates)
+        chosen = candidates & (frame.keep | ~aliased_terms(frame, estimate))
         return SequentialResult(
-            sample=frame.sample, chosen=chosen, scores=scores, selector=self, origin=frame,
-            model=model, cautions=model.cautions(), history=tuple(rounds), run=run,
-        )  # fmt: skip
+            sample=frame.sample,
+            chosen=chosen,
+            scores=scores,
+            selector=self,
+            origin=frame,
+            estimate=estimate,
+            cautions=cautions_of(frame, estimate),
+            history=tuple(rounds),
+            run=run,
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -162,7 +172,7 @@ class SequentialResult(ModelResult):
             )
         yield paper_table(self.fits, "Standardized estimate (SE) by each method")
         yield unproven_note(self.fits)
-        labels = [method_label(method, self.sample.family) for method in self.selector.voters]
+        labels = [method_label(method, self.frame.family) for method in self.selector.voters]
         rows = [
             [
                 str(count)
@@ -245,4 +255,7 @@ def sequential_select(
     True
     """
     method, run = Sequential(methods, rule, alpha, tune, heredity), Run(None, n_jobs, progress)
-    return announce(method(model_frame(formula, data, family, event, keep, weights, missing), run))
+    frame = model_frame(
+        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+    )
+    return announce(method(frame, run))

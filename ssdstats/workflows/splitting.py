@@ -3,18 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.models.unpenalized import fit_terms
 from ssdstats.numerics.aliasing import identified
-from ssdstats.numerics.likelihood import Estimate, chi_square_p, fit, maximize, null_start
+from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.likelihood import fit
+from ssdstats.numerics.newton import maximize, null_start
 from ssdstats.numerics.profile import Profile
 from ssdstats.numerics.regression import Regression, evaluate
 from ssdstats.numerics.wald import cautious_covariance, reaches, robust_covariance, wald_tests
 from ssdstats.parallel import Run
-from ssdstats.report.model import Model
 from ssdstats.report.result import Choice, Selector
 
 SELECTING_SHARE = 0.4  # Selecting may be lenient, so testing gets more of the rows.
@@ -32,13 +33,13 @@ def split(
     frame: ModelFrame, method: Selector, shown: Array, alpha: float, number: int, run: Run
 ) -> Split:
     """The `shown` terms get intervals, at the level that the median over splits needs."""
-    order = frame.units.shuffled(run.rng)
+    order = frame.observations.units.shuffled(run.rng)
     picks = np.diff(np.floor(np.arange(order.size + 1) * SELECTING_SHARE)) > 0
     selecting, testing = (
-        frame.reweighted(frame.units.count(order[part])) for part in (picks, ~picks)
+        frame.reweighted(frame.observations.units.count(order[part])) for part in (picks, ~picks)
     )
     tested, terms = _tested_and_fitted(method(selecting, run), selecting, testing)
-    estimate = Model.fitted(testing, terms).estimate
+    estimate = fit_terms(testing, terms)
     if not estimate.converged:
         raise SsdError("The fit did not converge.")
     p = _p_values(testing.regression, estimate, tested, _directions(selecting, tested))
@@ -59,14 +60,14 @@ def _tested_and_fitted(
     Runners-up join the model while rows allow, so that a term which the selection missed does
     not lend its effect to another.
     """
-    basis, keep, room = selecting.basis, selecting.keep, testing.units.scarcest
+    basis, keep, room = selecting.basis, selecting.keep, testing.observations.scarcest[0]
     columns = np.arange(basis.columns.size)
-    score = evaluate(basis.orthonormal, columns, null_start(basis.problem, columns.size))[1]
+    score = evaluate(basis.orthonormal, columns, null_start(basis.problem, columns.size)).score
     order = np.lexsort(
         (-basis.for_all_terms(basis.sizes(score)), -choice.scores, ~choice.chosen, ~keep)
     )
     used = np.empty(order.size)
-    used[order] = testing.encoding.widths[order].cumsum()
+    used[order] = testing.spec.widths[order].cumsum()
     tested = keep | (choice.chosen & (used <= max(room / _ROWS_PER_TESTED_COLUMN, 1)))
     return tested, tested | (used <= min(room / _ROWS_PER_COLUMN, _MOST_ADJUSTING))
 
@@ -78,7 +79,7 @@ def _directions(selecting: ModelFrame, terms: Array) -> Array:
     if 1 < columns.size < selecting.n:
         estimate = fit(regression, columns, firth=False)
         signs[regression.owner[estimate.columns[1:]]] = np.sign(estimate.beta[1:])
-    return signs * (selecting.encoding.widths == 1)
+    return signs * (selecting.spec.widths == 1)
 
 
 def _p_values(regression: Regression, estimate: Estimate, terms: Array, signs: Array) -> Array:
@@ -101,7 +102,7 @@ def _second_opinion(regression: Regression, estimate: Estimate, terms: Array) ->
     without an event look significant, which the plain likelihood does not.
     """
     p = np.zeros(regression.keep.size)
-    if terms.size and regression.gaussian:
+    if terms.size and regression.family.least_squares:
         return wald_tests(regression, estimate, robust_covariance(regression, estimate))[1]
     if terms.size and estimate.firth:
         problem, columns = regression.problem, estimate.columns
@@ -109,7 +110,7 @@ def _second_opinion(regression: Regression, estimate: Estimate, terms: Array) ->
         for t in terms:
             rest = columns[regression.owner[columns] != t]
             statistic = np.array(2 * (maximize(problem, rest).loss - least))
-            p[t] = chi_square_p(regression, estimate, statistic, np.array(columns.size - rest.size))
+            p[t] = regression.p_value(statistic, columns.size - rest.size, columns.size)
     return p
 
 
@@ -118,14 +119,13 @@ def _intervals(
 ) -> dict[str, Array]:
     """Wald intervals on the data's scale. A main effect is at the means of its partners."""
     regression, columns = testing.regression, estimate.columns
-    variance = cautious_covariance(regression, estimate).diagonal()
-    quantile = ndtri(1 - alpha / 2)
-    if regression.gaussian:
-        variance = np.maximum(variance, robust_covariance(regression, estimate).diagonal())
-        quantile = stdtrit(testing.n - columns.size, 1 - alpha / 2)
-    below, above = reaches(quantile, estimate.divergence) * np.sqrt(np.maximum(variance, 0))
+    errors = cautious_covariance(regression, estimate).errors
+    if regression.family.least_squares:
+        errors = np.maximum(errors, robust_covariance(regression, estimate).errors)
+    quantile = regression.quantile(1 - alpha / 2, columns.size)
+    below, above = reaches(quantile, estimate.divergence) * errors
     figures = np.array([estimate.beta, estimate.beta - below, estimate.beta + above])
     figures *= regression.problem.scale[columns] * regression.y_scale
-    wanted = np.append(terms, False)[regression.owner[columns]] & (variance > 0)
+    wanted = np.append(terms, False)[regression.owner[columns]] & (errors > 0)
     wanted &= identified(regression, columns, estimate.aliased)
-    return {testing.encoding.names[columns[k]]: figures[:, k] for k in np.flatnonzero(wanted)}
+    return {testing.spec.names[columns[k]]: figures[:, k] for k in np.flatnonzero(wanted)}

@@ -10,12 +10,13 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count
-from ssdstats.frame.build import Keep, model_frame
+from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import Keep
 from ssdstats.numerics.ties import at_least, strongest_first
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
-from ssdstats.report.notes import alias_column, coding_notes, twins
+from ssdstats.report.notes import alias_column, aliases_of, coding_notes
 from ssdstats.report.numbers import number, percent
 from ssdstats.report.result import Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
@@ -24,10 +25,13 @@ from ssdstats.workflows.selectors import Method, as_selector
 
 
 def _select_in_halves(frame: ModelFrame, method: Selector, pair: int, run: Run) -> Array:
-    order = frame.units.shuffled(run.rng)
+    order = frame.observations.units.shuffled(run.rng)
     halves = order[: order.size // 2 * 2].reshape(-1, 2).T
     return np.array(
-        [method(frame.reweighted(frame.units.count(half)), run).chosen for half in halves]
+        [
+            method(frame.reweighted(frame.observations.units.count(half)), run).chosen
+            for half in halves
+        ]
     )
 
 
@@ -43,10 +47,11 @@ class Stability:
         as_selector(self.method)
 
     def __call__(self, frame: ModelFrame, run: Run) -> "StabilityResult":
-        if frame.units.scarcest < 4:
+        scarcest, what = frame.observations.scarcest
+        if scarcest < 4:
             raise SsdError(
-                "Stability selection halves the data, so it needs at least 4 "
-                f"{frame.scarcest_name}, not {frame.units.scarcest}."
+                f"Stability selection halves the data, so it needs at least 4 {what}, not "
+                f"{scarcest}."
             )
         frame = frame.centred
         task = partial(_select_in_halves, frame, as_selector(self.method))
@@ -78,7 +83,7 @@ class StabilityResult(Selection):
     def tidy(self) -> pl.DataFrame:
         """A row per term. `score` is the share of half-samples that selected it."""
         return self._term_table(
-            aliased_with=alias_column(self.sample.formula.labels, twins(self.frame))
+            aliased_with=alias_column(self.sample.formula.labels, aliases_of(self.frame))
         )
 
     def _figures(self) -> dict[str, Any]:
@@ -153,6 +158,7 @@ def stability_select(
     True
     """
     stability, run = Stability(method, threshold, replicates), Run(seed, n_jobs, progress)
-    return announce(
-        stability(model_frame(formula, data, family, event, keep, weights, missing), run)
+    frame = model_frame(
+        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
     )
+    return announce(stability(frame, run))

@@ -1,6 +1,5 @@
 """Supersaturated subsampling: section 4.2 of Parpoula, Drosou, Koukouvinos and Mylona."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,13 +10,15 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
-from ssdstats.frame.build import Keep, Outcomes, Request, empty_rows, read_outcomes, read_predictors
+from ssdstats.families.table import family_named, require
+from ssdstats.frame.build import read_predictors
 from ssdstats.frame.formula import columns_of
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.options import DataOptions, Keep
+from ssdstats.frame.outcomes import Outcomes, empty_rows, read_outcomes
 from ssdstats.methods.bayes_screen import BayesScreen
-from ssdstats.numerics.regression import FAMILIES
+from ssdstats.models.assembly import cautions_of
 from ssdstats.parallel import Run, Seed
-from ssdstats.report.model import Model
 from ssdstats.report.result import announce
 from ssdstats.workflows.plans import (
     MOST_COLUMNS,
@@ -29,7 +30,7 @@ from ssdstats.workflows.plans import (
     usual_runs,
 )
 from ssdstats.workflows.rounds import PAPER_METHODS, SUBSET_METHODS
-from ssdstats.workflows.subsample_result import Evidence, SubsampleResult, vote_in_plans
+from ssdstats.workflows.subsample_result import Evidence, FinalFit, SubsampleResult, vote_in_plans
 
 _MOST_UNCOLLECTED = 0.2
 
@@ -78,17 +79,18 @@ class Subsample:
         """Draw the plans and select. Covariates are reached only through `read`, once."""
         drawn = self._draw(population, run.rng)
         counts = np.minimum(
-            np.bincount(np.concatenate(drawn), minlength=population.rows.size), population.weights
+            np.bincount(np.concatenate(drawn), minlength=population.rows.size),
+            population.observations.frequency,
         )
         frame = read(counts).centred
-        if frame.encoding.owner.size > MOST_COLUMNS:
+        if frame.spec.owner.size > MOST_COLUMNS:
             raise SsdError(f"ssd_select takes at most {MOST_COLUMNS:,} columns. Use penalized().")
         plans = [Plan.measured(frame, population.rows[places]) for places in drawn]
         rows = population.rows[counts > 0]
         if self.procedure == "paper":
             return self._by_unanimity(frame, rows, self._least_correlated(plans), run)
-        if frame.family == "poisson":
-            raise SsdError("procedure='balanced' takes family='binomial' or 'gaussian'.")
+        advice = "Use procedure='paper'."
+        require(frame.family, lambda family: family.slab_prior, "procedure='balanced'", advice)
         pooled = BayesScreen()(frame, run)
         return Evidence(
             frame,
@@ -148,56 +150,49 @@ class Subsample:
     def result(
         self,
         evidence: Evidence,
-        model: Model,
+        final: FinalFit,
         origin: ModelFrame | Callable[[], ModelFrame],
         run: Run,
-        note: str = "",
     ) -> SubsampleResult:
-        notes = tuple(dict.fromkeys((*evidence.frame.notes, *model.frame.notes)))
+        notes = tuple(dict.fromkeys((*evidence.frame.notes, *final.frame.notes)))
         return SubsampleResult(
-            sample=replace(model.frame.sample, formula=evidence.frame.formula, notes=notes),
+            sample=replace(final.frame.sample, formula=evidence.frame.formula, notes=notes),
             chosen=evidence.chosen,
             scores=evidence.scores,
             selector=self,
             origin=origin,
-            model=model,
+            estimate=final.estimate,
+            final_frame=final.frame,
             evidence=evidence,
             run=run,
             procedure=self.procedure,
-            plans_only=note,
-            cautions=evidence.cautions + model.cautions(),
+            plans_only=final.plans_only,
+            cautions=evidence.cautions + cautions_of(final.frame, final.estimate),
         )
 
     def __call__(self, frame: ModelFrame, run: Run) -> SubsampleResult:
         evidence = self.gather(frame, frame.reweighted, run)
-        return self.result(evidence, _fit_all(frame.with_selection(evidence.chosen)), frame, run)
+        return self.result(evidence, FinalFit.of(frame.with_selection(evidence.chosen)), frame, run)
 
 
-def _fit_all(frame: ModelFrame) -> Model:
-    return Model.of_selection(frame, np.ones(frame.keep.size, bool))
-
-
-def _final_model(outcomes: Outcomes, evidence: Evidence) -> tuple[Model, str]:
-    """The selected terms on all rows; failing that on the plans' rows, with the reason."""
-    read, table = evidence.frame.with_selection(evidence.chosen), outcomes.header.table
+def _final_fit(outcomes: Outcomes, evidence: Evidence) -> FinalFit:
+    """The selected terms on all rows, or failing that on the plans' rows."""
+    read = evidence.frame.with_selection(evidence.chosen)
     names = {name for variable in evidence.frame.formula.variables for name in columns_of(variable)}
     undrawn = np.setdiff1d(outcomes.rows, evidence.rows, assume_unique=True)
-    covariates = (table.get_column(name) for name in names)
+    covariates = map(outcomes.header.table.get_column, names)
     reason = "the other rows have no covariates."
     if not names or empty_rows(covariates, undrawn).size <= _MOST_UNCOLLECTED * undrawn.size:
         formula = replace(read.formula, named=frozenset(read.formula.variables))
         kept = [label for label, flag in zip(formula.labels, read.keep, strict=True) if flag]
         try:
-            return _fit_all(read_predictors(outcomes.with_terms(formula, kept))), ""
+            return FinalFit.of(read_predictors(outcomes.with_terms(formula, kept)))
         except SsdError as error:
             reason = f"the other rows cannot be used. {error}"
-    model = _fit_all(read)
-    if read.family == "binomial":  # Sampling by outcome shifts the intercept and nothing else.
-        everyone = float(np.average(outcomes.response.y, weights=outcomes.weights))
-        beta = model.estimate.beta.copy()
-        beta[0] += math.log(everyone / (1 - everyone)) - read.regression.problem.null_intercept
-        model = replace(model, estimate=replace(model.estimate, beta=beta))
-    return model, reason
+    frame, estimate, _ = FinalFit.of(read)
+    beta = estimate.beta.copy()
+    beta[0] += read.family.intercept_shift(outcomes.observations, read.observations)
+    return FinalFit(frame, replace(estimate, beta=beta), plans_only=reason)
 
 
 def ssd_select(
@@ -236,13 +231,15 @@ def ssd_select(
     >>> len(chosen.rows), chosen.plans["events"].to_list()
     (350, [35, 35, 35, 35, 35])
     """
-    check_choice("family", family, FAMILIES)
+    options = DataOptions(
+        family=family_named(family), event=event, keep=keep, weights=weights, missing=missing
+    )
     method, run = Subsample(runs, plans, candidates, procedure, alpha), Run(seed, n_jobs, progress)
-    outcomes = read_outcomes(formula, data, Request(family, event, keep, weights, missing))
+    outcomes = read_outcomes(formula, data, options)
     if outcomes.n_dropped:  # The rule on lost rows applies to the outcomes of the whole table.
         read_predictors(outcomes.with_terms(outcomes.formula.with_terms([])[0], None))
     evidence = method.gather(
         outcomes, lambda counts: read_predictors(outcomes.reweighted(counts)), run
     )
-    model, note = _final_model(outcomes, evidence)
-    return announce(method.result(evidence, model, partial(read_predictors, outcomes), run, note))
+    final = _final_fit(outcomes, evidence)
+    return announce(method.result(evidence, final, partial(read_predictors, outcomes), run))

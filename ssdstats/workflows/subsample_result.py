@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,11 +12,13 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.models.unpenalized import fit_selection
+from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run
 from ssdstats.report import plots
-from ssdstats.report.model import Model
 from ssdstats.report.model_result import ModelResult
+from ssdstats.report.model_tables import estimates_table, fit_line
 from ssdstats.report.notes import coding_notes
 from ssdstats.report.numbers import counted, fixed
 from ssdstats.report.result import Plots
@@ -62,10 +64,23 @@ class Evidence:
     cautions: tuple[str, ...] = ()
 
 
+class FinalFit(NamedTuple):
+    """The fit of a frame that holds only the selected terms."""
+
+    frame: ModelFrame
+    estimate: Estimate
+    plans_only: str = ""  # why it uses the plans' rows alone, if it does
+
+    @classmethod
+    def of(cls, frame: ModelFrame) -> "FinalFit":
+        return cls(frame.centred, fit_selection(frame.centred, np.ones(frame.keep.size, bool)))
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SubsampleResult(ModelResult):
     """The result of `ssd_select`. Plots: "votes", "plans", "ranking", "forest"."""
 
+    final_frame: ModelFrame
     evidence: Evidence
     procedure: str
     plans_only: str  # why the final model uses the plans' rows alone, if it does
@@ -87,7 +102,7 @@ class SubsampleResult(ModelResult):
 
     @property
     def fitted_frame(self) -> ModelFrame:
-        return self.model.frame
+        return self.final_frame
 
     def on_rows(self, rows: Array) -> "SubsampleResult":
         """The selection stands, since it used a few rows only; the estimates are made again."""
@@ -96,22 +111,28 @@ class SubsampleResult(ModelResult):
                 "A model of the plans' rows alone can be compared only with fits to those same "
                 "rows."
             )
-        frame = self.model.frame.on_rows(rows)
-        return replace(self, model=Model.of_selection(frame, np.ones(frame.keep.size, bool)))
+        final = FinalFit.of(self.final_frame.on_rows(rows))
+        return replace(self, final_frame=final.frame, estimate=final.estimate)
 
     @property
     def coef(self) -> dict[str, float]:
         """The final model's estimates by column; 0 for a rejected column."""
         read = self.evidence.frame
-        rejected = np.flatnonzero(np.append(~self.chosen, True)[read.encoding.owner])
-        return {read.encoding.names[j]: 0.0 for j in rejected} | super().coef
+        rejected = np.flatnonzero(np.append(~self.chosen, True)[read.spec.owner])
+        return {read.spec.names[j]: 0.0 for j in rejected} | super().coef
 
     @property
     def _chosen_in_model(self) -> Array:
-        return np.isin(self.model.frame.formula.labels, self.selected)
+        return np.isin(self.final_frame.formula.labels, self.selected)
 
     @cached_property
-    def _rounds(self) -> list[Round]:
+    def fits(self) -> dict[str, ModelResult]:
+        """Each method's result on the selected terms and the final model's rows."""
+        methods = PAPER_METHODS + SUBSET_METHODS
+        return {name: fit_method(name, self.final_frame, self.run) for name in methods}
+
+    @cached_property
+    def plan_rounds(self) -> list[Round]:
         evidence, everything = self.evidence, np.ones(self.chosen.size, bool)
         return evidence.first_votes or vote_in_plans(
             evidence.plans, everything, PAPER_METHODS, evidence.alpha, self.run
@@ -150,13 +171,15 @@ class SubsampleResult(ModelResult):
     def votes(self) -> pl.DataFrame:
         """Each method's vote in each plan: `plan`, `method`, `term`, `p_value`, `vote`."""
         return votes_frame(
-            "plan", dict(zip(self._numbers, self._rounds, strict=True)), self.sample.formula.labels
+            "plan",
+            dict(zip(self._numbers, self.plan_rounds, strict=True)),
+            self.sample.formula.labels,
         )
 
     @property
     def _vote_counts(self) -> Array:
         """(plans, terms)."""
-        return np.array([vote.votes.sum(axis=0) for vote in self._rounds])
+        return np.array([vote.votes.sum(axis=0) for vote in self.plan_rounds])
 
     def estimates(self, exponentiate: bool = False, standardized: bool = False) -> pl.DataFrame:
         """The final model's table, as `tidy()` gives it for other models."""
@@ -178,28 +201,23 @@ class SubsampleResult(ModelResult):
             "rows_read": self.evidence.rows.size,
             "plans": self.plans.height,
             "rejected_plans": self.rejected.height,
-            "separated_plans": sum(vote.separated for vote in self._rounds),
+            "separated_plans": sum(vote.separated for vote in self.plan_rounds),
         }
 
     def _blocks(self) -> Iterable[Block]:
         yield self._answer(f", reading {counted(self.evidence.rows.size, 'row')}")
         where = "the plans' rows" if self.plans_only else "all rows"
-        yield self._coefficients(f"Estimates on {where}, on the data's own scale")
+        yield estimates_table(f"Estimates on {where}, on the data's own scale", self.model)
         if self.plans_only:
-            corrected = "The intercept is corrected for the sampling. " * (
-                self.sample.family == "binomial"
-            )
+            corrected = "The intercept is corrected for the sampling. "
+            corrected *= self.final_frame.observations.binary
             yield (
                 f"{corrected}The rows that selected also estimate, which exaggerates effects; "
                 f"{self.plans_only}"
             )
         elif self.procedure == "paper":
-            fits = {
-                name: fit_method(name, self.model.frame, self.run)
-                for name in PAPER_METHODS + SUBSET_METHODS
-            }
-            yield paper_table(fits, "Standardized estimate (SE) by each method, on all rows")
-        yield f"{self._fit_line()} Standard errors ignore the selection."
+            yield paper_table(self.fits, "Standardized estimate (SE) by each method, on all rows")
+        yield f"{fit_line(self.model)} Standard errors ignore the selection."
         labels, votes = self.sample.formula.labels, self._vote_counts.sum(axis=0)
         yield Table.shortened(
             "Evidence from the plans",
@@ -243,7 +261,7 @@ class SubsampleResult(ModelResult):
 
     def _notes(self) -> Iterable[str]:
         return *dict.fromkeys(
-            (*coding_notes(self.model.frame), *coding_notes(self.evidence.frame))
+            (*coding_notes(self.final_frame), *coding_notes(self.evidence.frame))
         ), *self._model_notes()
 
     def _plots(self) -> Plots:

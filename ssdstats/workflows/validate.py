@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -11,19 +11,20 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count, refuse_unused
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.numerics.metrics import ROC_GRID, area, calibration_slope, roc_points
-from ssdstats.numerics.resample import Fold, make_folds, weighted_quantiles
+from ssdstats.models.unpenalized import model_of
+from ssdstats.numerics.metrics import ROC_GRID
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
-from ssdstats.report.model import Model, mean_of
-from ssdstats.report.model_result import model_of
 from ssdstats.report.notes import coding_notes, describe_sample
 from ssdstats.report.numbers import number, percent
 from ssdstats.report.result import Plots, Result, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
+from ssdstats.rows.quantiles import weighted_quantiles
+from ssdstats.rows.units import Fold, make_folds
 from ssdstats.workflows.chain import Procedure, whole_procedure
 from ssdstats.workflows.repeats import check_selection, repeat
+from ssdstats.workflows.scoring import METRICS, Scored, metrics_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,78 +34,29 @@ METHODS = {
     "bootstrap": "the out-of-bag bootstrap",
     "optimism": "the optimism bootstrap",
 }
-_METRICS = {
-    "auc": "AUC",
-    "brier": "Brier score",
-    "mse": "Mean squared error",
-    "r2": "R2",
-    "slope": "Calibration slope",
-}
-
-
-class _Scored(NamedTuple):
-    """Predictions for some outcomes, each counted so many times."""
-
-    y: Array
-    counts: Array
-    link: Array
-    baseline: float  # the prediction of the training rows' average
-
-
-def _score(model: Model, frame: ModelFrame, counts: Array) -> _Scored:
-    part = frame.reweighted(counts)
-    if model.frame.formula is not frame.formula:
-        part = part.with_terms(frame.formula.find_terms(model.frame.formula.labels, ""))
-    link = model.link(part.store, part.gaps) if part.y.size else np.empty(0)
-    baseline = float(
-        np.average(model.link(model.frame.store, model.frame.gaps), weights=model.frame.weights)
-    )
-    return _Scored(part.y, part.weights, link, baseline)
 
 
 def _refit(
     frame: ModelFrame, method: Selector, scheme: str, fold: Fold | None, run: Run
-) -> tuple[Array, list[_Scored]]:
+) -> tuple[Array, list[Scored]]:
     """Repeat the selection on one resample, and score the rows that judge it."""
-    counts, held = frame.units.bootstrap(run.rng) if fold is None else frame.units.split(fold)
+    counts, held = (
+        frame.observations.units.bootstrap(run.rng)
+        if fold is None
+        else frame.observations.units.split(fold)
+    )
     training = frame.reweighted(counts)
     training.check_response()
     choice = method(training, run)
-    model = model_of(choice, training)
-    if not model.estimate.converged:
+    model = model_of(choice, choice.chosen, training)
+    if not model.figures["converged"]:
         raise SsdError("The fit did not converge.")
     if scheme == "optimism":
-        return choice.chosen, [_score(model, frame, frame.weights), _score(model, frame, counts)]
-    return choice.chosen, [_score(model, frame, held)]
-
-
-def _roc(scored: _Scored) -> tuple[Array, Array] | None:
-    y = scored.y
-    if not y.size or np.ptp(y) == 0:
-        return None
-    return roc_points(scored.link.round(10), scored.counts * y, scored.counts * (1 - y))
-
-
-def _pooled(samples: list[_Scored]) -> list[Array]:
-    """The outcomes, counts and predictions of all the samples."""
-    return [np.concatenate(parts) for parts in zip(*(s[:3] for s in samples), strict=True)]
-
-
-def _metrics(frame: ModelFrame, samples: list[_Scored]) -> dict[str, float]:
-    """The AUC is averaged over samples, since pooling would compare different models' scales."""
-    y, counts, link = _pooled(samples)
-    family = str(frame.family)
-    with np.errstate(over="ignore"):
-        error = float(np.average((y - mean_of(link, family)) ** 2, weights=counts))
-    # Refits that differ only in their average would otherwise show a slope.
-    slope = calibration_slope(
-        np.concatenate([s.link - s.baseline for s in samples]), y, counts, family
-    )
-    if family != "binomial":
-        variance = np.cov(frame.y, aweights=frame.weights, bias=True)
-        return {"mse": error, "r2": float(1 - error / variance), "slope": slope}
-    areas = [area(*points) for s in samples if (points := _roc(s))]
-    return {"auc": float(np.mean(areas)) if areas else np.nan, "brier": error, "slope": slope}
+        return choice.chosen, [
+            Scored.of(model, frame, frame.frequency),
+            Scored.of(model, frame, counts),
+        ]
+    return choice.chosen, [Scored.of(model, frame, held)]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -117,8 +69,8 @@ class Validation(Result):
     apparent: dict[str, float]
     corrected: dict[str, float]
     frequency: Array
-    fitted: _Scored
-    held_out: list[_Scored]
+    fitted: Scored
+    held_out: list[Scored]
     failed: int
 
     @property
@@ -128,7 +80,7 @@ class Validation(Result):
     @property
     def _brief(self) -> str:
         metric = next(iter(self.corrected))
-        return f"corrected {_METRICS[metric]} {number(self.corrected[metric])}"
+        return f"corrected {METRICS[metric].label} {number(self.corrected[metric])}"
 
     @property
     def selected(self) -> tuple[str, ...]:
@@ -165,7 +117,7 @@ class Validation(Result):
             "failed": self.failed,
         }
         sample = {name: self.source._figures()[name] for name in ("n", "n_dropped", "events")}
-        return sample | own | {name: self.corrected.get(name, np.nan) for name in _METRICS}
+        return sample | own | {name: self.corrected.get(name, np.nan) for name in METRICS}
 
     def _blocks(self) -> Iterable[Block]:
         metric, terms, chosen = (
@@ -174,12 +126,13 @@ class Validation(Result):
             self._chosen,
         )
         yield (
-            f"On new rows, expect {_METRICS[metric]} {number(self.corrected[metric])}, against "
-            f"{number(self.apparent[metric])} on the rows fitted. By {METHODS[self.scheme]}: "
-            f"{len(self.held_out):,} repeats of the whole selection, {self.failed} failed."
+            f"On new rows, expect {METRICS[metric].label} {number(self.corrected[metric])}, "
+            f"against {number(self.apparent[metric])} on the rows fitted. By "
+            f"{METHODS[self.scheme]}: {len(self.held_out):,} repeats of the whole selection, "
+            f"{self.failed} failed."
         )
         rows = [
-            [_METRICS[name], number(value), number(self.corrected[name])]
+            [METRICS[name].label, number(value), number(self.corrected[name])]
             for name, value in self.apparent.items()
         ]
         yield Table("", ["Metric", "Apparent", "Corrected"], rows)
@@ -198,16 +151,19 @@ class Validation(Result):
         frame = self.procedure.frame
         return describe_sample(frame.sample), *frame.notes, *coding_notes(frame)
 
-    def _calibration(self, samples: list[_Scored]) -> tuple[Array, Array]:
+    def _calibration(self, samples: list[Scored]) -> tuple[Array, Array]:
         """Mean prediction and outcome in up to ten groups."""
         frame = self.procedure.frame
-        y, counts, link = _pooled(samples)
+        pooled = Scored.pooled(samples)
+        link = pooled.link
+        y = pooled.observations.y
+        counts = pooled.observations.weights
         groups = int(np.clip(frame.n // 20, 2, 10))
         cuts = weighted_quantiles(link, counts, np.arange(1, groups) / groups)
         group = np.unique(np.searchsorted(cuts, link), return_inverse=True)[1]
         size = np.bincount(group, counts)
         predicted, observed = (
-            np.bincount(group, counts * v) / size for v in (mean_of(link, frame.family), y)
+            np.bincount(group, counts * v) / size for v in (frame.family.mean(link), y)
         )
         return predicted, observed
 
@@ -218,7 +174,7 @@ class Validation(Result):
         def roc(ax: "Axes | None") -> "Axes":
             curves = {}
             for label, samples in series.items():
-                heights = [np.interp(ROC_GRID, *points) for s in samples if (points := _roc(s))]
+                heights = [np.interp(ROC_GRID, *points) for s in samples if (points := s.roc())]
                 curves[label] = (
                     np.append(0, ROC_GRID),
                     np.append(0, np.mean(heights or [ROC_GRID], axis=0)),
@@ -239,7 +195,7 @@ class Validation(Result):
                 ax, title, x, frame.formula.labels, self.frequency, self._chosen
             )
 
-        kinds: Plots = {"roc": roc} if frame.family == "binomial" else {}
+        kinds: Plots = {"roc": roc} if "auc" in self.corrected else {}
         return kinds | {"calibration": calibration, "frequencies": frequencies}
 
 
@@ -275,23 +231,23 @@ def validate(
     check_choice("method", method, METHODS)
     run, procedure = Run(seed, n_jobs, progress), whole_procedure(result)
     frame = procedure.frame
-    if frame.units.scarcest < 3:
-        raise SsdError(
-            f"Validation needs at least 3 {frame.scarcest_name}, not {frame.units.scarcest}."
-        )
+    scarcest, what = frame.observations.scarcest
+    if scarcest < 3:
+        raise SsdError(f"Validation needs at least 3 {what}, not {scarcest}.")
     plans: list[Fold | None] = [None] * replicates
     if method == "cv":
         check_count("folds", 10 if folds is None else folds, 2, 1000)
-        plans = [*make_folds(replicates, min(folds or 10, frame.units.scarcest), run.rng)]
+        plans = [*make_folds(replicates, min(folds or 10, scarcest), run.rng)]
     else:
         refuse_unused("unless method='cv'", folds=folds)
-    fitted = _score(model_of(result, result.frame), result.frame, result.frame.weights)
+    model = model_of(result, result.chosen, result.frame)
+    fitted = Scored.of(model, result.frame, result.frame.frequency)
     repeats = repeat(partial(_refit, frame, procedure.selector, method), plans, "Validation", run)
     chosen, scored = zip(*repeats.outcomes, strict=True)
     held_out = [samples[0] for samples in scored]
-    apparent, corrected = _metrics(result.frame, [fitted]), _metrics(frame, held_out)
+    apparent, corrected = metrics_of(result.frame, [fitted]), metrics_of(frame, held_out)
     if method == "optimism":
-        resampled = _metrics(frame, [samples[1] for samples in scored])
+        resampled = metrics_of(frame, [samples[1] for samples in scored])
         corrected = {name: apparent[name] - resampled[name] + corrected[name] for name in apparent}
     return announce(
         Validation(

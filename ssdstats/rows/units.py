@@ -46,10 +46,6 @@ class Units:
             return cls((row,), weights.size)
         return cls((row[events[row] > 0], row[events[row] == 0]), weights.size)
 
-    @property
-    def scarcest(self) -> int:
-        return min(stratum.size for stratum in self.strata)
-
     def count(self, units: Array) -> Array:
         return np.bincount(units, minlength=self.rows).astype(float)
 
@@ -70,23 +66,3 @@ class Units:
             [np.bincount(rng.integers(s.size, size=s.size), minlength=s.size) for s in self.strata]
         )
         return np.bincount(units, times, self.rows), self.count(units[times == 0])
-
-
-def in_order(values: Array, weights: Array) -> tuple[Array, Array]:
-    """The values ascending, and the weight up to and including each."""
-    if weights.min() == weights.max():
-        return np.sort(values), weights[0] * np.arange(1, values.size + 1)
-    order = np.argsort(values)
-    return values[order], np.cumsum(weights[order])
-
-
-def weighted_quantiles(values: Array, weights: Array, levels: Array, upper: bool = False) -> Array:
-    """The smallest values with at least (or with `upper`, more than) these shares at or below."""
-    ordered, below = in_order(values, weights)
-    wanted = np.round(levels * below[-1], 6)
-    return ordered[np.searchsorted(below, wanted, side="right" if upper else "left")]
-
-
-def weighted_median(values: Array, weights: Array) -> float:
-    half = np.array([0.5])
-    return float(np.mean([weighted_quantiles(values, weights, half, up) for up in (False, True)]))

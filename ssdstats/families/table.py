@@ -1,0 +1,55 @@
+"""The families by name, and the response as a screen reads it, which has no family."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ssdstats.errors import SsdError, check_choice
+from ssdstats.families.binomial import Binomial
+from ssdstats.families.events import obvious_event, read_event, read_trials
+from ssdstats.families.family import Family
+from ssdstats.families.gaussian import Gaussian
+from ssdstats.families.poisson import Poisson
+from ssdstats.families.reading import ResponseColumns, labels_of
+from ssdstats.rows.observations import Observations
+
+FAMILIES: dict[str, Family] = {
+    family.name: family for family in (Binomial(), Gaussian(), Poisson())
+}
+
+
+def family_named(name: str) -> Family:
+    check_choice("family", name, FAMILIES)
+    return FAMILIES[name]
+
+
+def require(
+    family: Family, support: Callable[[Family], object], what: str, advice: str = ""
+) -> None:
+    """Refuse a family that lacks something, and name those that have it."""
+    if not support(family):
+        able = " or ".join(repr(name) for name, other in FAMILIES.items() if support(other))
+        raise SsdError(f"{what} takes family={able}, not {family.name!r}. {advice}".strip())
+
+
+def read_without_family(response: ResponseColumns) -> Observations:
+    """Events where it is clear what they are, and otherwise classes or plain numbers."""
+    if trials := read_trials(response, insist=False):
+        return trials
+    response.check_variation()
+    ends = response.two_values()
+    if response.event is not None:
+        return read_event(response)
+    if ends is None:
+        return response.observed(response.values.numbers.copy(), classes=response.values.levels)
+    labels = labels_of(response.values, ends)
+    if obvious_event(labels, response.values.declared) is not None:
+        return read_event(response)
+    is_high = response.values.numbers == ends[1]
+    return response.observed(is_high.astype(np.float64), classes=tuple(labels))
+
+
+def natural_family(observations: Observations) -> Family:
+    """For a model of a response that a screen has read."""
+    numeric = observations.event is None and observations.classes is None
+    return Gaussian() if numeric else Binomial()

@@ -1,0 +1,234 @@
+"""Bases that expand one number into columns, as R's functions of the same names do.
+
+Each is a record of plain numbers, learnt once from the training rows. `learn` takes R's arguments
+and raises ValueError, with the reason, for any that cannot be met.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.rows.quantiles import interpolated_quantiles
+
+MOST_COLUMNS = 50
+_CUBIC = 3
+_INWARD = 1 / 8  # of the way to the next knot, for a knot that falls on a boundary
+_TOO_FEW = "the column has too few distinct values"
+Numbers = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Expansion(ABC):
+    arguments: ClassVar[tuple[str, ...]]  # R's, after x
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, x: Array, frequency: Array) -> "Expansion": ...
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def columns(self, x: Array) -> Array:
+        """(columns, rows)."""
+
+    def describe(self) -> str:
+        """What a reader needs besides the call, to use the coefficients."""
+        return ""
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if not (np.ndim(value) == 0 and value == int(value) and least <= value <= MOST_COLUMNS):
+        raise ValueError(f"{name} must be a whole number from {least} to {MOST_COLUMNS}")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class Scale(Expansion):
+    center: float
+    spread: float
+
+    arguments = ("center", "scale")
+    width = 1
+
+    @classmethod
+    def learn(cls, x: Array, frequency: Array, center: Any = True, scale: Any = True) -> "Scale":
+        center = np.average(x, weights=frequency) if center is True else center
+        if scale is True:
+            scale = np.sqrt(frequency @ (x - center) ** 2 / max(frequency.sum() - 1, 1))
+            if not scale > 0 or (center and x.min() == x.max()):
+                raise ValueError(_TOO_FEW)
+        return cls(float(center), float(scale or 1.0))
+
+    def columns(self, x: Array) -> Array:
+        return (x[None] - self.center) / self.spread
+
+
+@dataclass(frozen=True)
+class Polynomial(Expansion):
+    """Column k + 1 is ((x - shifts[k]) column k - couplings[k] column k - 1) / norms[k].
+
+    The recurrence starts from the constant `first`. Raw powers have no shifts or couplings.
+    """
+
+    first: float
+    shifts: Numbers
+    couplings: Numbers
+    norms: Numbers
+
+    arguments = ("degree", "raw")
+
+    @classmethod
+    def learn(cls, x: Array, frequency: Array, degree: Any = 1, raw: Any = False) -> "Polynomial":
+        degree = _whole("degree", degree, 1)
+        if raw:
+            return cls(1.0, (0.0,) * degree, (0.0,) * degree, (1.0,) * degree)
+        if np.unique(x[: 10 * MOST_COLUMNS]).size <= degree and np.unique(x).size <= degree:
+            raise ValueError(_TOO_FEW)
+        first = float(frequency.sum() ** -0.5)
+        before, column = np.zeros(x.size), np.full(x.size, first)
+        shifts: list[float] = []
+        norms = [0.0]
+        for _ in range(degree):
+            shifts.append(float(frequency @ (x * column**2)))
+            following = (x - shifts[-1]) * column - norms[-1] * before
+            norms.append(float(np.sqrt(frequency @ following**2)))
+            before, column = column, following / norms[-1]
+        return cls(first, tuple(shifts), tuple(norms[:-1]), tuple(norms[1:]))
+
+    @property
+    def width(self) -> int:
+        return len(self.norms)
+
+    def columns(self, x: Array) -> Array:
+        columns = [np.zeros(x.size), np.full(x.size, self.first)]
+        for shift, coupling, norm in zip(self.shifts, self.couplings, self.norms, strict=True):
+            columns.append(((x - shift) * columns[-1] - coupling * columns[-2]) / norm)
+        return np.array(columns[2:])
+
+
+def _place_knots(
+    x: Array, frequency: Array, count: int, knots: Any, boundary: Any
+) -> tuple[Numbers, Numbers]:
+    """The inner knots, at `count` quantiles unless given, and the two boundary knots."""
+    ends = np.sort(np.array([x.min(), x.max()] if boundary is None else boundary, float, ndmin=1))
+    if ends.size != 2:
+        raise ValueError("Boundary.knots must be two numbers")
+    if ends[0] == ends[1]:
+        raise ValueError(_TOO_FEW)
+    if knots is None:
+        inside = (ends[0] <= x) & (x <= ends[1])
+        shares = np.arange(1, count + 1) / (count + 1)
+        inner = interpolated_quantiles(x[inside], frequency[inside], shares)
+        for end in ends:
+            if (others := inner[inner != end]).size:
+                nearest = others[np.argmin(np.abs(others - end))]
+                inner[inner == end] += _INWARD * (nearest - end)
+    else:
+        inner = np.sort(np.array(knots, float, ndmin=1))
+        _whole("the number of knots", inner.size, 0)
+    if inner.size and not ends[0] < inner[0] <= inner[-1] < ends[1]:
+        where = f"knots must lie strictly between {ends[0]:g} and {ends[1]:g}"
+        raise ValueError(
+            f"most values are tied, so give knots=; {where}" if knots is None else where
+        )
+    return tuple(inner.tolist()), tuple(ends.tolist())
+
+
+def _b_splines(knots: Numbers, boundary: Numbers, degree: int) -> Any:
+    """A function of x, with a column for each B-spline but the first."""
+    from scipy.interpolate import BSpline
+
+    padded = np.array([*boundary[:1] * (degree + 1), *knots, *boundary[1:] * (degree + 1)])
+    return BSpline(padded, np.eye(len(knots) + degree + 1)[:, 1:], degree)
+
+
+def _knot_note(knots: Sequence[float], boundary: Numbers) -> str:
+    inner = ", ".join(f"{knot:.6g}" for knot in knots) or "none"
+    return f"{inner} (boundary {boundary[0]:.6g}, {boundary[1]:.6g})"
+
+
+@dataclass(frozen=True)
+class BSplines(Expansion):
+    """Beyond the boundary, the end pieces go on."""
+
+    knots: Numbers
+    boundary: Numbers
+    degree: int
+
+    arguments = ("df", "knots", "degree", "Boundary_knots")
+
+    @classmethod
+    def learn(
+        cls,
+        x: Array,
+        frequency: Array,
+        df: Any = None,
+        knots: Any = None,
+        degree: Any = _CUBIC,
+        Boundary_knots: Any = None,
+    ) -> "BSplines":
+        degree = _whole("degree", degree, 1)
+        count = 0 if df is None else _whole("df", df, degree) - degree
+        return cls(*_place_knots(x, frequency, count, knots, Boundary_knots), degree)
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) + self.degree
+
+    def columns(self, x: Array) -> Array:
+        return _b_splines(self.knots, self.boundary, self.degree)(x).T
+
+    def describe(self) -> str:
+        return _knot_note(self.knots, self.boundary)
+
+
+@dataclass(frozen=True)
+class NaturalSplines(Expansion):
+    """The combinations of cubic B-splines that are straight at the boundary, and beyond it."""
+
+    knots: Numbers
+    boundary: Numbers
+
+    arguments = ("df", "knots", "Boundary_knots")
+
+    @classmethod
+    def learn(
+        cls,
+        x: Array,
+        frequency: Array,
+        df: Any = 1,
+        knots: Any = None,
+        Boundary_knots: Any = None,
+    ) -> "NaturalSplines":
+        return cls(*_place_knots(x, frequency, _whole("df", df, 1) - 1, knots, Boundary_knots))
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) + 1
+
+    def columns(self, x: Array) -> Array:
+        splines = _b_splines(self.knots, self.boundary, _CUBIC)
+        curvature = splines(self.boundary, nu=2) + 0.0  # QR would take its sign from a -0.
+        straight = np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
+        inside = np.clip(x, self.boundary[0], self.boundary[1])
+        values = splines(inside)
+        beyond = x != inside
+        values[beyond] += (x - inside)[beyond, None] * splines(inside[beyond], nu=1)
+        return (values @ straight).T
+
+    def describe(self) -> str:
+        return _knot_note(self.knots, self.boundary)
+
+
+BASES: dict[str, type[Expansion]] = {
+    "scale": Scale,
+    "poly": Polynomial,
+    "bs": BSplines,
+    "ns": NaturalSplines,
+}

@@ -1,0 +1,74 @@
+"""Learning a ModelSpec from the training rows, and from those alone."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.frame.algebra import Term
+from ssdstats.frame.bases import BASES
+from ssdstats.frame.calls import Call
+from ssdstats.frame.formula import Formula
+from ssdstats.frame.spec import Factor, ModelSpec
+from ssdstats.rows.quantiles import weighted_median
+
+if TYPE_CHECKING:
+    from ssdstats.frame.model_frame import ModelFrame
+
+
+def learn_spec(frame: "ModelFrame", fillable: Array) -> ModelSpec:
+    """`fillable` flags the variables that need a value for their gaps."""
+    formula = frame.formula
+    counts = {v: _level_counts(frame, v) for v in frame.levels}
+    spec = ModelSpec(
+        formula=formula,
+        factors={v: _factor(frame.levels[v], own) for v, own in counts.items()},
+        bases={},
+        imputes=frame.imputes,
+        medians={
+            v: _median(frame, v) for v in np.flatnonzero(fillable).tolist() if v not in counts
+        },
+        centred_in=_centred_variables(formula) if frame.centres else {},
+        means={},
+    )
+    bases = {}
+    for v in formula.calls:
+        call = formula.variables[v]
+        if isinstance(call, Call) and call.function in BASES:
+            bases[v] = call.learn_basis(spec.filled(frame.store, frame.gaps, v), frame.frequency)
+    spec = replace(spec, bases=bases)
+
+    means = {}
+    for v in set().union(*spec.centred_in.values()):
+        if v in counts:
+            means[v] = counts[v] / frame.n
+        else:  # Measuring from the first row leaves a constant at exactly 0.
+            values = spec.values(frame.store, frame.gaps, v)
+            means[v] = values[:, 0] + (values - values[:, :1]) @ (frame.frequency / frame.n)
+    return replace(spec, means=means)
+
+
+def _level_counts(frame: "ModelFrame", v: int) -> Array:
+    """Missing values count as one more level."""
+    levels = len(frame.levels[v])
+    codes = np.nan_to_num(frame.values(v), nan=levels).astype(np.int64)
+    return np.bincount(codes, frame.frequency, levels + 1)
+
+
+def _factor(levels: tuple[str, ...], counts: Array) -> Factor:
+    return Factor(levels, tuple(np.flatnonzero(counts).tolist()), int(counts.argmax()))
+
+
+def _median(frame: "ModelFrame", v: int) -> float:
+    values = frame.values(v)
+    if not frame.gaps[v]:
+        return weighted_median(values, frame.frequency)
+    present = ~np.isnan(values)
+    return weighted_median(values[present], frame.frequency[present]) if present.any() else 0.0
+
+
+def _centred_variables(formula: Formula) -> dict[int, Term]:
+    interactions = np.flatnonzero(formula.main_effect < 0).tolist()
+    centred = {t: formula.shiftable(formula.terms[t]) for t in interactions}
+    return {t: variables for t, variables in centred.items() if variables}

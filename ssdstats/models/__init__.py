@@ -1,0 +1,1 @@
+"""Fitted models: made from a frame, and then free of its rows."""

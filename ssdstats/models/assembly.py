@@ -1,0 +1,90 @@
+"""From an estimate on a frame to a FittedModel, which no longer needs the frame."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.errors import listing
+from ssdstats.frame.learning import learn_spec
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.models.fitted import FittedModel
+from ssdstats.numerics.criteria import Criterion
+from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.regression import Regression
+
+
+def fitted_model(frame: ModelFrame, estimate: Estimate) -> FittedModel:
+    regression = frame.regression
+    candidates = regression.varying
+    if estimate.aliased.size:
+        candidates = np.setdiff1d(candidates, estimate.aliased)
+    return FittedModel(
+        spec=frame.spec,
+        family=frame.family,
+        columns=estimate.columns,
+        center=regression.problem.center[estimate.columns],
+        scale=regression.problem.scale[estimate.columns],
+        beta=estimate.beta,
+        covariance=estimate.covariance,
+        y_center=regression.y_center,
+        y_scale=regression.y_scale,
+        candidates=candidates,
+        figures=_figures(regression, estimate),
+        cautions=cautions_of(frame, estimate),
+    )
+
+
+def for_new_rows(model: FittedModel, frame: ModelFrame) -> FittedModel:
+    """The same model, with a spec of its own terms alone, that can fill any gap if it imputes."""
+    terms = frame.formula.with_parents(model.terms)
+    narrowed = frame.with_terms(terms)
+    spec = learn_spec(narrowed, fillable=np.full(narrowed.gaps.size, frame.imputes))
+    kept_columns = np.flatnonzero(np.append(terms, True)[model.spec.owner])
+    columns = np.searchsorted(kept_columns, model.columns)
+    return replace(model, spec=spec, columns=columns, candidates=columns)
+
+
+def aliased_terms(frame: ModelFrame, estimate: Estimate) -> Array:
+    """The terms that were to be fitted, but that the others wholly determine."""
+    terms_of = frame.regression.terms_of
+    return terms_of(estimate.aliased) & ~terms_of(estimate.columns)
+
+
+def _figures(regression: Regression, estimate: Estimate) -> dict[str, Any]:
+    df = estimate.columns.size
+    return {
+        "log_likelihood": float(regression.log_likelihood(estimate.loss)),
+        "deviance": float(regression.deviance(estimate.loss)),
+        "aic": float(Criterion(regression, "aic").value(estimate.loss, df)),
+        "bic": float(Criterion(regression, "bic").value(estimate.loss, df)),
+        "converged": bool(estimate.converged),
+        "null_deviance": float(regression.deviance(regression.problem.null_loss)),
+        "df": df,
+        "firth": estimate.firth,
+        "separated": estimate.separating.size > 0,
+    }
+
+
+def cautions_of(frame: ModelFrame, estimate: Estimate) -> tuple[str, ...]:
+    cautions = []
+    if estimate.separating.size and (estimate.firth or not estimate.converged):
+        names = listing(frame.formula.labels[t] for t in estimate.separating)
+        outcome = "maximum likelihood has no finite answer"
+        if estimate.firth:
+            outcome = "the estimates are Firth's bias-reduced ones"
+        cautions.append(
+            f"Separation by {names}: some outcomes are predicted perfectly, so {outcome}."
+        )
+    if not estimate.converged:
+        forced = estimate.separating.size and not estimate.firth
+        advice = "leave firth= unset" if forced else "look for nearly collinear or extreme columns"
+        cautions.append(f"The fit did not converge, and its estimates are not usable; {advice}.")
+    problem = frame.regression.problem
+    if problem.least_squares and estimate.loss <= PERFECT_FIT * problem.null_loss:
+        cautions.append(
+            "The fit is perfect, so standard errors and criteria reflect only rounding error."
+        )
+    return tuple(cautions)

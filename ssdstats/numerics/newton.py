@@ -1,0 +1,56 @@
+"""Running the Newton solver to the maximum of the likelihood."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, Workspace, newton
+from ssdstats.kernels.passes import RESIDUAL, SPARE, VARIANCE, Problem
+from ssdstats.numerics.regression import inverse_of, row_scratch
+
+
+class Maximum(NamedTuple):
+    """Where the likelihood is greatest, or under separation a point far along the way there."""
+
+    beta: Array
+    loss: float
+    converged: bool
+    steps: int
+    inverse: Array  # of the last Hessian used
+    residual: Array  # of each row, as is the next
+    variance: Array
+
+
+def null_start(problem: Problem, size: int) -> Array:
+    beta = np.zeros(size)
+    beta[0] = problem.null_intercept
+    return beta
+
+
+def curvature_of(hessian: Array, variance: Array) -> Curvature:
+    """A Hessian to lend the solver, with the rows' variances that it was formed from."""
+    return Curvature(np.array(hessian, order="C"), inverse_of(hessian), variance)
+
+
+def maximize(
+    problem: Problem,
+    columns: Array,
+    start: Array | None = None,
+    known: Curvature | None = None,
+    tolerance: float = 1e-10,
+) -> Maximum:
+    size = columns.size
+    rows = row_scratch(problem)
+    beta = null_start(problem, size) if start is None else start.copy()
+    known = known or Curvature(np.empty((size, size)), np.empty((size, size)), np.empty(0))
+    outcome = newton(problem, columns, beta, known, Goal(tolerance), Workspace(rows, rows[SPARE]))
+    return Maximum(
+        beta=beta,
+        loss=outcome.loss,
+        converged=outcome.status == CONVERGED,
+        steps=outcome.steps,
+        inverse=known.inverse,
+        residual=rows[RESIDUAL],
+        variance=rows[VARIANCE],
+    )

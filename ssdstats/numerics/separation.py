@@ -1,0 +1,71 @@
+"""Finding the coefficients, and the terms, whose maximum-likelihood estimates are infinite."""
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.kernels.passes import Problem
+from ssdstats.numerics.newton import Maximum, maximize
+from ssdstats.numerics.regression import (
+    Regression,
+    cross_products,
+    independent,
+    inverse_of,
+    linear_predictor,
+)
+
+_CERTAIN = 1e-5  # A row fitted this closely to the edge of its range may be separated.
+# At a true maximum a Newton step is nil. Toward infinity, it moves some row's link by about 1.
+_STILL_MOVING = 0.5
+_RANK_TOLERANCE = 1e-7
+_NEGLIGIBLE = 1e-6  # a standardized coefficient in a direction
+
+
+def diverging_columns(problem: Problem, columns: Array, maximum: Maximum | None = None) -> Array:
+    """The columns whose maximum-likelihood estimates are infinite.
+
+    These are the ones that the rows not fitted perfectly leave undetermined, unless the other
+    rows pull both ways on them.
+    """
+    none = columns[:0]
+    if problem.least_squares or columns.size == 1:
+        return none
+    maximum = maximum or maximize(problem, columns)
+    low, high = problem.mean_range
+    certain = (np.abs(maximum.residual) <= _CERTAIN) & ((problem.y <= low) | (problem.y >= high))
+    if not certain.any():
+        return none
+    products = cross_products(problem, columns, (~certain).astype(float))
+    undetermined = ~independent(products)
+    if undetermined.any():
+        undetermined &= independent(cross_products(problem, columns))
+    if not undetermined.any():
+        return none
+
+    directions = np.eye(columns.size) - inverse_of(products) @ products
+    directions = directions[:, undetermined]
+    moves = np.array([linear_predictor(problem, columns, way)[certain] for way in directions.T]).T
+    root = np.sqrt(problem.weights * maximum.variance)[certain]
+    working_residual = (maximum.residual / maximum.variance)[certain]
+    step, _, rank, _ = np.linalg.lstsq(
+        moves * root[:, None], root * working_residual, _RANK_TOLERANCE
+    )
+    if rank == undetermined.sum() and np.abs(moves @ step).max() < _STILL_MOVING:
+        return none
+    return columns[1:][(np.abs(directions[1:]) > _NEGLIGIBLE).any(axis=1)]
+
+
+def separating_terms(
+    regression: Regression, columns: Array, maximum: Maximum | None = None
+) -> Array:
+    """The terms to name for separation: those that do it alone, then those that do it together."""
+    problem, owner = regression.problem, regression.owner
+    suspects = np.unique(owner[diverging_columns(problem, columns, maximum)])
+    alone = [
+        term
+        for term in suspects
+        if diverging_columns(problem, columns[np.isin(owner[columns], (-1, term))]).size
+    ]
+    if not alone:
+        return suspects
+    others = columns[~np.isin(owner[columns], alone)]
+    return np.union1d(alone, owner[diverging_columns(problem, others)])

@@ -1,0 +1,1 @@
+"""What is known of rows before any model: their cells, outcomes and weights."""
