@@ -189,7 +189,7 @@ def test_small_integers_do_not_overflow():
         ("y ~ x - 1", "intercept"),
         ("y ~ 0 + x", "intercept"),
         ("y ~ x + y", "also appears"),
-        ("y ~ offset(z)", "offset"),
+        ("y ~ x:offset(z)", "by itself"),
         ("y ~ log(x)", "-inf"),
         ("y ~ sqrt(z - 2)", "nan"),
         ("y ~ log(z", "bracket"),

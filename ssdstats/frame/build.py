@@ -7,10 +7,12 @@ import numpy as np
 
 from ssdstats.errors import SsdError, listing
 from ssdstats.families.table import family_named
+from ssdstats.frame.calls import Call
 from ssdstats.frame.formula import Formula, label_of
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import DataOptions
 from ssdstats.frame.outcomes import Outcomes, read_outcomes
+from ssdstats.frame.table import Header
 from ssdstats.frame.variables import Reader, reasons_to_set_aside
 
 _MOST_LOST = 0.2
@@ -47,14 +49,14 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         imputes=options.missing == "impute",
         data=table,
         rows=outcomes.rows,
-        n_dropped=outcomes.n_dropped,
+        n_dropped=sum(outcomes.dropped.values()),
         notes=(*outcomes.notes, *reader.notes, *_set_aside_notes(formula, reasons)),
         earlier=outcomes.earlier,
     )
     if reasons:
         usable = [reasons.keys().isdisjoint(term) for term in formula.terms]
         frame = frame.with_terms(np.array(usable))
-    return frame if options.family is None else _settle_missing(frame, options.missing)
+    return frame if options.family is None else _settle_missing(frame, outcomes)
 
 
 def _set_aside_notes(formula: Formula, reasons: dict[int, str]) -> list[str]:
@@ -64,9 +66,11 @@ def _set_aside_notes(formula: Formula, reasons: dict[int, str]) -> list[str]:
     return [f"Set aside as {reason}: {listing(group, 30)}." for reason, group in names.items()]
 
 
-def _settle_missing(frame: ModelFrame, policy: str | None) -> ModelFrame:
+def _settle_missing(frame: ModelFrame, outcomes: Outcomes) -> ModelFrame:
     """Impute or drop incomplete rows; by default, refuse to lose many without being told to."""
-    incomplete, blame = np.zeros(frame.y.size, bool), {}
+    policy = outcomes.options.missing
+    incomplete = np.zeros(frame.y.size, bool)
+    blame = {}
     for v in np.flatnonzero(frame.gaps).tolist():
         lacking = np.isnan(frame.values(v))
         incomplete |= lacking
@@ -78,8 +82,7 @@ def _settle_missing(frame: ModelFrame, policy: str | None) -> ModelFrame:
         return listing((f"{name} ({count:,})" for name, count in ranked), 6)
 
     if policy is None and lost + frame.n_dropped > _MOST_LOST * total:
-        if frame.n_dropped:
-            blame[frame.observations.name] = frame.n_dropped
+        blame |= outcomes.dropped
         raise SsdError(
             f"Only {frame.n - lost:,} of {total:,} rows are complete. Missing values: {worst()}. "
             "Leave those columns out, or pass missing='impute' (the median, or a level of its own) "
@@ -100,3 +103,16 @@ def _settle_missing(frame: ModelFrame, policy: str | None) -> ModelFrame:
     return replace(
         complete, gaps=np.zeros_like(frame.gaps), n_dropped=frame.n_dropped + lost, notes=notes
     )
+
+
+def with_offsets(frame: ModelFrame, offsets: tuple[Call, ...]) -> ModelFrame:
+    """The frame with these offsets in place of its own, less any rows that lack them."""
+    if offsets == frame.formula.offsets:
+        return frame
+    offset = Reader(Header(frame.data), frame.rows).offset(offsets)
+    frame = replace(
+        frame,
+        formula=replace(frame.formula, offsets=offsets),
+        observations=replace(frame.observations, offset=offset),
+    )
+    return frame if offset is None else frame.reweighted(frame.frequency * ~np.isnan(offset))

@@ -28,7 +28,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.And: np.logical_and, ast.Or: np.logical_or, ast.Not: np.logical_not,
 }  # fmt: skip
 _FACTORS = ("factor", "C", "as_factor", "relevel")
-FUNCTIONS = ("I", *_MATHS, *_FACTORS, *BASES)
+OFFSET = "offset"
+FUNCTIONS = ("I", OFFSET, *_MATHS, *_FACTORS, *BASES)
 
 Reader = Callable[[str, bool], Values]
 
@@ -56,17 +57,19 @@ class Call:
 
     def evaluate(self, read: Reader, training: bool) -> Values:
         """The call's values. For a basis such as poly(x, 2), those of x; see `learn_basis`."""
-        tree, interpreter = self.tree, _Interpreter(self, read, training)
-        try:
-            with np.errstate(all="ignore"):
-                values = interpreter.value(tree.args[0] if self.function in BASES else tree)
-        except (TypeError, IndexError, OverflowError, RecursionError):
-            raise SsdError(f"Cannot compute {self.label}: check its arguments.") from None
-        if not np.ndim(values.numbers):
-            raise SsdError(f"{self.label} uses no column.")
-        if self.function in BASES:
-            interpreter.numbers(values)
-        return values
+        tree = self.tree
+        interpreter = _Interpreter(self, read, training)
+        if self.function in BASES and tree.args:
+            return Values(interpreter.numbers(interpreter.column(tree.args[0])))
+        return interpreter.column(tree)
+
+    def arguments(self, read: Reader, count: int) -> list[Array]:
+        """For a call that only marks a role, as offset() does: the numbers that it is given."""
+        tree = self.tree
+        if len(tree.args) != count or tree.keywords:
+            raise SsdError(f"{self.label} must have {count} argument(s), without names.")
+        interpreter = _Interpreter(self, read, training=False)
+        return [interpreter.numbers(interpreter.column(node)) for node in tree.args]
 
     def learn_basis(self, numbers: Array, frequency: Array) -> Expansion:
         basis = BASES[self.function]
@@ -92,6 +95,17 @@ class _Interpreter:
     call: Call
     read: Reader
     training: bool
+
+    def column(self, node: ast.AST) -> Values:
+        label = self.call.label
+        try:
+            with np.errstate(all="ignore"):
+                values = self.value(node)
+        except (TypeError, IndexError, OverflowError, RecursionError):
+            raise SsdError(f"Cannot compute {label}: check its arguments.") from None
+        if not np.ndim(values.numbers):
+            raise SsdError(f"{label} uses no column.")
+        return values
 
     def value(self, node: ast.AST, as_factor: bool = False) -> Values:
         match node:

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.errors import listing
+from ssdstats.errors import SsdError, listing
+from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.tables import byte_ranges
 from ssdstats.numerics.columns import join_columns, pick_columns, store_blocks
@@ -27,6 +28,14 @@ class Counted:
     tables: Tables
     cuts: dict[int, Array]  # of the terms that were binned; a bin includes its upper cut
     notes: tuple[str, ...]
+
+
+def refuse_offsets(formula: Formula) -> None:
+    if formula.offsets:
+        raise SsdError(
+            f"A screen counts tables, so it cannot take {formula.offsets[0].label}. "
+            "Use penalized() or stepwise()."
+        )
 
 
 def _most_levels(n: float, bins: int | None) -> int:
@@ -78,6 +87,9 @@ def cut_numbers(numbers: Array, weights: Array, bins: int | None) -> tuple[Array
 class Discrete:
     frame: ModelFrame
     bins: int | None = None
+
+    def __post_init__(self) -> None:
+        refuse_offsets(self.frame.formula)
 
     @cached_property
     def _coded(self) -> tuple[Factors, dict[int, Array]]:

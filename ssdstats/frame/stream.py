@@ -14,7 +14,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.families.reading import read_weights
 from ssdstats.frame.build import read_predictors
-from ssdstats.frame.discrete import Counted, Discrete
+from ssdstats.frame.discrete import Counted, Discrete, refuse_offsets
 from ssdstats.frame.formula import Formula, columns_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
@@ -51,6 +51,7 @@ class Stream:
     ) -> "Stream":
         header = Header(head.head(100))
         parsed = parse_against(formula, header, options)
+        refuse_offsets(parsed)
         weights = options.weights and str(header.position[header.find(options.weights)])
         return cls(data, header.names, parsed, options, weights)
 

@@ -63,6 +63,12 @@ class Reader:
             self.notes[values.note] = None
         return values
 
+    def offset(self, offsets: Sequence[Call]) -> Array | None:
+        """Their sum, NaN where any is missing."""
+        if not offsets:
+            return None
+        return np.sum([call.arguments(self.values, count=1)[0] for call in offsets], axis=0)
+
     def store(self, variables: Sequence[Variable]) -> tuple[Columns, Array]:
         """A column of ones, then the variables; and which of the variables have gaps."""
         try:

@@ -31,7 +31,7 @@ from ssdstats.kernels.inclusion import (
     set_model,
     set_row_weights,
 )
-from ssdstats.kernels.linalg import assign, dot, fill, solve_upper
+from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, solve_upper
 from ssdstats.kernels.passes import ROW_VALUES, SPARE, Problem, add_products, predictor, sweep
 from ssdstats.kernels.polya_gamma import draw_polya_gamma
 
@@ -57,11 +57,13 @@ class Batch(NamedTuple):
 
 
 @helper
-def _set_working_score(problem: Problem, model: Conditional, scratch: Array) -> None:
+def _set_working_score(problem: Problem, model: Conditional, omega: Array, scratch: Array) -> None:
     """Each column's product with the weighted working response."""
     center = 0.0 if problem.least_squares else 0.5
     for i in range(scratch.size):
         scratch[i] = problem.weights[i] * (problem.y[i] - center)
+    for i in range(problem.offset.size):
+        scratch[i] -= problem.weights[i] * omega[i] * problem.offset[i]
     fill(model.score, 0.0)
     add_products(problem, model.every, as_variable(0), scratch, model.score)
 
@@ -177,11 +179,14 @@ def sample(
     trial = np.empty(beta.size)
     logistic = not problem.least_squares
     fill(omega, 1.0)
-    _set_working_score(problem, model, rows[SPARE])
     for number in range(batch.sweeps):
         if logistic:
             predictor(problem, every, beta, as_variable(0), rows[SPARE])
+            if problem.offset.size:
+                add_scaled(rows[SPARE], 1.0, problem.offset)
             draw_polya_gamma(rows[SPARE], problem.weights, rng, omega)
+        if problem.offset.size or number == 0:
+            _set_working_score(problem, model, omega, rows[SPARE])
         if logistic or number == 0:
             set_row_weights(problem, prior, model, omega)
         precision = 1 / prior.slabs[chain.slab[0]] ** 2

@@ -138,6 +138,7 @@ class GlmResult(ModelResult):
             pandas.Series(frame.y, name=observations.name),
             pandas.DataFrame({name: column_values(store, j) for name, j in columns}),
             getattr(sm.families, frame.family.statsmodels_name)(),
+            offset=observations.offset,
             freq_weights=observations.frequency,
         )
         return glm.fit(self.model.estimates()[0], use_t=frame.family.least_squares)

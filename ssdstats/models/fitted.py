@@ -12,6 +12,7 @@ from ssdstats.frame.new_rows import read_new_rows
 from ssdstats.frame.spec import ModelSpec
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.uncentring import uncentring
+from ssdstats.frame.variables import Reader
 from ssdstats.kernels.columns import Columns
 from ssdstats.numerics.columns import column_values, pick_columns
 from ssdstats.numerics.covariance import Covariance
@@ -111,10 +112,11 @@ class FittedModel:
         return link if offset is None else link + offset
 
     def link_for_table(self, new: Any) -> Array:
-        """NaN where one of the spec's variables is missing, unless the fit imputed."""
+        """NaN where an offset is missing, or a variable unless the fit imputed."""
         header = Header(as_table(new))
         store, gaps = read_new_rows(header, self.spec)
-        link = self.link(store, gaps) if header.table.height else np.empty(0)
+        offset = Reader(header, training=False).offset(self.spec.formula.offsets)
+        link = self.link(store, gaps, offset) if header.table.height else np.empty(0)
         for v in np.flatnonzero(gaps & (not self.spec.imputes)).tolist():
             link[np.isnan(column_values(store, v + 1))] = np.nan
         return link

@@ -136,6 +136,15 @@ def _advance(
     return chain, np.array(means[1:]), np.concatenate(draws)
 
 
+def _with_centred_offset(problem: Problem) -> Problem:
+    """The intercept's prior is then on the typical row, whatever the offset's units."""
+    if not problem.offset.size:
+        return problem
+    mean = float(np.average(problem.offset, weights=problem.weights))
+    intercept = problem.null_intercept + mean
+    return problem._replace(offset=problem.offset - mean, null_intercept=intercept)
+
+
 def sample_posterior(
     basis: Basis, prior: Prior, chains: int, sweeps: int, extend: bool, run: Run
 ) -> Posterior:
@@ -143,6 +152,7 @@ def sample_posterior(
     # Each column is turned to face one way, so that swapping a factor's levels keeps the draws.
     signs = np.where(basis.regression.signature[basis.columns] < 0, -1.0, 1.0)
     problem = compress(basis.orthonormal._replace(scale=basis.orthonormal.scale * signs))
+    problem = _with_centred_offset(problem)
     if not problem.least_squares:
         check_units(problem.weights)
     if problem.y.size * basis.columns.size < 5000:  # Starting workers would take longer.

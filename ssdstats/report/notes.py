@@ -100,6 +100,7 @@ def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:
     constant = [formula.labels[t] for t in np.flatnonzero(~varying)]
     flat = (regression.problem.scale == 0) & np.append(varying, False)[regression.owner]
     constant += [spec.names[j] for j in np.flatnonzero(flat)]
+    yield name_list("With a coefficient fixed at 1", [call.label for call in formula.offsets])
     yield name_list("Reference levels", references)
     for v, basis in spec.bases.items():
         if knots := basis.describe():

@@ -41,7 +41,7 @@ class Scenario:
         intercept: Of the linear predictor.
         family: The response's distribution.
         sigma: For "gaussian", the error's standard deviation; 1 by default.
-        terms: The right side of the formula, such as ".^2".
+        terms: The right side of the formula, such as ".^2" or ". + offset(log(years))".
         name: The label in results.
         note: Anything that a reader of the results should know.
 
@@ -148,7 +148,9 @@ class Scenario:
         values = np.array([column_values(store, j + 1) for j in used.tolist()]).reshape(
             used.size, frame.y.size
         )
-        mean = frame.family.mean(self.intercept + slopes[:, used] @ values)
+        link = self.intercept + slopes[:, used] @ values
+        offset = frame.observations.offset
+        mean = frame.family.mean(link if offset is None else link + offset)
         active = np.zeros((count, frame.keep.size), bool)
         for j in used:
             active[:, frame.spec.owner[j + 1]] |= slopes[:, j] != 0

@@ -9,7 +9,8 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.families.family import Family
-from ssdstats.frame.build import read_predictors
+from ssdstats.frame.build import read_predictors, with_offsets
+from ssdstats.frame.calls import Call
 from ssdstats.frame.formula import Formula, TermKey
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import DataOptions
@@ -42,17 +43,20 @@ class _Stage:
     selector: Selector
     terms: frozenset[TermKey]
     keep: frozenset[TermKey]
+    offsets: tuple[Call, ...]
     family: Family  # dantzig may have taken a yes/no response as a number
 
     @classmethod
     def of(cls, selector: Selector, frame: ModelFrame) -> "_Stage":
         formula = frame.formula
-        return cls(selector, frozenset(formula.keys), formula.keys_of(frame.keep), frame.family)
+        keep = formula.keys_of(frame.keep)
+        return cls(selector, frozenset(formula.keys), keep, formula.offsets, frame.family)
 
     def __call__(self, frame: ModelFrame, run: Run, terms: Array | None = None) -> _Choice:
         terms = frame.formula.flags_of(self.terms) if terms is None else terms
         family = self.family if self.family.least_squares else frame.family
         own = replace(frame, keep=frame.formula.flags_of(self.keep), given_family=family)
+        own = with_offsets(own, self.offsets)
         choice = self.selector(own if terms.all() else own.with_terms(terms), run)
         chosen = np.zeros(terms.size, bool)
         scores = np.full(terms.size, choice.scores.min(initial=0) - 1.0)

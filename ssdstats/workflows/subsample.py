@@ -236,7 +236,7 @@ def ssd_select(
     )
     method, run = Subsample(runs, plans, candidates, procedure, alpha), Run(seed, n_jobs, progress)
     outcomes = read_outcomes(formula, data, options)
-    if outcomes.n_dropped:  # The rule on lost rows applies to the outcomes of the whole table.
+    if outcomes.dropped:  # The rule on lost rows applies to the outcomes of the whole table.
         read_predictors(outcomes.with_terms(outcomes.formula.with_terms([])[0], None))
     evidence = method.gather(
         outcomes, lambda counts: read_predictors(outcomes.reweighted(counts)), run
