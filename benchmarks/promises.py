@@ -18,7 +18,7 @@ from tabulate import tabulate
 
 import ssdstats as ssd
 from benchmarks.audit import Check, Limit, logged_audit, worst_cells
-from benchmarks.studies import DESIGNED, Cell, design
+from benchmarks.studies import DESIGNED, RATES, TRIALS, Cell, design
 from ssdstats.frame.build import model_frame
 from ssdstats.methods.screen import MarginalScreen, Screened
 from ssdstats.numerics.metrics import calibration_slope
@@ -30,6 +30,7 @@ UNSEEN_ROWS = 5000
 NOTHING, WEAK, STRONG, MANY = "nothing", "one weak", "three strong", "many weak"
 BINOMIAL, GAUSSIAN, POISSON = "binomial", "gaussian", "poisson"
 HEAVY, UNEQUAL = "heavy tails", "unequal errors"
+MEASURED = (GAUSSIAN, HEAVY, UNEQUAL)
 
 
 # What is measured
@@ -114,10 +115,15 @@ def validation(stages, cell, rng):
     study = cell.draw(rng, UNSEEN_ROWS)
     result = analyse(stages, study, rng)
     stated = ssd.validate(result, seed=rng, n_jobs=1).corrected
-    link, y = result.predict(study.unseen, "link").to_numpy(), study.unseen["y"].to_numpy()
-    unseen = frame_of(replace(study, data=study.unseen, formula="y ~ 1"))
-    slope = calibration_slope(link, unseen.observations, unseen.family)
-    auc = roc_auc_score(y, link) if study.family == BINOMIAL else np.nan
+    link = result.predict(study.unseen, "link").to_numpy()
+    unseen = frame_of(replace(study, data=study.unseen))
+    outcomes = unseen.observations
+    effect = link if outcomes.offset is None else link - outcomes.offset
+    slope = calibration_slope(effect, outcomes, unseen.family)
+    auc = np.nan
+    if study.family == BINOMIAL:
+        weights = np.append(outcomes.y, 1 - outcomes.y) * np.tile(outcomes.weights, 2)
+        auc = roc_auc_score(np.repeat([1, 0], link.size), np.tile(link, 2), sample_weight=weights)
     return {"AUC error": stated.get("auc", np.nan) - auc, "slope error": stated["slope"] - slope}
 
 
@@ -171,7 +177,7 @@ def crossed(tables, truths, responses):
         for rows, columns, *kind in tables
         for truth in truths
         for response in responses
-        if not (rows < DESIGNED and truth == STRONG and response in (BINOMIAL, POISSON))
+        if not (rows < DESIGNED and truth == STRONG and response not in MEASURED)
     ]
 
 
@@ -181,12 +187,14 @@ SELECTION_CELLS = [
     *crossed([(100, 98), (300, 25), (100, 98, "rare")], [NOTHING], [UNEQUAL]),
     *crossed([(100, 98, "rare"), (100, 98, "factors")], [NOTHING], [POISSON, HEAVY]),
     *crossed([(12, 8, "pairs")], [NOTHING], [GAUSSIAN, BINOMIAL]),
+    *crossed([(14, 24), (100, 98), (300, 25)], [NOTHING, STRONG], [RATES, TRIALS]),
 ]
 WEAK_CELLS = crossed([(24, 22), (100, 50), (300, 25)], [WEAK, MANY], [GAUSSIAN, BINOMIAL])
 SCREEN_CELLS = [
     *crossed(SHAPES + OTHER_COLUMNS, [NOTHING], [BINOMIAL]),
     *crossed([(24, 22), (100, 50), (300, 25), (300, 25, "rare")], [NOTHING], [HEAVY, POISSON]),
     *crossed([(100, 50), (300, 25), (2000, 70, "rare")], [STRONG, MANY], [BINOMIAL]),
+    *crossed([(14, 24), (300, 25)], [NOTHING], [TRIALS]),
 ]
 GLM_CELLS = [
     Cell(100, 50),
@@ -195,13 +203,14 @@ GLM_CELLS = [
     *crossed([(100, 50), (300, 25)], [STRONG, MANY], [POISSON]),
     *crossed([(300, 25, kind) for kind in ("correlated", "rare", "factors")], [WEAK], [BINOMIAL]),
     *crossed([(300, 22, "credit"), (300, 13, "boston")], [WEAK], [BINOMIAL, POISSON]),
+    *crossed([(100, 50), (300, 25)], [STRONG], [RATES, TRIALS]),
 ]
 INFER_CELLS = {
     ("scad",): [
         *crossed([(24, 22), (100, 300)], [NOTHING, STRONG], [GAUSSIAN]),
         *crossed([(300, 25)], [NOTHING, STRONG, MANY], [BINOMIAL]),
         Cell(100, 50, STRONG),
-        Cell(300, 25, WEAK, POISSON),
+        *crossed([(300, 25)], [WEAK], [POISSON, RATES, TRIALS]),
         Cell(100, 300, STRONG, BINOMIAL, "correlated"),
         Cell(2000, 70, WEAK),
         Cell(300, 25, MANY, GAUSSIAN, "correlated"),
@@ -222,7 +231,7 @@ VALIDATE_CELLS = {
     ("scad",): [
         *crossed([(300, 25), (2000, 70)], [NOTHING, STRONG], [BINOMIAL]),
         *crossed([(300, 25)], [WEAK, MANY], [BINOMIAL]),
-        *crossed([(300, 25)], [STRONG], [GAUSSIAN, POISSON]),
+        *crossed([(300, 25)], [STRONG], [GAUSSIAN, POISSON, RATES, TRIALS]),
         Cell(300, 25, STRONG, BINOMIAL, "correlated"),
         Cell(300, 7, STRONG, BINOMIAL, "pairs"),
         Cell(300, 13, STRONG, BINOMIAL, "boston"),
@@ -238,6 +247,7 @@ STABILITY_CELLS = [
     Cell(300, 25, STRONG, GAUSSIAN, "correlated"),
     Cell(300, 25, NOTHING, HEAVY, "rare"),
     Cell(300, 25, MANY, POISSON, "factors"),
+    *crossed([(300, 25)], [NOTHING], [RATES, TRIALS]),
 ]
 
 

@@ -17,7 +17,14 @@ REAL_TABLES = {
     "credit": ("modeldata", "credit_data", ["Status"]),
     "boston": ("MASS", "Boston", ["medv"]),
 }
-FAMILIES = {"heavy tails": "gaussian", "unequal errors": "gaussian"}
+RATES, TRIALS = "rates", "trials"  # counts with an exposure; successes out of 2 to 20 trials
+FAMILIES = {
+    "heavy tails": "gaussian",
+    "unequal errors": "gaussian",
+    RATES: "poisson",
+    TRIALS: "binomial",
+}
+LEFT_SIDES = {RATES: "y ~ offset(log(years)) +", TRIALS: "cbind(y, failures) ~"}
 
 
 @cache
@@ -132,6 +139,17 @@ class Cell:
             spread = 0.5 + np.minimum(np.abs(first - first.mean()) / (first.std() or 1), 2)
         return eta + spread * rng.standard_normal(eta.size)
 
+    def _outcome(self, eta, table, rng):
+        """The response's columns. The exposure goes with the first column, as if a cause."""
+        if self.response == RATES:
+            years = np.exp(table.to_series(0).to_numpy() / 2 + rng.standard_normal(eta.size))
+            return {"y": rng.poisson(years * np.exp(eta)), "years": years}
+        if self.response == TRIALS:
+            trials = rng.integers(2, 21, eta.size)
+            successes = rng.binomial(trials, expit(eta))
+            return {"y": successes, "failures": trials - successes}
+        return {"y": self._respond(eta, table, rng)}
+
     def draw(self, rng, unseen=0):
         """A study whose response varies."""
         while (study := self._draw(rng, unseen)).data["y"].n_unique() < 2:
@@ -157,13 +175,13 @@ class Cell:
             scale = effect / (part.std() or np.inf)
             eta += scale * (part - part.mean())
             coef |= dict(zip(block, scale * slopes, strict=True))
-        y = self._respond(eta, table, rng)
+        outcome = self._outcome(eta, table, rng)
         if self.kind == "pairs" and self.truth == "three strong":
             for own, other in ((a, b), (b, a)):  # A main effect is at its partner's mean.
                 coef[own] += coef[f"{a}:{b}"] * table[other][: self.rows].mean()
         if self.kind == "pairs":  # in units of their own, as on a run sheet
             table = table.with_columns(pl.all() + 10)
-        table = table.with_columns(y=y)
-        formula = "y ~ .^2" if self.kind == "pairs" else "y ~ ."
+        table = table.with_columns(**outcome)
+        formula = LEFT_SIDES.get(self.response, "y ~") + (" .^2" if self.kind == "pairs" else " .")
         seen = table[: self.rows]
         return Study(formula, self.family, seen, table[self.rows :], frozenset(blocks), coef)

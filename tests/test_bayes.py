@@ -24,6 +24,19 @@ def test_polya_gamma_by_its_laplace_transform(eta):
         assert np.exp(-t * draws).mean() == approx(expected, abs=0.002)
 
 
+@pytest.mark.parametrize("count", [21, 10**6])
+@pytest.mark.parametrize("eta", [0.0, 1.5, 6.0, -12.0])
+def test_a_sum_of_many_has_the_cumulants_of_its_series(eta, count):
+    draws = np.empty(400_000)
+    counts = np.full(draws.size, float(count))
+    draw_polya_gamma(np.full(draws.size, eta), counts, np.random.default_rng(0), draws)
+    weights = 0.5 / ((np.pi * (np.arange(10**7) + 0.5)) ** 2 + eta**2 / 4)
+    assert draws.mean() == approx(weights.sum(), rel=1e-3)
+    assert draws.var() * count == approx(weights @ weights, rel=0.01)
+    skewness = 2 * np.sum(weights**3) / (weights @ weights) ** 1.5 / np.sqrt(count)
+    assert stats.skew(draws) == approx(skewness, abs=0.015)
+
+
 def beta_binomial(k, pool, rest):
     return np.exp(betaln(1 + k, max(rest, 1) + pool - k) - betaln(1, max(rest, 1)))
 
@@ -43,10 +56,11 @@ def linear_evidence(z, y):
     )
 
 
-def logistic_evidence(z, y):
+def logistic_evidence(z, y, offset=0):
     normal = ndtri(stats.qmc.Sobol(1 + z.shape[1], seed=0).random(2**15))
     etas = (5 * normal[:, :1] + slab * normal[:, 1:] @ z.T for slab in 2.0 ** np.arange(-2, 3))
-    return np.mean([np.exp(log_expit(eta * (2 * y - 1)).sum(axis=1)).mean() for eta in etas])
+    logs = (log_expit((eta + offset) * (2 * y - 1)).sum(axis=1) for eta in etas)
+    return np.mean([np.exp(log).mean() for log in logs])
 
 
 def exact(blocks, y, evidence, prior):
@@ -84,6 +98,21 @@ def test_against_enumeration(family):
     assert result.glance()["expected_type2"].item() == approx(
         missed[~result.chosen].sum(), abs=0.01
     )
+
+
+def test_an_offset_against_enumeration():
+    x = ssd.load_design("cyclic_10x18").data.to_numpy()[:, [0, 1, 4, 9]]
+    offset = 2.0 * x[:, 0] + np.linspace(-1, 1, 10)
+    y = 1 * (x @ [2, 0, -1, 0] + np.random.default_rng(1).normal(size=10) > 0)
+    models, weights = exact(
+        list(x.T[:, :, None] * 1.0),
+        y,
+        lambda z, y: logistic_evidence(z, y, offset),
+        lambda model: beta_binomial(model.sum(), 4, 1),
+    )
+    data = matrix_table(x, y).with_columns(known=offset)
+    result = ssd.bayes_screen("y ~ . + offset(known)", data, draws=30_000, seed=1)
+    assert result.scores == approx(weights @ models, abs=0.012)
 
 
 @pytest.mark.parametrize("heredity, needed", [("weak", 1), ("strong", 2), ("none", 0)])

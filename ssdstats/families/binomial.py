@@ -4,9 +4,10 @@ import numpy as np
 from scipy.special import entr, expit, gammaln, logit
 
 from ssdstats.arrays import Array
-from ssdstats.families.events import read_event, read_trials
+from ssdstats.families.events import read_event
 from ssdstats.families.family import Family, SlabPrior, Spread, WorkingResponse, offset_of
 from ssdstats.families.reading import ResponseColumns
+from ssdstats.families.trials import read_trials
 from ssdstats.kernels.families import BINOMIAL
 from ssdstats.rows.observations import Observations
 

@@ -1,4 +1,4 @@
-"""Reading a response as events: which of two values is one, or how many of each row's trials."""
+"""Reading a response as events: which of its two values is one."""
 
 import numpy as np
 import polars as pl
@@ -7,10 +7,6 @@ from ssdstats.errors import SsdError, listing
 from ssdstats.families.reading import ResponseColumns, labels_of
 from ssdstats.rows.cells import NO_WORDS, YES_WORDS, level_key, read_column
 from ssdstats.rows.observations import Observations
-
-
-def read_trials(response: ResponseColumns, insist: bool = True) -> Observations | None:
-    return None
 
 
 def read_event(response: ResponseColumns) -> Observations:
@@ -42,8 +38,9 @@ def _too_many_values(response: ResponseColumns) -> SsdError:
     advice = "Recode it to two, as with I(y == 'a')"
     if not values.levels:
         advice = (
-            "For a measurement or a count pass family='gaussian' or 'poisson'; or recode it, as "
-            "with I(y > 0)"
+            "For a measurement or a count pass family='gaussian' or 'poisson'. For successes out "
+            "of trials write cbind(ok, bad), or give a proportion its trials as weights=. Or "
+            "recode it, as with I(y > 0)"
         )
     return SsdError(
         f"A yes/no response has two values, but {response.name!r} has {len(found):,}: "

@@ -1,5 +1,6 @@
 """A response as it comes from the table, and the checks that several families make of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,17 +24,51 @@ def labels_of(values: Values, distinct: Array) -> list[str]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResponseColumns:
-    """All that a family reads its observations from. Nothing in it is missing."""
+    """All that a family reads its observations from. A family gets only the complete rows."""
 
     name: str
     values: Values
-    weights: Array  # the column that `weights=` names, or ones
+    failures: Array | None = None  # of cbind(); `values` are then its successes
+    parts: Sequence[str] = ()  # the names of those two
+    weights: Array | None = None  # the column that `weights=` names
+    repeats: Array  # how many rows each stands for, weights aside
     offset: Array | None = None
     event: object = None
 
+    @property
+    def frequency(self) -> Array:
+        return self.repeats if self.weights is None else self.repeats * self.weights
+
+    @property
+    def missing(self) -> Array:
+        numbers = self.values.numbers
+        return np.isnan(numbers if self.failures is None else numbers + self.failures)
+
+    @property
+    def untried(self) -> Array:
+        """Flags the rows with neither a success nor a failure."""
+        if self.failures is None:
+            return np.zeros(self.repeats.size, bool)
+        return (self.values.numbers == 0) & (self.failures == 0)
+
+    def take(self, rows: Array) -> "ResponseColumns":
+        if rows.size == self.repeats.size:
+            return self
+        return replace(
+            self,
+            values=replace(self.values, numbers=self.values.numbers[rows]),
+            failures=None if self.failures is None else self.failures[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            repeats=self.repeats[rows],
+        )
+
     def observed(self, y: Array, **others: Any) -> Observations:
-        own: dict[str, Any] = {"frequency": self.weights} | others
-        return Observations(name=self.name, y=y, offset=self.offset, **own)
+        own: dict[str, Any] = {"frequency": self.frequency} | others
+        observations = Observations(name=self.name, y=y, offset=self.offset, **own)
+        if observations.total > MOST_WEIGHT:
+            what = "weights" if observations.trials is None else "trials"
+            raise SsdError(f"The {what} sum to more than the limit, {MOST_WEIGHT:,}.")
+        return observations
 
     def check_variation(self) -> None:
         numbers = self.values.numbers
@@ -71,16 +106,14 @@ def check_counts(numbers: Array, complaint: str) -> None:
         raise SsdError(f"{complaint} {numbers[wrong][0]:g}.")
 
 
-def read_weights(column: pl.Series) -> Array:
+def read_weights(column: pl.Series, unneeded: Array) -> Array:
+    """A weight may be missing in the rows flagged `unneeded`, and is then 1."""
     values = read_column(column)
     complaint = f"Weights are frequencies (whole numbers of rows), but {column.name!r} holds"
     if values.levels is not None:
         raise SsdError(f"{complaint} {listing(values.levels, 3, quote=True)}.")
-    if np.isnan(values.numbers).any():
+    weights = np.where(unneeded & np.isnan(values.numbers), 1.0, values.numbers)
+    if np.isnan(weights).any():
         raise SsdError(f"{complaint} missing values.")
-    check_counts(values.numbers, complaint)
-    if values.numbers.sum() > MOST_WEIGHT:
-        raise SsdError(
-            f"The weights in {column.name!r} sum to more than the limit, {MOST_WEIGHT:,}."
-        )
-    return np.round(values.numbers)
+    check_counts(weights, complaint)
+    return np.round(weights)

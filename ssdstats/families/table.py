@@ -6,11 +6,12 @@ import numpy as np
 
 from ssdstats.errors import SsdError, check_choice
 from ssdstats.families.binomial import Binomial
-from ssdstats.families.events import obvious_event, read_event, read_trials
+from ssdstats.families.events import obvious_event, read_event
 from ssdstats.families.family import Family
 from ssdstats.families.gaussian import Gaussian
 from ssdstats.families.poisson import Poisson
 from ssdstats.families.reading import ResponseColumns, labels_of
+from ssdstats.families.trials import read_trials
 from ssdstats.rows.observations import Observations
 
 FAMILIES: dict[str, Family] = {

@@ -41,6 +41,7 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
     frame = ModelFrame(
         formula=formula,
         given_family=options.family,
+        given_event=options.event,
         observations=outcomes.observations,
         store=store,
         gaps=gaps,

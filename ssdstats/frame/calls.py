@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -29,7 +30,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }  # fmt: skip
 _FACTORS = ("factor", "C", "as_factor", "relevel")
 OFFSET = "offset"
-FUNCTIONS = ("I", OFFSET, *_MATHS, *_FACTORS, *BASES)
+CBIND = "cbind"
+FUNCTIONS = ("I", OFFSET, CBIND, *_MATHS, *_FACTORS, *BASES)
 
 Reader = Callable[[str, bool], Values]
 
@@ -70,6 +72,11 @@ class Call:
             raise SsdError(f"{self.label} must have {count} argument(s), without names.")
         interpreter = _Interpreter(self, read, training=False)
         return [interpreter.numbers(interpreter.column(node)) for node in tree.args]
+
+    @property
+    def argument_labels(self) -> list[str]:
+        sources = map(ast.unparse, self.tree.args)
+        return [re.sub(r"\b_(\d+)", lambda m: self.columns[int(m[1])], own) for own in sources]
 
     def learn_basis(self, numbers: Array, frequency: Array) -> Expansion:
         basis = BASES[self.function]

@@ -88,8 +88,10 @@ class Discrete:
     frame: ModelFrame
     bins: int | None = None
 
-    def __post_init__(self) -> None:
-        refuse_offsets(self.frame.formula)
+    @classmethod
+    def of(cls, frame: ModelFrame, bins: int | None = None) -> "Discrete":
+        refuse_offsets(frame.formula)
+        return cls(frame.single_trials(), bins)
 
     @cached_property
     def _coded(self) -> tuple[Factors, dict[int, Array]]:

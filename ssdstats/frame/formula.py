@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.algebra import Term
-from ssdstats.frame.calls import Call
+from ssdstats.frame.calls import CBIND, Call
 from ssdstats.frame.table import nearest_name
 
 Variable = str | Call  # A string is a column's name.
@@ -35,6 +36,10 @@ def label_of(variable: Variable) -> str:
 
 def columns_of(variable: Variable) -> tuple[str, ...]:
     return variable.columns if isinstance(variable, Call) else (variable,)
+
+
+def is_cbind(variable: Variable) -> TypeGuard[Call]:
+    return isinstance(variable, Call) and variable.function == CBIND
 
 
 @dataclass(frozen=True, eq=False)

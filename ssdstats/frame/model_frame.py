@@ -10,7 +10,7 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.families.family import Family
 from ssdstats.frame.chain import EarlierStage
-from ssdstats.frame.formula import Formula
+from ssdstats.frame.formula import Formula, columns_of, is_cbind
 from ssdstats.frame.learning import learn_spec
 from ssdstats.frame.spec import ModelSpec
 from ssdstats.kernels.columns import Columns
@@ -42,11 +42,17 @@ class Sample:
     notes: tuple[str, ...]
     earlier: EarlierStage | None
 
+    @property
+    def total(self) -> int:
+        """The outcomes observed: the trials, or else the rows."""
+        return self.trials or self.n
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelFrame:
     formula: Formula
     given_family: Family | None  # None for a screen
+    given_event: object
     observations: Observations
     store: Columns  # a column of ones, then the variables
     gaps: Array  # the variables that may have missing values
@@ -143,6 +149,14 @@ class ModelFrame:
             rows=self.rows[rows],
         )
 
+    def single_trials(self) -> "ModelFrame":
+        """As screens count it: every trial a row, by frequencies."""
+        if self.observations.trials is None:
+            return self
+        rows, observations = self.observations.single_trials()
+        store = take_rows(self.store, rows)
+        return replace(self, observations=observations, store=store, rows=self.rows[rows])
+
     def on_rows(self, rows: Array) -> "ModelFrame":
         """Without the rows of the user's table that are not listed, which count as dropped."""
         frame = self.reweighted(self.frequency * np.isin(self.rows, rows))
@@ -157,10 +171,15 @@ class ModelFrame:
         check_units(self.frequency)
         units = np.repeat(np.arange(self.y.size), self.frequency.astype(np.int64))
         table = self.data[self.rows[units]]
-        if self.simulated:
-            y = self.y[units].astype(np.int64 if self.family.discrete else float)
-            table = table.with_columns(pl.Series(self.observations.name, y))
-        return table
+        if not self.simulated:
+            return table
+        response, columns = self.formula.response, [self.y]
+        if is_cbind(response):
+            trials = self.observations.weights / self.frequency
+            columns = [np.round(share * trials) for share in (self.y, 1 - self.y)]
+        kind = np.int64 if self.family.discrete else float
+        named = zip(columns_of(response), columns, strict=True)
+        return table.with_columns(pl.Series(name, own[units].astype(kind)) for name, own in named)
 
     def with_terms(self, chosen: Array) -> "ModelFrame":
         """The same rows, and only the terms flagged."""

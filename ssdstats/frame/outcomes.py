@@ -1,6 +1,6 @@
 """The first step of reading a table: which rows have an outcome, and what it is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +10,14 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.families.reading import ResponseColumns, read_weights
-from ssdstats.families.table import read_without_family
+from ssdstats.families.table import read_without_family, require
 from ssdstats.frame.chain import EarlierStage, earlier_stage
-from ssdstats.frame.formula import Formula, label_of
+from ssdstats.frame.formula import Formula, is_cbind, label_of
 from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.frame.parsing import parse
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.variables import Reader
-from ssdstats.rows.cells import is_missing, take
+from ssdstats.rows.cells import Values, is_missing, take
 from ssdstats.rows.observations import Observations
 
 
@@ -31,8 +31,20 @@ class Outcomes:
     observations: Observations
     rows: Array
     dropped: dict[str, int]  # rows, by what they lack
-    notes: tuple[str, ...]
+    blank: int  # rows
+    untried: int  # rows of no trials
+    reading_notes: tuple[str, ...]
     earlier: EarlierStage | None
+
+    @property
+    def notes(self) -> Iterator[str]:
+        yield from self.reading_notes
+        if self.blank:
+            yield f"Ignored {self.blank:,} empty row(s)."
+        if self.untried:
+            yield f"Ignored {self.untried:,} row(s) without a trial."
+        for name, count in self.dropped.items():
+            yield f"Dropped {count:,} row(s) in which {name} is missing."
 
     def with_terms(self, formula: Formula, keep: Keep) -> "Outcomes":
         return replace(self, formula=formula, options=replace(self.options, keep=keep))
@@ -57,60 +69,72 @@ def empty_rows(columns: Iterable[pl.Series], suspects: Array) -> Array:
     return suspects
 
 
-def loss_notes(blank: int, dropped: dict[str, int]) -> list[str]:
-    notes = [f"Ignored {blank:,} empty row(s)."] if blank else []
-    return notes + [
-        f"Dropped {count:,} row(s) in which {name} is missing." for name, count in dropped.items()
-    ]
-
-
-def read_outcomes(formula: str | Formula, data: Any, options: DataOptions) -> Outcomes:
+def read_outcomes(
+    formula: str | Formula, data: Any, options: DataOptions, repeats: Array | None = None
+) -> Outcomes:
+    """`repeats` is for a tally of a table: how many of its rows each of these stands for."""
     if not isinstance(formula, str | Formula):
         raise SsdError(
             f"The first argument is a formula such as 'y ~ .', not a {type(formula).__name__}."
         )
     header = Header(as_table(data))
-    table = header.table
     parsed = parse_against(formula, header, options) if isinstance(formula, str) else formula
     reader = Reader(header)
-    name = label_of(parsed.response)
-    values = reader.values(parsed.response)
+    response = _whole_response(reader, parsed, options, repeats)
 
-    lacking = np.isnan(values.numbers)
-    blank = empty_rows(table, np.flatnonzero(lacking))
-    weights = np.ones(table.height)
-    weights[blank] = 0
-    if options.weights is not None:
-        rows = np.flatnonzero(weights)
-        weights[rows] = read_weights(Reader(header, rows).column(options.weights))
-    dropped = {name: int(weights[lacking].sum())}
-    rows = np.flatnonzero(~lacking & (weights > 0))
+    lacking = response.missing
+    blank = empty_rows(header.table, np.flatnonzero(lacking & (repeats is None)))
+    counts = response.frequency.copy()
+    counts[blank] = 0
+    left_out = {response.name: np.flatnonzero(lacking)}
+    untried = response.untried
+    rows = np.flatnonzero(~lacking & ~untried & (counts > 0))
 
+    # An offset is read from these rows alone, so that log(0) in another is no error.
     offset = Reader(header, rows).offset(parsed.offsets)
     if offset is not None:
-        lacking = np.isnan(offset)
-        dropped[" + ".join(map(label_of, parsed.offsets))] = int(weights[rows[lacking]].sum())
-        rows = rows[~lacking]
-        offset = offset[~lacking]
+        known = ~np.isnan(offset)
+        left_out[" + ".join(map(label_of, parsed.offsets))] = rows[~known]
+        rows, offset = rows[known], offset[known]
     if not rows.size:
-        wanted = " and ".join(map(repr, dropped))
+        wanted = " and ".join(map(repr, left_out))
         raise SsdError(f"The table has no row with a value of {wanted} to analyse.")
-    if rows.size < table.height:
-        values = replace(values, numbers=values.numbers[rows])
-        weights = weights[rows]
 
-    response = ResponseColumns(
-        name=name, values=values, weights=weights, offset=offset, event=options.event
-    )
     read = read_without_family if options.family is None else options.family.read
-    dropped = {what: count for what, count in dropped.items() if count}
+    observations = read(replace(response.take(rows), offset=offset))
+    if observations.trials is not None and response.failures is None:  # The weights were trials.
+        counts = response.repeats * (counts > 0)
+    dropped = {name: lost for name, own in left_out.items() if (lost := int(counts[own].sum()))}
     return Outcomes(
         header=header,
         formula=parsed,
         options=options,
-        observations=read(response),
+        observations=observations,
         rows=rows,
         dropped=dropped,
-        notes=(*reader.notes, *loss_notes(blank.size, dropped)),
-        earlier=earlier_stage(formula, parsed, options.weights, data, table),
+        blank=blank.size,
+        untried=int(counts[untried].sum()),
+        reading_notes=tuple(reader.notes),
+        earlier=earlier_stage(formula, parsed, options.weights, data, header.table),
     )
+
+
+def _whole_response(
+    reader: Reader, formula: Formula, options: DataOptions, repeats: Array | None
+) -> ResponseColumns:
+    """Of every row, with gaps and all."""
+    variable = formula.response
+    own: dict[str, Any]
+    if is_cbind(variable):
+        if options.family is not None:
+            require(options.family, lambda family: family.takes_trials, "cbind()")
+        successes, failures = variable.arguments(reader.values, count=2)
+        own = {"values": Values(successes), "failures": failures, "parts": variable.argument_labels}
+    else:
+        own = {"values": reader.values(variable)}
+    repeats = np.ones(reader.height) if repeats is None else repeats
+    response = ResponseColumns(name=label_of(variable), repeats=repeats, event=options.event, **own)
+    if options.weights is None:
+        return response
+    weights = read_weights(reader.column(options.weights), unneeded=response.missing)
+    return replace(response, weights=weights)

@@ -12,7 +12,7 @@ from typing import Any
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.algebra import Term, expand_terms
 from ssdstats.frame.calls import FUNCTIONS, OFFSET, Call
-from ssdstats.frame.formula import NAME, Formula, Variable, columns_of, label_of
+from ssdstats.frame.formula import NAME, Formula, Variable, columns_of, is_cbind, label_of, quote
 from ssdstats.frame.table import Header
 
 _TOKEN = re.compile(
@@ -41,18 +41,28 @@ def parse(text: str, header: Header, reserved: Iterable[str] = ()) -> Formula:
     if len(terms) != len(variables) or len(terms and terms[-1]) > 1:
         formula = formula.with_terms(terms)[0]
     for variable in named.intersection(formula.variables):
-        if set(columns_of(response)) <= set(columns_of(variable)):
-            raise SsdError(f"The response also appears as a predictor, in {label_of(variable)!r}.")
+        _check_predictor(variable, response)
     return formula
 
 
+def _check_predictor(variable: Variable, response: Variable) -> None:
+    """The n of cbind(ok, n - ok) may be a predictor, but ok may not."""
+    used = set(columns_of(variable))
+    counts = response.argument_labels if is_cbind(response) else ()
+    if used.issuperset(columns_of(response)) or not used.isdisjoint(counts):
+        raise SsdError(f"The response also appears as a predictor, in {label_of(variable)!r}.")
+
+
 def _response(pieces: list[Piece]) -> Variable:
-    if len(pieces) != 1 or pieces[0][0] != "variable":
-        raise SsdError(
-            "The left of '~' must be one column, or a call such as I(stage > 2). "
-            "Put a name with spaces or symbols in backticks."
-        )
-    return pieces[0][1]
+    match pieces:
+        case [("variable", variable)]:
+            return variable
+        case [("variable", str(part)), ("other", "/"), ("variable", str(whole))]:
+            return Call("I( _0 / _1 )", (part, whole), f"{quote(part)}/{quote(whole)}")
+    raise SsdError(
+        "The left of '~' must be one column, or a call such as I(stage > 2) or cbind(ok, bad). "
+        "Put a name with spaces or symbols in backticks."
+    )
 
 
 def _without_offsets(pieces: list[Piece]) -> tuple[list[Piece], tuple[Call, ...]]:

@@ -6,23 +6,23 @@ are a small weighted table, and the ordinary front end reads that.
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.families.reading import read_weights
+from ssdstats.errors import SsdError
 from ssdstats.frame.build import read_predictors
 from ssdstats.frame.discrete import Counted, Discrete, refuse_offsets
 from ssdstats.frame.formula import Formula, columns_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
-from ssdstats.frame.outcomes import parse_against, read_outcomes
+from ssdstats.frame.outcomes import Outcomes, parse_against, read_outcomes
 from ssdstats.frame.table import Header
 from ssdstats.numerics.contingency import side_by_side
 from ssdstats.parallel import Run
-from ssdstats.rows.cells import is_missing, read_column
 
 HEAD_CELLS = 4_000_000
 _MOST_DISTINCT = 20_000
@@ -72,57 +72,39 @@ class Stream:
     def _tally(self, terms: list[int]) -> pl.LazyFrame:
         return self._query(terms).group_by(pl.all()).len(_COUNT)
 
-    def _weighed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows that have a response, with the weights folded into their counts."""
-        if (lacking := is_missing(rows.to_series(0))).any():
-            rows = rows.filter(~lacking)
-        if self.weights is None:
-            return rows
-        weights = read_weights(rows[self.weights].alias(self.names[int(self.weights)]))
-        return rows.with_columns(
-            pl.Series(_COUNT, weights) * (pl.col(_COUNT) if _COUNT in rows else 1)
-        )
+    def _blank_rows(self) -> int:
+        blank = self.data.select(pl.all_horizontal(pl.all().is_null()).sum())
+        return int(blank.collect(engine="streaming").item())
 
-    def _without_response(self, tally: pl.DataFrame) -> tuple[int, int]:
-        """From the response's tally: the wholly empty rows, and the others that lack it."""
-        lacking = tally.filter(is_missing(tally.to_series(0)))
-        if lacking.is_empty():
-            return 0, 0
-        blank = (
-            self.data.select(pl.all_horizontal(pl.all().is_null()).sum())
-            .collect(engine="streaming")
-            .item()
-        )
-        if self.weights is None:
-            return blank, lacking[_COUNT].sum() - blank
-        return blank, int(
-            np.nan_to_num(read_column(lacking[self.weights]).numbers) @ lacking[_COUNT].to_numpy()
-        )
-
-    def _frame(self, terms: list[int], table: pl.DataFrame) -> ModelFrame:
-        """The ordinary frame of some terms, from numbered columns and perhaps their counts."""
-        count = _COUNT + "_" * max(map(len, self.names))
-        table = pl.DataFrame(
-            [c.alias(count if c.name == _COUNT else self.names[int(c.name)]) for c in table]
-        )
+    def _outcomes(self, terms: list[int], table: pl.DataFrame) -> Outcomes:
+        """From numbered columns, and perhaps their counts."""
+        repeats = np.ones(table.height)
+        if _COUNT in table:
+            repeats = table[_COUNT].cast(pl.Float64).to_numpy(writable=True)
+        table = pl.DataFrame([c.alias(self.names[int(c.name)]) for c in table if c.name != _COUNT])
         formula = self.formula.with_terms(self.formula.terms[t] for t in terms)[0]
         kept = self.formula.find_terms(self.options.keep, "keep=")[terms].any()
-        options = replace(
-            self.options,
-            weights=count if count in table else None,
-            keep=formula.labels if kept else None,
-        )
-        return read_predictors(read_outcomes(formula, table, options))
+        options = replace(self.options, keep=formula.labels if kept else None)
+        return read_outcomes(formula, table, options, repeats)
+
+    def _frame(self, terms: list[int], table: pl.DataFrame) -> ModelFrame:
+        """The ordinary frame of some terms. Its notes are on those alone."""
+        return read_predictors(replace(self._outcomes(terms, table), dropped={}, untried=0))
+
+    def _sample(self) -> Sample:
+        """A tally cannot tell a wholly empty row from one that only lacks the response."""
+        outcomes = self._outcomes([], self._tally([]).collect(engine="streaming"))
+        blank = self._blank_rows() if outcomes.dropped else 0
+        dropped = {name: count - blank for name, count in outcomes.dropped.items() if count > blank}
+        return read_predictors(replace(outcomes, blank=blank, dropped=dropped)).sample
 
     def _whole(self, terms: list[int]) -> ModelFrame:
         """Exact quantiles need a whole column, though an identifier shows in its first rows."""
-        head = self._weighed(self._query(terms).head(_MOST_DISTINCT).collect())
-        if (
-            head.to_series(0).n_unique() > 1
-            and not (frame := self._frame(terms, head)).formula.terms
-        ):
-            return frame
-        return self._frame(terms, self._weighed(self._query(terms).collect(engine="streaming")))
+        with suppress(SsdError):  # Those rows may all have one outcome.
+            frame = self._frame(terms, self._query(terms).head(_MOST_DISTINCT).collect())
+            if not frame.formula.terms:
+                return frame
+        return self._frame(terms, self._query(terms).collect(engine="streaming"))
 
     def _tallies(self, groups: list[list[int]]) -> Iterator[pl.DataFrame | None]:
         """For each group of terms; None if the first rows show too many distinct values."""
@@ -139,23 +121,17 @@ class Stream:
 
     def count(self, bins: int | None, run: Run) -> tuple[Sample, Counted]:
         groups = [[t] for t in range(len(self.formula.terms))]
-        outcomes = self._tally([]).collect(engine="streaming")
-        blank, dropped = self._without_response(outcomes)
-        sample = replace(self._frame([], self._weighed(outcomes)).sample, n_dropped=dropped)
-        notes = dict.fromkeys([f"Ignored {blank:,} empty row(s)."] if blank else [])
+        sample = self._sample()
+        notes = dict.fromkeys(sample.notes)
         usable: list[int] = []
         cuts: dict[int, Array] = {}
         tables = []
         with run.bar("Screening", len(groups)) as advance:
             for terms, tally in zip(groups, self._tallies(groups), strict=True):
-                frame = (
-                    self._whole(terms)
-                    if tally is None
-                    else self._frame(terms, self._weighed(tally))
-                )
+                frame = self._whole(terms) if tally is None else self._frame(terms, tally)
                 notes |= dict.fromkeys(frame.notes)
                 if frame.formula.terms:
-                    counted = Discrete(frame, bins).counted
+                    counted = Discrete.of(frame, bins).counted
                     notes |= dict.fromkeys(counted.notes)
                     cuts |= {len(usable): term_cuts for term_cuts in counted.cuts.values()}
                     usable += terms
@@ -169,5 +145,5 @@ class Stream:
 
     def partitions(self, terms: list[int]) -> Iterator[bytes]:
         """As `Discrete.partitions`, on the distinct combinations of these terms' values."""
-        distinct = self._weighed(self._tally(terms).collect(engine="streaming"))
-        return Discrete(self._frame(terms, distinct)).partitions(list(range(len(terms))))
+        distinct = self._tally(terms).collect(engine="streaming")
+        return Discrete.of(self._frame(terms, distinct)).partitions(list(range(len(terms))))

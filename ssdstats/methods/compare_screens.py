@@ -34,7 +34,7 @@ class CompareScreens(Screen["ScreenComparison"]):
     exact: bool = True
 
     def judge(self, screened: Screened) -> "ScreenComparison":
-        usual = default_alpha(screened.keep.size, screened.sample.n, self.adjust)
+        usual = default_alpha(screened.keep.size, screened.sample.total, self.adjust)
         alpha = usual if self.alpha is None else self.alpha
         tests = [
             ChisqScreen(

@@ -134,8 +134,14 @@ class GlmResult(ModelResult):
         observations = frame.observations
         store = replace(frame.spec, centred_in={}).encode(frame.store, frame.gaps)
         columns = zip(self.model.names, self.model.reported, strict=True)
+        response = pandas.Series(frame.y, name=observations.name)
+        if observations.trials is not None:
+            shares = pandas.DataFrame(
+                {observations.event: frame.y, observations.other: 1 - frame.y}
+            )
+            response = shares.mul(observations.trials, axis=0).round()
         glm = sm.GLM(
-            pandas.Series(frame.y, name=observations.name),
+            response,
             pandas.DataFrame({name: column_values(store, j) for name, j in columns}),
             getattr(sm.families, frame.family.statsmodels_name)(),
             offset=observations.offset,

@@ -42,7 +42,7 @@ class Screened:
 
     @classmethod
     def of(cls, frame: ModelFrame, bins: int | None, run: Run) -> "Screened":
-        discrete = Discrete(frame, bins)
+        discrete = Discrete.of(frame, bins)
         return cls(frame.sample, discrete.counted, frame.keep, frame, discrete, run)
 
     @property
@@ -152,7 +152,7 @@ class ScreenResult(Selection):
             self._tables.first,
         )
         yield from counted.notes
-        if (measures.n < self.sample.n).any():
+        if (measures.n < self.sample.total).any():
             yield "Each term is judged on the rows where it is present (n)."
         if counted.cuts:
             cuts = [
@@ -233,5 +233,5 @@ class MarginalScreen(Screen[AnyScreenResult]):
 
     def _decided(self, screened: Screened) -> dict[str, Any]:
         tables = screened.counted.tables
-        chosen, scores = self.decide(tables, screened.sample.n)
+        chosen, scores = self.decide(tables, screened.sample.total)
         return self._shared(screened, chosen[0], scores[tables.index[0]], self.p(tables))

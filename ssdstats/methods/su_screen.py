@@ -105,7 +105,7 @@ class SuScreenResult(ScreenResult):
     def _rule(self) -> str:
         screen = self.selector
         if screen.threshold is None:
-            return screen.rule(screen.level(self._tables, self.sample.n))
+            return screen.rule(screen.level(self._tables, self.sample.total))
         return threshold_rule(screen.threshold)
 
     def _cutoffs(self) -> dict[float | str, float]:
@@ -136,7 +136,9 @@ class SuScreenResult(ScreenResult):
 
     def _figures(self) -> dict[str, Any]:
         screen = self.selector
-        alpha = screen.level(self._tables, self.sample.n) if screen.threshold is None else np.nan
+        alpha = (
+            screen.level(self._tables, self.sample.total) if screen.threshold is None else np.nan
+        )
         return super()._figures() | {"rule": self._rule, "alpha": float(alpha)}
 
     def _blocks(self) -> Iterable[Block]:

@@ -17,13 +17,13 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.newton import null_start
 from ssdstats.numerics.regression import compress
 from ssdstats.parallel import Run
-from ssdstats.rows.units import check_units
 
 AGREEMENT = 1.05  # The largest R-hat of chains that have converged.
 _MOST_COLUMNS = 300
 _MOST_DOUBLINGS = 3
 _MOST_EXTENDED = 1e12  # operations, about half a minute
 _BATCH = 2e9  # operations between checks for Ctrl-C
+_ROW_DRAW = 1000  # operations, at most, for a row's weight
 _WARM_UP_PARTS = 5  # The warm-up is a fifth as long as what follows.
 # The most that half a chain keeps.
 _KEPT_DRAWS = 250
@@ -121,7 +121,7 @@ def _advance(
     chain = Chain(*(part.copy() for part in chain))
     size = chain.beta.size
     half = sweeps // 2
-    sweep_cost = problem.total * 100 + problem.y.size * size * min(size, 100) + 2000 * size
+    sweep_cost = problem.y.size * (_ROW_DRAW + size * min(size, 100)) + 2000 * size
     longest = max(int(_BATCH / sweep_cost), 1)
     kept_share = min(1, _KEPT_VALUES / (size * half), _KEPT_DRAWS / half)
     means, draws = [], []
@@ -153,8 +153,6 @@ def sample_posterior(
     signs = np.where(basis.regression.signature[basis.columns] < 0, -1.0, 1.0)
     problem = compress(basis.orthonormal._replace(scale=basis.orthonormal.scale * signs))
     problem = _with_centred_offset(problem)
-    if not problem.least_squares:
-        check_units(problem.weights)
     if problem.y.size * basis.columns.size < 5000:  # Starting workers would take longer.
         run = replace(run, seed=run.rng, n_jobs=1)
     states = [_start(problem, prior, run.rng) for _ in range(chains)]

@@ -16,7 +16,12 @@ from ssdstats.report.numbers import counted, percent
 def describe_sample(sample: Sample) -> str:
     name = label_of(sample.formula.response)
     response = f"Response: {name}" + (f" ({sample.family.name})." if sample.family else ".")
-    if sample.events is not None:
+    if sample.events is not None and sample.trials is not None:
+        share = percent(sample.events / sample.trials)
+        response = (
+            f"Events: {sample.event}, in {sample.events:,} of {sample.trials:,} trials ({share})."
+        )
+    elif sample.events is not None:
         events = f"{counted(sample.events, 'event')}, {percent(sample.events / sample.n)}"
         response = f"Event: {name} = {sample.event}, not {sample.other} ({events})."
     return f"{response} Rows: {sample.n:,} used, {sample.n_dropped:,} dropped."

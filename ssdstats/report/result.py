@@ -209,11 +209,8 @@ class Selection(Result):
         sample = self.sample
         events = pl.Int64 if sample.events is None else sample.events
         counts = {"n": sample.n, "n_dropped": sample.n_dropped, "events": events}
-        return (
-            _SHARED_FIGURES
-            | counts
-            | {"n_terms": self.chosen.size, "n_selected": self.chosen.sum()}
-        )
+        counts |= {"n_terms": self.chosen.size, "n_selected": self.chosen.sum()}
+        return _SHARED_FIGURES | counts | ({"trials": sample.trials} if sample.trials else {})
 
     def _notes(self) -> Iterable[str]:
         """What the method set aside, and how it coded the terms."""

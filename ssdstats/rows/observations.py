@@ -97,3 +97,11 @@ class Observations:
             trials=None if self.trials is None else self.trials[rows],
             offset=None if self.offset is None else self.offset[rows],
         )
+
+    def single_trials(self) -> tuple[Array, "Observations"]:
+        """Each row's successes and failures as two rows of yes or no, and where those came from."""
+        assert self.trials is not None
+        successes = np.round(self.y * self.trials)
+        counts = self.frequency[:, None] * np.column_stack([successes, self.trials - successes])
+        rows, failed = np.nonzero(counts)
+        return rows, replace(self.take(rows, counts[rows, failed]), y=1.0 - failed, trials=None)

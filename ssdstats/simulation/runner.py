@@ -59,7 +59,7 @@ def _run_piece(
         run.check_interrupt()
         if isinstance(method, MarginalScreen) and _takes_batches(method, frame):
             if method.bins not in counted:
-                counted[method.bins] = Discrete(frame, method.bins).factors.cross(responses)
+                counted[method.bins] = Discrete.of(frame, method.bins).factors.cross(responses)
             tables = counted[method.bins]
             chosen, scores = method.decide(tables, frame.n)
             key = scores.tobytes() + str(method.bins).encode()

@@ -16,7 +16,6 @@ from ssdstats.errors import SsdError, check_between, check_count, refuse_unused
 from ssdstats.families.family import Spread
 from ssdstats.families.table import family_named, require
 from ssdstats.frame.build import model_frame
-from ssdstats.frame.formula import quote
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import as_table
 from ssdstats.numerics.columns import column_values
@@ -41,6 +40,8 @@ class Scenario:
         intercept: Of the linear predictor.
         family: The response's distribution.
         sigma: For "gaussian", the error's standard deviation; 1 by default.
+        trials: For "binomial", the trials in each run: a number, or one for each run. `y` is
+            then the successes, beside a column `failures`.
         terms: The right side of the formula, such as ".^2" or ". + offset(log(years))".
         name: The label in results.
         note: Anything that a reader of the results should know.
@@ -57,6 +58,7 @@ class Scenario:
     intercept: float = 0.0
     family: str = "binomial"
     sigma: float | None = None
+    trials: int | Sequence[int] | Array | None = None
     terms: str = "."
     name: str | None = None
     note: str = ""
@@ -67,6 +69,10 @@ class Scenario:
         if self.sigma is not None:
             require(family, lambda family: family.least_squares, "sigma=")
             check_between("sigma", self.sigma, 0, math.inf)
+        if self.trials is not None:
+            require(family, lambda family: family.takes_trials, "trials=")
+            for count in set(np.ravel(self.trials).tolist()):
+                check_count("trials", count)
         if self.coefficients is not None:
             refuse_unused("when coefficients are given", active=self.active, size=self.size)
         elif self.active is None or (self.size is None and self.active != 0):
@@ -92,11 +98,16 @@ class Scenario:
 
     def _frame_of(self, design: Any) -> ModelFrame:
         table = design.data if isinstance(design, Design) else as_table(design)
-        response = next(
-            name for k in range(table.width + 1) if (name := "y" + "_" * k) not in table.columns
-        )
-        table = table.with_columns(pl.Series(response, np.arange(table.height) % 2))
-        return model_frame(f"{quote(response)} ~ {self.terms}", table, family=self.family)
+        response = _free_name("y", table)
+        stand_in = np.arange(table.height) % 2
+        table = table.with_columns(pl.Series(response, stand_in))
+        if self.trials is not None:
+            if np.shape(self.trials) not in ((), stand_in.shape):
+                raise SsdError(f"trials must be a number, or {table.height} of them: one a run.")
+            failures = _free_name("failures", table)
+            table = table.with_columns(pl.Series(failures, np.asarray(self.trials) - stand_in))
+            response = f"cbind({response}, {failures})"
+        return model_frame(f"{response} ~ {self.terms}", table, family=self.family)
 
     def frame(self, rng: np.random.Generator) -> ModelFrame:
         """The factors of one data set, with a stand-in for the response."""
@@ -154,7 +165,7 @@ class Scenario:
         active = np.zeros((count, frame.keep.size), bool)
         for j in used:
             active[:, frame.spec.owner[j + 1]] |= slopes[:, j] != 0
-        return frame.family.draw(mean, rng, Spread(self.sigma)), active
+        return frame.family.draw(mean, rng, Spread(self.sigma, frame.observations.trials)), active
 
     def generate(self, seed: Seed = None) -> pl.DataFrame:
         """One data set: the factors, and the response `y`."""
@@ -169,3 +180,9 @@ def _ends(name: str, value: Any) -> tuple[Any, Any]:
     if len(value) != 2 or not np.all(np.diff(value) >= 0):
         raise SsdError(f"{name} must be a number or a (low, high) pair, not {value!r}.")
     return value[0], value[1]
+
+
+def _free_name(name: str, table: pl.DataFrame) -> str:
+    while name in table.columns:
+        name += "_"
+    return name

@@ -140,6 +140,6 @@ def _joint_frame(frames: list[ModelFrame], table: pl.DataFrame, weights: str | N
     formula, last = reduce(Formula.joined, (frame.formula for frame in frames)), frames[-1]
     missing = "impute" if any(frame.imputes for frame in frames) else "drop"
     options = DataOptions(
-        family=last.family, event=last.observations.event, weights=weights, missing=missing
+        family=last.family, event=last.given_event, weights=weights, missing=missing
     )
     return read_predictors(read_outcomes(formula, table, options))

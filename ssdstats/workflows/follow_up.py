@@ -90,10 +90,11 @@ class _Candidates:
         return frame.family.mean(dense(problem, frame.basis.columns).T @ self._draws.T)
 
     def noise(self, means: Array) -> Array:
-        """The variance of each run's outcome about its mean."""
-        family = self.result.frame.family
+        """The variance of each run's outcome about its mean, if it has the usual trials."""
+        frame = self.result.frame
         sigma = self.result.posterior.draws[:, -1]
-        return np.mean(family.variance(means) * sigma**2, axis=1) + _LEAST_NOISE
+        trials = frame.observations.total / frame.n
+        return np.mean(frame.family.variance(means) * sigma**2, axis=1) / trials + _LEAST_NOISE
 
     @cached_property
     def _indicators(self) -> Array:

@@ -125,6 +125,8 @@ class Plan:
         if columns.size < 2:
             return cls(np.sort(rows), frame, constant)
         values = np.repeat(dense(problem, columns), frame.frequency.astype(np.int64), axis=1)
+        if frame.observations.trials is not None:  # As a design, each row counts once.
+            values = (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1)[:, None]
         # For E(s2), a two-level column is coded -1 and +1, and any other is standardized.
         ends = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
         two_level = ((values == ends[0]) | (values == ends[1])).all(axis=1, keepdims=True)
@@ -167,12 +169,10 @@ def draw_plans(
     check_count("plans", plans, 1, 1000)
     if runs is not None:
         check_count("runs", runs, 4)
-    table, response = as_table(data), str(response)
-    left = (
-        response.partition("~")[0]
-        if "~" in response and response not in table.columns
-        else quote(response)
-    )
+    table = as_table(data)
+    response = str(response)
+    is_formula = response not in table.columns and ("~" in response or "(" in response)
+    left = response.partition("~")[0] if is_formula else quote(response)
     outcomes = read_outcomes(f"{left} ~ 1", table, options)
     drawn = balanced_plans(outcomes, runs, plans, Run(seed).rng)
     sheet = {
