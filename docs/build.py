@@ -43,7 +43,7 @@ TABLE_STYLE = {
 }
 SECTIONS = {
     "Screen": "su_screen chisq_screen compare_screens fcbf cmim bayes_screen",
-    "Fit": "glm penalized best_subset stepwise dantzig",
+    "Fit": "glm penalized best_subset stepwise dantzig load_model",
     "Select": "sequential_select ssd_select draw_plans stability_select",
     "Judge a result": "compare validate infer",
     "Design": "list_designs load_design make_design evaluate_design follow_up",

@@ -1,36 +1,37 @@
 from .datasets.trauma import load_trauma as load_trauma
 from .datasets.trauma import make_trauma as make_trauma
 from .datasets.trauma import trauma_codebook as trauma_codebook
-from .errors import SsdError as SsdError
-from .errors import SsdWarning as SsdWarning
-from .methods.best_subset import best_subset as best_subset
-from .methods.chisq_screen import chisq_screen as chisq_screen
-from .methods.cmim import cmim as cmim
-from .methods.compare_screens import compare_screens as compare_screens
-from .methods.fcbf import fcbf as fcbf
-from .methods.glm import glm as glm
-from .methods.penalized import penalized as penalized
-from .methods.stepwise import stepwise as stepwise
-from .methods.su_screen import su_screen as su_screen
-from .workflows.compare import compare as compare
-from .workflows.sequential import sequential_select as sequential_select
-
-__version__: str
 from .designs.catalogue import list_designs as list_designs
 from .designs.catalogue import load_design as load_design
 from .designs.design import Design as Design
 from .designs.make import evaluate_design as evaluate_design
 from .designs.make import make_design as make_design
+from .errors import SsdError as SsdError
+from .errors import SsdWarning as SsdWarning
 from .methods.bayes_screen import bayes_screen as bayes_screen
+from .methods.best_subset import best_subset as best_subset
+from .methods.chisq_screen import chisq_screen as chisq_screen
+from .methods.cmim import cmim as cmim
+from .methods.compare_screens import compare_screens as compare_screens
 from .methods.dantzig import dantzig as dantzig
+from .methods.fcbf import fcbf as fcbf
+from .methods.glm import glm as glm
+from .methods.penalized import penalized as penalized
+from .methods.stepwise import stepwise as stepwise
+from .methods.su_screen import su_screen as su_screen
+from .report.saved_model import load_model as load_model
 from .simulation.paper import paper_error_rates as paper_error_rates
 from .simulation.paper import paper_scenarios as paper_scenarios
 from .simulation.runner import simulate as simulate
 from .simulation.scenario import Scenario as Scenario
+from .workflows.compare import compare as compare
 from .workflows.follow_up import follow_up as follow_up
 from .workflows.infer import infer as infer
 from .workflows.plans import draw_plans as draw_plans
 from .workflows.selectors import selector as selector
+from .workflows.sequential import sequential_select as sequential_select
 from .workflows.stability import stability_select as stability_select
 from .workflows.subsample import ssd_select as ssd_select
 from .workflows.validate import validate as validate
+
+__version__: str

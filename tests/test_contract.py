@@ -4,6 +4,7 @@ import dataclasses
 import pickle
 import shutil
 import subprocess
+import tempfile
 from html.parser import HTMLParser
 
 import numpy as np
@@ -22,7 +23,7 @@ LONG = (
     "a name that runs on and on, well past what any table could give it room for, and then some "
     "more"
 )
-KINDS = [*ANALYSES, "dantzig", "compare", "validate", "infer", "design", "simulate"]
+KINDS = [*ANALYSES, "dantzig", "compare", "validate", "infer", "saved", "design", "simulate"]
 MODEL_COLUMNS = [
     "term",
     "factor",
@@ -46,6 +47,12 @@ GLANCE_COLUMNS = [
 ]
 
 
+def saved(fit):
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save(f"{folder}/model.json")
+        return ssd.load_model(f"{folder}/model.json")
+
+
 def build(kind, data, formula="y ~ ."):
     if kind in ANALYSES:
         return ANALYSES[kind](formula, data)
@@ -57,6 +64,7 @@ def build(kind, data, formula="y ~ ."):
         ),
         "validate": lambda: ssd.validate(fit, replicates=4, seed=1),
         "infer": lambda: ssd.infer(fit, replicates=3, seed=1),
+        "saved": lambda: saved(fit),
         "design": lambda: ssd.make_design(6, [HOSTILE, LONG, *"cdefg"]),
         "simulate": lambda: ssd.simulate(
             ssd.Scenario("cyclic_8x14", active=2, size=2), {HOSTILE: "su", LONG: "lr"}, 20, seed=1
@@ -127,7 +135,7 @@ def test_selection(result, data):
 def test_models(kind, results, data):
     result = results[kind]
     if not isinstance(result, ModelResult):
-        assert not hasattr(result, "predict")
+        assert hasattr(result, "predict") == (kind == "saved")
         return
     table = result.estimates() if kind == "ssd" else result.tidy()
     assert table.columns[:9] == MODEL_COLUMNS

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import polars as pl
+
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.algebra import Term, expand_terms
 from ssdstats.frame.calls import FUNCTIONS, OFFSET, Call
@@ -43,6 +45,14 @@ def parse(text: str, header: Header, reserved: Iterable[str] = ()) -> Formula:
     for variable in named.intersection(formula.variables):
         _check_predictor(variable, response)
     return formula
+
+
+def parse_call(text: str, columns: Iterable[str]) -> Call:
+    """One call as it was written, given the columns that it reads."""
+    match _scan(text, Header(pl.DataFrame(schema=list(columns)))):
+        case [("variable", Call() as call)]:
+            return call
+    raise SsdError(f"{text[:80]!r} is not a call.")
 
 
 def _check_predictor(variable: Variable, response: Variable) -> None:

@@ -90,6 +90,10 @@ class GlmResult(ModelResult):
             run=self.run,
         )
 
+    @property
+    def _alpha(self) -> float:
+        return self.selector.alpha
+
     def _inference(self, standardized: bool) -> Array:
         if not self.converged:
             return super()._inference(standardized)

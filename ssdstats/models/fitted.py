@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.errors import check_choice
 from ssdstats.families.family import Family
+from ssdstats.families.table import family_named
 from ssdstats.frame.new_rows import read_new_rows
 from ssdstats.frame.spec import ModelSpec
+from ssdstats.frame.spec_record import Record, spec_from_record, spec_to_record
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.uncentring import uncentring
 from ssdstats.frame.variables import Reader
@@ -111,6 +114,10 @@ class FittedModel:
         link = self.y_center + self.y_scale * standardized
         return link if offset is None else link + offset
 
+    def on_scale(self, link: Array, type: str) -> Array:
+        check_choice("type", type, ("response", "link"))
+        return link if type == "link" else self.family.mean(link)
+
     def link_for_table(self, new: Any) -> Array:
         """NaN where an offset is missing, or a variable unless the fit imputed."""
         header = Header(as_table(new))
@@ -120,3 +127,51 @@ class FittedModel:
         for v in np.flatnonzero(gaps & (not self.spec.imputes)).tolist():
             link[np.isnan(column_values(store, v + 1))] = np.nan
         return link
+
+    def to_record(self) -> Record:
+        """For the model file. The columns that were not fitted are left out."""
+        return {
+            "spec": spec_to_record(self.spec),
+            "family": self.family.name,
+            "columns": self.columns,
+            "names": [self.spec.names[j] for j in self.columns],
+            "center": self.center,
+            "scale": self.scale,
+            "beta": self.beta,
+            "covariance": self.covariance.matrix,
+            "covariance_kind": self.covariance.kind,
+            "y_center": self.y_center,
+            "y_scale": self.y_scale,
+            "figures": self.figures,
+            "cautions": self.cautions,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> "FittedModel":
+        """Kernels check no bounds, so every size is checked here."""
+        spec = spec_from_record(record["spec"])
+        columns = np.array(record["columns"], np.int64)
+        if [spec.names[j] for j in columns] != record["names"]:
+            raise ValueError("its columns are not those of its terms")
+        size = columns.size
+
+        def numbers(key: str, *shape: int) -> Array:
+            return np.array(record[key], float).reshape(shape)
+
+        return cls(
+            spec=spec,
+            family=family_named(record["family"]),
+            columns=columns,
+            center=numbers("center", size),
+            scale=numbers("scale", size),
+            beta=numbers("beta", size),
+            covariance=Covariance(numbers("covariance", size, size), record["covariance_kind"]),
+            y_center=float(record["y_center"]),
+            y_scale=float(record["y_scale"]),
+            candidates=columns,
+            figures={
+                name: float(value) if isinstance(value, str) else value
+                for name, value in record["figures"].items()
+            },
+            cautions=tuple(record["cautions"]),
+        )

@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.errors import check_choice
 from ssdstats.frame.table import as_table
 from ssdstats.models.assembly import fitted_model, for_new_rows
 from ssdstats.models.fitted import FittedModel
+from ssdstats.models.model_file import FilePath
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.report.model_tables import (
+    AFTER_SELECTION,
+    INFERENCE,
     estimates_table,
     exponentiated,
     fit_line,
@@ -30,13 +32,9 @@ from ssdstats.report.notes import (
     unit_note,
 )
 from ssdstats.report.numbers import floats
-from ssdstats.report.result import Plots, Selection
+from ssdstats.report.result import Plots, Selection, one_row
+from ssdstats.report.saved_model import SavedModel
 from ssdstats.report.summary import Block
-
-AFTER_SELECTION = (
-    "Standard errors ignore the selection, so no p-values are shown; infer() gives valid ones."
-)
-_INFERENCE = ("statistic", "p_value", "conf_low", "conf_high")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,14 +67,13 @@ class ModelResult(Selection):
 
         `type` is "response" (a probability or mean) or "link" (the linear predictor).
         """
-        check_choice("type", type, ("response", "link"))
         frame = self.fitted_frame
         if new is None:
             link = self.model.link(frame.store, frame.gaps, frame.observations.offset)
             link = self._on_data(link)
         else:
             link = self._model_for_new_rows.link_for_table(new)
-        return floats(type, link if type == "link" else frame.family.mean(link))
+        return floats(type, self.model.on_scale(link, type))
 
     def _on_data(self, values: Array) -> Array:
         full = np.full(self.fitted_frame.data.height, np.nan)
@@ -100,9 +97,37 @@ class ModelResult(Selection):
             table = table.hstack([floats(name, values)])
         return table
 
+    def save(self, path: FilePath) -> None:
+        """Write the model as JSON, for `load_model`. The file holds no row of data."""
+        tables = {
+            "tidy": self._coefficient_table(standardized=False),
+            "standardized": self._coefficient_table(standardized=True),
+            "glance": one_row(ModelResult._figures(self)),
+        }
+        saved = SavedModel(
+            model=self._model_for_new_rows,
+            title=self._title,
+            selected=self.selected,
+            selected_formula=str(self.selected_formula),
+            coefficients=self.coef,
+            tables=tables,
+            alpha=self._alpha,
+            notes=tuple(note for note in self._footer() if note and isinstance(note, str)),
+            cautions=self.cautions,
+        )
+        saved.save(path)
+
+    def _coefficient_table(self, standardized: bool) -> pl.DataFrame:
+        return self.tidy(standardized=standardized)
+
+    @property
+    def _alpha(self) -> float | None:
+        """Of the intervals, if there are any."""
+        return None
+
     def _inference(self, standardized: bool) -> Array:
         """Statistic, p-value and interval, (4, the estimate's columns): unknown after selection."""
-        return np.full((len(_INFERENCE), self.model.places.size), np.nan)
+        return np.full((len(INFERENCE), self.model.places.size), np.nan)
 
     def tidy(self, exponentiate: bool = False, standardized: bool = False) -> pl.DataFrame:
         """A row per column of the model; `factor` is the formula term that it belongs to.
@@ -115,7 +140,7 @@ class ModelResult(Selection):
         estimate, error = model.estimates(standardized)
         figures = {"estimate": model.spread(estimate, 0.0), "std_error": model.spread(error)}
         inference = map(model.spread, self._inference(standardized))
-        figures |= dict(zip(_INFERENCE, inference, strict=True))
+        figures |= dict(zip(INFERENCE, inference, strict=True))
         owner = model.spec.owner[model.reported]
         labels = model.spec.formula.labels
         aliases = alias_column(labels, aliases_of(self.fitted_frame)).extend_constant(None, 1)

@@ -17,6 +17,10 @@ from ssdstats.report.summary import Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+AFTER_SELECTION = (
+    "Standard errors ignore the selection, so no p-values are shown; infer() gives valid ones."
+)
+INFERENCE = ("statistic", "p_value", "conf_low", "conf_high")
 _MOST_TESTED_ROWS = 80
 
 

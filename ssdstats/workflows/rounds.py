@@ -21,7 +21,7 @@ from ssdstats.report.model_tables import side_by_side
 from ssdstats.report.summary import Table
 from ssdstats.workflows.selectors import selector
 
-PAPER_METHODS = ("logistic", "scad", "lasso", "hard")
+PAPER_METHODS: tuple[str, ...] = ("logistic", "scad", "lasso", "hard")
 SUBSET_METHODS = ("bic", "aic")
 _SUBSET_SECONDS = 3.0
 _GCV_UP_TO = 0.1  # in gamma. The votes' own tests restrain GCV until the columns crowd the rows.

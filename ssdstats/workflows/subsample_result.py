@@ -185,6 +185,9 @@ class SubsampleResult(ModelResult):
         """The final model's table, as `tidy()` gives it for other models."""
         return super().tidy(exponentiate, standardized)
 
+    def _coefficient_table(self, standardized: bool) -> pl.DataFrame:
+        return self.estimates(standardized=standardized)
+
     def tidy(self) -> pl.DataFrame:  # type: ignore[override]
         """A row per term, with its `votes` over all plans and methods.
 

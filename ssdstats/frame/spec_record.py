@@ -1,0 +1,93 @@
+"""A ModelSpec as plain lists and dicts, for the model file. docs/saved-models.md has the keys."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ssdstats.frame.bases import BASES
+from ssdstats.frame.calls import Call
+from ssdstats.frame.formula import Formula, Variable, label_of
+from ssdstats.frame.parsing import parse_call
+from ssdstats.frame.spec import Factor, ModelSpec
+
+Record = dict[str, Any]
+
+
+def spec_to_record(spec: ModelSpec) -> Record:
+    formula = spec.formula
+    return {
+        "response": label_of(formula.response),
+        "variables": [
+            _source(variable) | _learnt(spec, v) for v, variable in enumerate(formula.variables)
+        ],
+        "terms": [
+            {"variables": term, "centred": spec.centred_in.get(t, ())}
+            for t, term in enumerate(formula.terms)
+        ],
+        "offsets": list(map(_source, formula.offsets)),
+        "imputes": spec.imputes,
+    }
+
+
+def _source(variable: Variable) -> Record:
+    if isinstance(variable, Call):
+        return {"call": variable.label, "columns": variable.columns}
+    return {"column": variable}
+
+
+def _learnt(spec: ModelSpec, v: int) -> Record:
+    """A level that only unused rows had is left out, and the others close ranks."""
+    learnt: Record = {}
+    if v in spec.means:
+        learnt["means"] = spec.means[v]
+    if v in spec.medians:
+        learnt["median"] = spec.medians[v]
+    if v in spec.bases:
+        learnt["basis"] = asdict(spec.bases[v])
+    if factor := spec.factors.get(v):
+        learnt["levels"] = [(*factor.levels, None)[code] for code in factor.seen]
+        learnt["commonest"] = factor.seen.index(factor.commonest)
+        if v in spec.means:
+            learnt["means"] = spec.means[v][list(factor.seen)]
+    return learnt
+
+
+def spec_from_record(record: Record) -> ModelSpec:
+    entries = dict(enumerate(record["variables"]))
+    variables = [
+        _call(entry) if "call" in entry else str(entry["column"]) for entry in entries.values()
+    ]
+    terms = record["terms"]
+    formula = Formula(
+        response=record["response"],
+        variables=variables,
+        terms=[tuple(term["variables"]) for term in terms],
+        named=frozenset(variables),
+        offsets=tuple(map(_call, record["offsets"])),
+    )
+    return ModelSpec(
+        formula=formula,
+        factors={v: _factor(entry) for v, entry in entries.items() if "levels" in entry},
+        bases={
+            v: BASES[_call(entry).function](**entry["basis"])
+            for v, entry in entries.items()
+            if "basis" in entry
+        },
+        imputes=record["imputes"],
+        medians={v: entry["median"] for v, entry in entries.items() if "median" in entry},
+        centred_in={t: tuple(term["centred"]) for t, term in enumerate(terms) if term["centred"]},
+        means={
+            v: np.array(entry["means"], float) for v, entry in entries.items() if "means" in entry
+        },
+    )
+
+
+def _call(entry: Record) -> Call:
+    return parse_call(entry["call"], entry["columns"])
+
+
+def _factor(entry: Record) -> Factor:
+    levels = entry["levels"]
+    named = tuple(level for level in levels if level is not None)
+    return Factor(named, tuple(range(len(levels))), entry["commonest"])
