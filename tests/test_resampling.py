@@ -1,5 +1,7 @@
 """validate and stability_select."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
 import pytest
@@ -95,3 +97,18 @@ def test_stability_respects_its_bound():
     assert np.mean([len(r.selected) - 2 for r in results]) <= np.mean(
         [r.glance()["expected_false"].item() for r in results]
     )
+
+
+def test_a_users_own_selector_class():
+    @dataclass(frozen=True)
+    class Lasso:
+        lam: float
+
+        def __call__(self, frame, run):
+            return ssd.selector("lasso", lam=self.lam)(frame, run)
+
+    own, ours = (
+        ssd.stability_select("y ~ .", mixed_table(0), method=method, replicates=4, seed=1)
+        for method in (Lasso(0.1), ssd.selector("lasso", lam=0.1))
+    )
+    assert own.scores.tolist() == ours.scores.tolist() and "a" in own.selected

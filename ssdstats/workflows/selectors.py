@@ -1,9 +1,10 @@
 """The one table from names to selectors, and the adapter for a user's own function."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard, cast
 
 import numpy as np
 
@@ -111,5 +112,10 @@ def as_selector(method: Method) -> Selector:
             "A method is a name, a selector() or a function of (formula, data), not "
             f"{method!r:.60}."
         )
-    ours = is_dataclass(method) and type(method).__module__.startswith("ssdstats.")
-    return method if ours else OwnFunction(method)  # type: ignore[return-value, arg-type]
+    return method if _is_selector(method) else OwnFunction(cast(Callable, method))
+
+
+def _is_selector(method: object) -> TypeGuard[Selector]:
+    """A selector and a user's function both take two arguments; only their names tell which."""
+    names = list(inspect.signature(cast(Callable, method)).parameters)
+    return names[:1] == ["frame"] or names[1:2] == ["run"]
