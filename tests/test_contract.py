@@ -104,6 +104,10 @@ def test_frozen_short_and_picklable(result):
     copy = pickle.loads(pickle.dumps(result))
     assert_frame_equal(copy.tidy(), result.tidy())
     assert str(copy.summary()) == str(result.summary())
+    for name, value in (*vars(result).items(), *vars(copy).items()):
+        if isinstance(value, np.ndarray) and not name.startswith("_"):
+            with pytest.raises(ValueError, match="read-only"):
+                value[:] = 0
 
 
 def test_tables(result):

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from ssdstats.errors import SsdError, listing
-from ssdstats.families.table import family_named
+from ssdstats.families.table import family_named, natural_family
 from ssdstats.frame.calls import Call
+from ssdstats.frame.chain import EarlierStage
 from ssdstats.frame.formula import Formula, label_of
+from ssdstats.frame.held import HeldTable
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import DataOptions
-from ssdstats.frame.outcomes import Outcomes, read_outcomes
+from ssdstats.frame.outcomes import Outcomes, read_outcomes, weights_column
 from ssdstats.frame.table import Header
 from ssdstats.frame.variables import Reader, reasons_to_set_aside
+from ssdstats.numerics.columns import erase_column
 
 _MOST_LOST = 0.2
 
@@ -38,6 +41,10 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
     reasons = reasons_to_set_aside(
         reader, formula.variables, formula.named | wanted, store, gaps, frequency
     )
+    for v in reasons:  # Nothing of a column that is set aside, such as names, may stay in a result.
+        erase_column(store, v + 1)
+        if isinstance(name := formula.variables[v], str):
+            reader.notes.pop(name, None)
     frame = ModelFrame(
         formula=formula,
         given_family=options.family,
@@ -48,16 +55,29 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         levels=reader.levels,
         keep=keep,
         imputes=options.missing == "impute",
-        data=table,
+        held=HeldTable(table, formula, weights_column(outcomes.header, options)),
         rows=outcomes.rows,
         n_dropped=sum(outcomes.dropped.values()),
-        notes=(*outcomes.notes, *reader.notes, *_set_aside_notes(formula, reasons)),
+        notes=(*outcomes.notes, *reader.notes.values(), *_set_aside_notes(formula, reasons)),
         earlier=outcomes.earlier,
     )
     if reasons:
         usable = [reasons.keys().isdisjoint(term) for term in formula.terms]
         frame = frame.with_terms(np.array(usable))
+        frame = replace(frame, held=replace(frame.held, formula=frame.formula))
     return frame if options.family is None else _settle_missing(frame, outcomes)
+
+
+def read_again(held: HeldTable, options: DataOptions, earlier: EarlierStage | None) -> ModelFrame:
+    """All the rows, for a workflow that repeats a selection which kept no frame of them.
+
+    After a screen it finds a family for the response, and like the screen drops no row for a gap.
+    """
+    outcomes = read_outcomes(held.formula, held.table, options)
+    if options.family is None:
+        options = replace(options, family=natural_family(outcomes.observations), missing="impute")
+        outcomes = read_outcomes(held.formula, outcomes.header.table, options)
+    return read_predictors(replace(outcomes, earlier=earlier))
 
 
 def _set_aside_notes(formula: Formula, reasons: dict[int, str]) -> list[str]:

@@ -1,7 +1,7 @@
 """A formula that remembers the selection that it came from, and the rows which that one saw."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,6 @@ class Source:
 
     result: Any  # Results live in a higher layer.
     label: str
-    table: pl.DataFrame | pl.LazyFrame
     terms: frozenset[TermKey]  # that it passed on
 
 
@@ -24,15 +23,17 @@ class SelectedFormula(str):
     """Text like any other. A copy or a pickle of it is plain text, and holds no data."""
 
     source: Source
+    table: pl.DataFrame | pl.LazyFrame  # that the selection saw
 
-    def __new__(cls, text: str, source: Source) -> "SelectedFormula":
+    def __new__(cls, text: str, source: Source, table: pl.DataFrame | pl.LazyFrame) -> Self:
         formula = super().__new__(cls, text)
         formula.source = source
+        formula.table = table
         return formula
 
     def __add__(self, more: str) -> "SelectedFormula":
         """More terms do not undo the selection of the others."""
-        return SelectedFormula(str(self) + more, self.source)
+        return SelectedFormula(str(self) + more, self.source, self.table)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
@@ -56,7 +57,7 @@ def earlier_stage(
     """
     if not isinstance(text, SelectedFormula):
         return None
-    source, earlier = text.source, text.source.table
+    source, earlier = text.source, text.table
     if data is earlier:
         return EarlierStage(source, None, weights)
     if table is None:

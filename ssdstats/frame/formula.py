@@ -50,6 +50,12 @@ class Formula:
     named: frozenset[Variable]  # the variables written out, not just reached through "."
     offsets: tuple[Call, ...] = ()  # Their sum is added to the linear predictor.
 
+    @property
+    def columns(self) -> set[str]:
+        """All that it reads from a table."""
+        variables = (self.response, *self.variables, *self.offsets)
+        return {name for variable in variables for name in columns_of(variable)}
+
     @cached_property
     def main_effect(self) -> Array:
         """Each term's variable, or -1 for an interaction."""

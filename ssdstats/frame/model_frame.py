@@ -11,6 +11,7 @@ from ssdstats.errors import SsdError
 from ssdstats.families.family import Family
 from ssdstats.frame.chain import EarlierStage
 from ssdstats.frame.formula import Formula, columns_of, is_cbind
+from ssdstats.frame.held import HeldTable
 from ssdstats.frame.learning import learn_spec
 from ssdstats.frame.spec import ModelSpec
 from ssdstats.kernels.columns import Columns
@@ -59,7 +60,7 @@ class ModelFrame:
     levels: dict[int, tuple[str, ...]]  # of the variables that are factors
     keep: Array  # terms
     imputes: bool
-    data: pl.DataFrame  # as the user gave it
+    held: HeldTable[pl.DataFrame]
     rows: Array  # of `data`
     n_dropped: int
     notes: tuple[str, ...]
@@ -71,6 +72,11 @@ class ModelFrame:
     def family(self) -> Family:
         assert self.given_family is not None, "A screen's frame cannot be fitted."
         return self.given_family
+
+    @property
+    def data(self) -> pl.DataFrame:
+        """As the user gave it."""
+        return self.held.table
 
     @property
     def y(self) -> Array:

@@ -56,8 +56,12 @@ class Outcomes:
 
 
 def parse_against(formula: str, header: Header, options: DataOptions) -> Formula:
-    reserved = [] if options.weights is None else [header.find(options.weights, "weights=")]
-    return parse(formula, header, reserved)
+    weights = weights_column(header, options)
+    return parse(formula, header, reserved=[] if weights is None else [weights])
+
+
+def weights_column(header: Header, options: DataOptions) -> str | None:
+    return None if options.weights is None else header.find(options.weights, "weights=")
 
 
 def empty_rows(columns: Iterable[pl.Series], suspects: Array) -> Array:
@@ -114,7 +118,7 @@ def read_outcomes(
         dropped=dropped,
         blank=blank.size,
         untried=int(counts[untried].sum()),
-        reading_notes=tuple(reader.notes),
+        reading_notes=tuple(reader.notes.values()),
         earlier=earlier_stage(formula, parsed, options.weights, data, header.table),
     )
 

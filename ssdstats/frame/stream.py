@@ -17,9 +17,10 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.build import read_predictors
 from ssdstats.frame.discrete import Counted, Discrete, refuse_offsets
 from ssdstats.frame.formula import Formula, columns_of
+from ssdstats.frame.held import HeldTable
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
-from ssdstats.frame.outcomes import Outcomes, parse_against, read_outcomes
+from ssdstats.frame.outcomes import Outcomes, parse_against, read_outcomes, weights_column
 from ssdstats.frame.table import Header
 from ssdstats.numerics.contingency import side_by_side
 from ssdstats.parallel import Run
@@ -39,11 +40,8 @@ def head_rows(data: pl.LazyFrame) -> int:
 class Stream:
     """Inside queries a column is named by its position; polars reads some names as patterns."""
 
-    data: pl.LazyFrame
-    names: list[str]
-    formula: Formula
+    held: HeldTable[pl.LazyFrame]
     options: DataOptions
-    weights: str | None
 
     @classmethod
     def open(
@@ -52,22 +50,24 @@ class Stream:
         header = Header(head.head(100))
         parsed = parse_against(formula, header, options)
         refuse_offsets(parsed)
-        weights = options.weights and str(header.position[header.find(options.weights)])
-        return cls(data, header.names, parsed, options, weights)
+        return cls(HeldTable(data, parsed, weights_column(header, options)), options)
 
-    def _keys(self, terms: list[int]) -> list[str]:
-        """The columns that the response and these terms read."""
-        formula = self.formula
-        variables = [
-            formula.response,
-            *(formula.variables[v] for t in terms for v in formula.terms[t]),
-        ]
-        names = dict.fromkeys(name for variable in variables for name in columns_of(variable))
-        return [str(self.names.index(name)) for name in names]
+    @property
+    def data(self) -> pl.LazyFrame:
+        return self.held.table
+
+    @property
+    def formula(self) -> Formula:
+        return self.held.formula
 
     def _query(self, terms: list[int]) -> pl.LazyFrame:
-        keys = dict.fromkeys([*self._keys(terms), *filter(None, [self.weights])])
-        return self.data.select(pl.nth(int(key)).alias(key) for key in keys)
+        """The columns that the response, these terms and the weights read."""
+        formula = self.formula
+        variables = [formula.variables[v] for t in terms for v in formula.terms[t]]
+        names = [name for own in (formula.response, *variables) for name in columns_of(own)]
+        names += [] if self.held.weights is None else [self.held.weights]
+        places = map(self.held.names.index, dict.fromkeys(names))
+        return self.data.select(pl.nth(place).alias(str(place)) for place in places)
 
     def _tally(self, terms: list[int]) -> pl.LazyFrame:
         return self._query(terms).group_by(pl.all()).len(_COUNT)
@@ -81,7 +81,8 @@ class Stream:
         repeats = np.ones(table.height)
         if _COUNT in table:
             repeats = table[_COUNT].cast(pl.Float64).to_numpy(writable=True)
-        table = pl.DataFrame([c.alias(self.names[int(c.name)]) for c in table if c.name != _COUNT])
+        names = self.held.names
+        table = pl.DataFrame([c.alias(names[int(c.name)]) for c in table if c.name != _COUNT])
         formula = self.formula.with_terms(self.formula.terms[t] for t in terms)[0]
         kept = self.formula.find_terms(self.options.keep, "keep=")[terms].any()
         options = replace(self.options, keep=formula.labels if kept else None)

@@ -44,7 +44,7 @@ class Reader:
     training: bool = True
     levels: dict[int, tuple[str, ...]] = field(default_factory=dict)
     unusable: dict[int, NotAVariable] = field(default_factory=dict)
-    notes: dict[str, None] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)  # by column
 
     @property
     def height(self) -> int:
@@ -60,7 +60,7 @@ class Reader:
             return variable.evaluate(self.values, self.training)
         values = read_column(self.column(variable), as_factor)
         if values.note:
-            self.notes[values.note] = None
+            self.notes[variable] = values.note
         return values
 
     def offset(self, offsets: Sequence[Call]) -> Array | None:

@@ -11,9 +11,8 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import check_between, check_choice, check_count
-from ssdstats.families.table import natural_family
-from ssdstats.frame.build import read_predictors
-from ssdstats.frame.chain import earlier_stage
+from ssdstats.frame.build import read_again, read_predictors
+from ssdstats.frame.chain import EarlierStage, earlier_stage
 from ssdstats.frame.discrete import Counted, Discrete, show_cuts
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
@@ -64,14 +63,6 @@ class Screened:
         return first_alias
 
 
-def _frame_for_models(sample: Sample, data: Any, options: DataOptions) -> ModelFrame:
-    """For workflows that fit a model to what a screen selects. A screen drops no row for a gap."""
-    family = natural_family(read_outcomes(sample.formula, data, options).observations)
-    options = replace(options, family=family, missing="impute")
-    frame = read_predictors(read_outcomes(sample.formula, data, options))
-    return replace(frame, earlier=sample.earlier)
-
-
 def screened(
     formula: str, data: Any, options: DataOptions, bins: int | None, run: Run, streams: bool = True
 ) -> Screened:
@@ -81,19 +72,24 @@ def screened(
         if head.height > head_rows(data):
             stream = Stream.open(formula, data, head, options)
             del head
-            sample, counted = stream.count(bins, run)
-            earlier = earlier_stage(formula, sample.formula, options.weights, data, None)
-            sample = replace(sample, earlier=earlier)
-            keep = sample.formula.find_terms(options.keep, "keep=")
-            origin = partial(_frame_for_models, sample, data, options)
-            return Screened(
-                sample, counted, keep, origin, replace(stream, formula=sample.formula), run
-            )
+            earlier = earlier_stage(formula, stream.formula, options.weights, data, None)
+            return _streamed(stream, earlier, bins, run)
         data = head
     frame = read_predictors(read_outcomes(formula, data, options))
-    return replace(
-        Screened.of(frame, bins, run),
-        origin=partial(_frame_for_models, frame.sample, frame.data, options),
+    origin = partial(read_again, frame.held, options, frame.earlier)
+    return replace(Screened.of(frame, bins, run), origin=origin)
+
+
+def _streamed(stream: Stream, earlier: EarlierStage | None, bins: int | None, run: Run) -> Screened:
+    sample, counted = stream.count(bins, run)
+    held = replace(stream.held, formula=sample.formula)
+    return Screened(
+        sample=replace(sample, earlier=earlier),
+        counted=counted,
+        keep=sample.formula.find_terms(stream.options.keep, "keep="),
+        origin=partial(read_again, held, stream.options, earlier),
+        source=replace(stream, held=held),
+        run=run,
     )
 
 

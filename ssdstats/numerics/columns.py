@@ -53,6 +53,11 @@ def column_values(store: Columns, j: int) -> Array:
     return np.where(store.narrow[slot] == MISSING_BYTE, np.nan, store.narrow[slot])
 
 
+def erase_column(store: Columns, j: int) -> None:
+    slot = store.slot[j]
+    (store.wide[~slot] if slot < 0 else store.narrow[slot]).fill(0)
+
+
 def row_values(store: Columns, row: int) -> Array:
     return np.concatenate([store.narrow[:, row], store.wide[::-1, row]])[store.slot]
 

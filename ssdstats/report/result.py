@@ -63,6 +63,17 @@ class Result(ABC):
 
     cautions: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                fields[name] = value.view()
+                fields[name].flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
     @property
     @abstractmethod
     def _title(self) -> str: ...
@@ -127,8 +138,8 @@ def formula_of(
     result: Result, formula: Formula, chosen: Array, label: str, table: pl.DataFrame | pl.LazyFrame
 ) -> SelectedFormula:
     terms = formula.with_parents(chosen)
-    source = Source(result, label, table, formula.keys_of(terms))
-    return SelectedFormula(formula.text(np.flatnonzero(terms)), source)
+    source = Source(result, label, formula.keys_of(terms))
+    return SelectedFormula(formula.text(np.flatnonzero(terms)), source, table)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -77,7 +77,8 @@ def uniform_plans(
     return [rng.choice(units, runs, replace=False) for _ in range(count)]
 
 
-def plans_from_sheet(population: Population, sheet: Any) -> list[Array]:
+def read_sheet(sheet: Any) -> pl.DataFrame:
+    """Without any columns that were filled in beside the two."""
     sheet = as_table(sheet)
     if (
         not {"row", "plan"} <= set(sheet.columns)
@@ -87,6 +88,10 @@ def plans_from_sheet(population: Population, sheet: Any) -> list[Array]:
         raise SsdError(
             "plans must be a number, or the frame from draw_plans, with the columns row and plan."
         )
+    return sheet.select("row", "plan")
+
+
+def plans_from_sheet(population: Population, sheet: pl.DataFrame) -> list[Array]:
     rows = sheet["row"].fill_null(-1).to_numpy()
     places = np.searchsorted(population.rows, rows).clip(max=population.rows.size - 1)
     if (population.rows[places] != rows).any() or (

@@ -11,7 +11,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
 from ssdstats.families.table import family_named, require
-from ssdstats.frame.build import read_predictors
+from ssdstats.frame.build import read_again, read_predictors
 from ssdstats.frame.formula import columns_of
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import DataOptions, Keep
@@ -26,6 +26,7 @@ from ssdstats.workflows.plans import (
     Population,
     balanced_plans,
     plans_from_sheet,
+    read_sheet,
     uniform_plans,
     usual_runs,
 )
@@ -64,6 +65,7 @@ class Subsample:
                 )
         else:
             refuse_unused("with plans already drawn", runs=self.runs)
+            object.__setattr__(self, "plans", read_sheet(self.plans))
 
     def _draw(self, population: Population, rng: np.random.Generator) -> list[Array]:
         if self.procedure == "paper":
@@ -242,4 +244,5 @@ def ssd_select(
         outcomes, lambda counts: read_predictors(outcomes.reweighted(counts)), run
     )
     final = _final_fit(outcomes, evidence)
-    return announce(method.result(evidence, final, partial(read_predictors, outcomes), run))
+    origin = partial(read_again, evidence.frame.held, options, outcomes.earlier)
+    return announce(method.result(evidence, final, origin, run))
