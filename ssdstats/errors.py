@@ -22,8 +22,8 @@ def listing(items: Iterable[object], most: int = 8, quote: bool = False) -> str:
 
 
 def check_choice(name: str, value: Any, choices: Collection[object]) -> None:
-    plain = value.item() if getattr(value, "shape", None) == () else value  # a numpy scalar
-    if not any(type(plain) is type(choice) and plain == choice for choice in choices):
+    given = value.item() if getattr(value, "shape", None) == () else value  # a numpy scalar
+    if not any(type(given) is type(choice) and given == choice for choice in choices):
         raise SsdError(f"{name}={value!r} is not one of {listing(choices, 30, quote=True)}.")
 
 

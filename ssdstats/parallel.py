@@ -22,7 +22,8 @@ class _OneBlasThread:
     """Holds BLAS to one thread while any map runs; its threads would fight the workers."""
 
     def __init__(self) -> None:
-        self.lock, self.users = threading.Lock(), 0
+        self.lock = threading.Lock()
+        self.users = 0
 
     def __enter__(self) -> None:
         with self.lock:

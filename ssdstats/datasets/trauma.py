@@ -42,8 +42,10 @@ def make_trauma(n: int = 7000, *, seed: Seed = None) -> pl.DataFrame:
     (500, 71)
     """
     check_count("n", n, 1, 25_000_000)
-    rng, book = Run(seed).rng, trauma_codebook()
-    loadings, prevalence = book.select(_CAUSES).to_numpy(), book["prevalence"].to_numpy()[:, None]
+    rng = Run(seed).rng
+    book = trauma_codebook()
+    loadings = book.select(_CAUSES).to_numpy()
+    prevalence = book["prevalence"].to_numpy()[:, None]
     own_share = np.sqrt(1 - (loadings**2).sum(axis=1, keepdims=True))
     effects = book["coefficient"].to_numpy() / np.sqrt(prevalence * (1 - prevalence)).ravel()
     table = np.empty((1 + book.height, n), np.int64)

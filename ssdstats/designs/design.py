@@ -72,7 +72,8 @@ class Design(Result):
 
     def tidy(self) -> pl.DataFrame:
         """A row per factor: its levels and their counts, and its worst overlap with another."""
-        high, sizes = (self.matrix > 0).sum(axis=0), np.abs(self._correlation)
+        high = (self.matrix > 0).sum(axis=0)
+        sizes = np.abs(self._correlation)
         return pl.DataFrame(
             {
                 "term": list(self.names),
@@ -90,7 +91,8 @@ class Design(Result):
         )
 
     def _figures(self) -> dict[str, Any]:
-        (n, m), (es2, s_max, s_max_count) = self.matrix.shape, criteria.rank(self.matrix)
+        n, m = self.matrix.shape
+        es2, s_max, s_max_count = criteria.rank(self.matrix)
         balanced = bool(np.abs(self.matrix.sum(axis=0)).max() <= 1)
         bound = criteria.es2_bound(n, m) if balanced else np.nan
         bound = es2 if abs(bound - es2) < 1e-9 else bound
@@ -167,7 +169,7 @@ class Design(Result):
                 self.names,
                 self.names,
                 sizes,
-                "Absolute correlation",
+                scale="Absolute correlation",
             ),
             "design": lambda ax: plots.grid(
                 ax,

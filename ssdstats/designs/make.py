@@ -82,7 +82,9 @@ def make_design(
     check_count("runs", runs, 4, MOST_RUNS)
     criterion = _SPELLINGS.get(str(criterion).lower(), criterion)
     check_choice("criterion", criterion, ("es2", *FLIP_CRITERIA))
-    named, rng, runs = _named_levels(factors), Run(seed).rng, int(runs)
+    named = _named_levels(factors)
+    rng = Run(seed).rng
+    runs = int(runs)
     most = most_balanced_columns(runs) if criterion == "es2" else 2 ** (runs - 1) - 1
     if len(named) > most:
         kind = "balanced columns" if criterion == "es2" else "columns"
@@ -95,9 +97,12 @@ def make_design(
     else:
         construction, matrix = best_by_flips(runs, len(named), criterion, rng)
     return Design(
-        matrix=matrix, names=list(named), levels=list(named.values()), construction=construction,
+        matrix=matrix,
+        names=list(named),
+        levels=list(named.values()),
+        construction=construction,
         order_seed=int(rng.integers(2**32)),
-    )  # fmt: skip
+    )
 
 
 def evaluate_design(frame: Any) -> Design:
@@ -119,10 +124,13 @@ def evaluate_design(frame: Any) -> Design:
     table = table.filter(
         ~np.isin(np.arange(table.height), empty_rows(table, np.arange(table.height)))
     )
-    columns, named, aside = [], {}, []
+    columns = []
+    named = {}
+    aside = []
     for column in table:
         values = read_column(column)
-        factor, numeric = to_factor(values), values.levels is None
+        factor = to_factor(values)
+        numeric = values.levels is None
         labels = factor.levels or ()
         if not labels or (len(labels) == table.height > 2 and named_like_identifier(column.name)):
             aside.append(column.name)

@@ -14,7 +14,8 @@ from ssdstats.kernels.design_search import BAYES, UNBALANCED, VARIANCE, Walk, an
 
 FLIP_CRITERIA = {"ues2": UNBALANCED, "var_s+": VARIANCE, "bayes_d": BAYES}
 LEAST_UE_EFFICIENCY = 0.8  # for Var(s+), as in Weese, Edwards and Smucker
-_SPELL = 6e7  # operations, about a twentieth of a second
+_WALK = 6e7  # operations, about a twentieth of a second
+_MOST_WALKS = 16
 
 
 def random_design(n: int, m: int, rng: np.random.Generator) -> Array:
@@ -38,7 +39,7 @@ def _off_diagonal(matrix: Array) -> Array:
 def _tabu(
     start: Array, cap: float, goal: float, rng: np.random.Generator
 ) -> tuple[Array | None, Array]:
-    """One spell: the best design with no |s| above `cap` if any, and where the walk ended."""
+    """One walk: the best design with no |s| above `cap` if any, and where the walk ended."""
     n, m = start.shape
     columns = np.array(start.T, float, order="C")
     outer = columns.T @ columns
@@ -49,7 +50,8 @@ def _tabu(
         columns @ outer,
         np.zeros((m, n), np.int64),
     )
-    best, steps = np.empty_like(columns), int(_SPELL / (m * (n * n / 4 + 8 * n + m / 4) + 200)) + 1
+    best = np.empty_like(columns)
+    steps = int(_WALK / (m * (n * n / 4 + 8 * n + m / 4) + 200)) + 1
     least = tabu_search(walk, float(cap), goal * math.comb(m, 2) + 1e-6, steps, rng, best)
     return (best.T.astype(int) if least < math.inf else None), columns.T
 
@@ -61,23 +63,25 @@ def _constructed(n: int, m: int, rng: np.random.Generator) -> list[tuple[str, Ar
 
 def best_balanced(n: int, m: int, rng: np.random.Generator) -> tuple[str, Array]:
     """Least E(s2), then least s_max."""
-    bound, options = criteria.es2_bound(n, m), _constructed(n, m, rng)
+    bound = criteria.es2_bound(n, m)
+    options = _constructed(n, m, rng)
     name, best = options[0] if options else ("search", random_design(n, m, rng))
 
     def offer(design: Array | None) -> bool:
         nonlocal name, best
         better = design is not None and criteria.rank(design) < criteria.rank(best)
         if design is not None and better:
-            name, best = "search", design
+            name = "search"
+            best = design
         return better
 
     if name == "cyclic" and m == 2 * n - 2:
         return name, best
     walks = [best, random_design(n, m, rng)]
-    for spell in range(16):
+    for k in range(_MOST_WALKS):
         if criteria.es2(best) <= bound + 1e-9:
             break
-        found, walks[spell % 2] = _tabu(walks[spell % 2], n - 1, bound, rng)
+        found, walks[k % 2] = _tabu(walks[k % 2], n - 1, bound, rng)
         offer(found)
     start = best
     for _ in range(5):
@@ -128,7 +132,7 @@ def best_by_flips(n: int, m: int, criterion: str, rng: np.random.Generator) -> t
     ):
         return min(options, key=lambda option: cost(option[1]))
     sweeps = int(
-        np.clip(_SPELL / (n * m * (m + 20) * (3 if criterion == "bayes_d" else 1)), 3, 3000)
+        np.clip(_WALK / (n * m * (m + 20) * (3 if criterion == "bayes_d" else 1)), 3, 3000)
     )
     hottest = 0.5 / m if criterion == "bayes_d" else 4 * math.sqrt(m)
     for start in [

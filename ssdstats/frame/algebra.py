@@ -86,7 +86,8 @@ class _Expander:
             if node.token != "1" and not node.token.startswith("v"):
                 raise SsdError(f"{node.token} is not a term. Put a name like that in backticks.")
             return {() if node.token == "1" else (int(node.token[1:]),): None}
-        symbol, left = node.operator.symbol, self.expand(node.args[0])
+        symbol = node.operator.symbol
+        left = self.expand(node.args[0])
         if symbol in ("^", "**"):
             return self._power(left, str(node.args[1]))
         right = self.expand(node.args[1])

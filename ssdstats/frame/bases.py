@@ -91,14 +91,16 @@ class Polynomial(Expansion):
         if np.unique(x[: 10 * MOST_COLUMNS]).size <= degree and np.unique(x).size <= degree:
             raise ValueError(_TOO_FEW)
         first = float(frequency.sum() ** -0.5)
-        before, column = np.zeros(x.size), np.full(x.size, first)
+        before = np.zeros(x.size)
+        column = np.full(x.size, first)
         shifts: list[float] = []
         norms = [0.0]
         for _ in range(degree):
             shifts.append(float(frequency @ (x * column**2)))
             following = (x - shifts[-1]) * column - norms[-1] * before
             norms.append(float(np.sqrt(frequency @ following**2)))
-            before, column = column, following / norms[-1]
+            before = column
+            column = following / norms[-1]
         return cls(first, tuple(shifts), tuple(norms[:-1]), tuple(norms[1:]))
 
     @property

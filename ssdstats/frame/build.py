@@ -96,7 +96,8 @@ def _settle_missing(frame: ModelFrame, outcomes: Outcomes) -> ModelFrame:
         lacking = np.isnan(frame.values(v))
         incomplete |= lacking
         blame[frame.formula.variable_labels[v]] = int(frame.frequency[lacking].sum())
-    lost, total = int(frame.frequency[incomplete].sum()), frame.n + frame.n_dropped
+    lost = int(frame.frequency[incomplete].sum())
+    total = frame.n + frame.n_dropped
 
     def worst() -> str:
         ranked = sorted(blame.items(), key=lambda item: -item[1])

@@ -22,12 +22,23 @@ _MATHS: dict[str, Callable[..., Any]] = {
     "pmax": np.maximum,
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
-    ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive,
-    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
-    ast.Gt: operator.gt, ast.GtE: operator.ge,
-    ast.And: np.logical_and, ast.Or: np.logical_or, ast.Not: np.logical_not,
-}  # fmt: skip
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.And: np.logical_and,
+    ast.Or: np.logical_or,
+    ast.Not: np.logical_not,
+}
 _FACTORS = ("factor", "C", "as_factor", "relevel")
 OFFSET = "offset"
 CBIND = "cbind"
@@ -162,7 +173,8 @@ class _Interpreter:
 
     def _apply(self, function: Callable[..., Any], operands: list[Values]) -> Values:
         numbers = np.broadcast_arrays(*map(self.numbers, operands))
-        result, missing = np.asarray(function(*numbers)), np.isnan(numbers).any(axis=0)
+        result = np.asarray(function(*numbers))
+        missing = np.isnan(numbers).any(axis=0)
         broken = ~np.isfinite(result) & ~missing
         if broken.any():
             raise SsdError(
@@ -187,7 +199,8 @@ class _Interpreter:
         return [Values(column.numbers), Values(np.array(float(self._place(column, constant))))]
 
     def _relevel(self, factor: Values, reference: Values) -> Values:
-        levels, first = factor.levels or (), self._place(factor, reference)
+        levels = factor.levels or ()
+        first = self._place(factor, reference)
         if first < 0:
             return factor
         codes = np.where(factor.numbers == first, 0, factor.numbers + (factor.numbers < first))

@@ -63,7 +63,8 @@ def earlier_stage(
     if table is None:
         return None
     if isinstance(earlier, pl.LazyFrame):  # It may be far too large to hold whole.
-        names, wanted = earlier.collect_schema().names(), set(table.columns)
+        names = earlier.collect_schema().names()
+        wanted = set(table.columns)
         earlier = earlier.select(
             pl.nth(k) for k, name in enumerate(names) if name in wanted
         ).collect()
@@ -78,7 +79,8 @@ def _same_rows(
 
     Columns may have been added, dropped or rescaled, or else rows reordered or left out.
     """
-    later_types, earlier_types = later.schema, earlier.schema
+    later_types = later.schema
+    earlier_types = earlier.schema
     shared = [name for name, kind in earlier_types.items() if later_types.get(name) == kind]
     if not set(response) <= set(shared) or later.height > earlier.height:
         return None

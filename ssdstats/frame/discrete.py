@@ -50,7 +50,8 @@ def _quantile_cuts(numbers: Array, weights: Array, count: int) -> Array:
     bin by itself. One on a boundary goes toward the longer tail, or else the centre.
     """
     ordered, up_to = in_order(numbers, weights)
-    boundaries, total = np.arange(1, count), up_to[-1]
+    boundaries = np.arange(1, count)
+    total = up_to[-1]
     values = ordered[np.searchsorted(up_to, boundaries * total / count)]
     firsts, ends = (np.searchsorted(ordered, values, side) for side in ("left", "right"))
     twice_middle = up_to[firsts - 1] * (firsts > 0) + up_to[ends - 1]
@@ -95,7 +96,8 @@ class Discrete:
 
     @cached_property
     def _coded(self) -> tuple[Factors, dict[int, Array]]:
-        frame, store = self.frame, self.frame.store
+        frame = self.frame
+        store = self.frame.store
         ranges = np.empty((len(store.narrow), 2), np.int64)
         byte_ranges(store.narrow, ranges)
         source = frame.formula.main_effect + 1
@@ -114,7 +116,8 @@ class Discrete:
         def blocks() -> Iterator[Array]:
             for t in recoded.tolist():
                 codes, term_cuts = self._term_codes(t)
-                low[t], levels[t] = 0, np.fmax.reduce(codes, initial=0) + 1
+                low[t] = 0
+                levels[t] = np.fmax.reduce(codes, initial=0) + 1
                 if term_cuts is not None:
                     cuts[t] = term_cuts
                 yield codes[None]
@@ -130,12 +133,14 @@ class Discrete:
 
     def _term_codes(self, t: int) -> tuple[Array, Array | None]:
         """An interaction is the product of its contrasts, crossed with its larger factors."""
-        frame, term = self.frame, self.frame.formula.terms[t]
+        frame = self.frame
+        term = self.frame.formula.terms[t]
         if len(term) == 1 and term[0] not in frame.levels:
             return cut_numbers(frame.values(term[0]), frame.frequency, self.bins)
         contrasts = {v: self._contrast(v) for v in term} if len(term) > 1 else {term[0]: None}
         numeric = [contrast for contrast in contrasts.values() if contrast is not None]
-        codes, cuts = np.zeros(frame.y.size), None
+        codes = np.zeros(frame.y.size)
+        cuts = None
         if numeric:
             product = math.prod(numeric[1:], start=numeric[0]).round(_CONTRAST_DECIMALS)
             codes, cuts = cut_numbers(product, frame.frequency, self.bins)
@@ -153,7 +158,8 @@ class Discrete:
             values = self.frame.values(v)
             present = ~np.isnan(values)
             known, weights = values[present], self.frame.frequency[present]
-            low, high = known.min(initial=np.inf), known.max(initial=-np.inf)
+            low = known.min(initial=np.inf)
+            high = known.max(initial=-np.inf)
             contrast = None
             if ((known == low) | (known == high)).all():
                 contrast = np.where(present, np.where(values == high, 1.0, -1.0), np.nan)
@@ -184,7 +190,8 @@ class Discrete:
     @cached_property
     def counted(self) -> Counted:
         self.frame.check_response()
-        name, cuts = self.frame.observations.name, self._classes[1]
+        name = self.frame.observations.name
+        cuts = self._classes[1]
         notes = (
             ()
             if cuts is None

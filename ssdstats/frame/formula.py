@@ -64,7 +64,8 @@ class Formula:
     @cached_property
     def degree(self) -> Array:
         """How many variables each term crosses."""
-        degree, crossed = np.ones(len(self.terms), np.int64), np.flatnonzero(self.main_effect < 0)
+        degree = np.ones(len(self.terms), np.int64)
+        crossed = np.flatnonzero(self.main_effect < 0)
         degree[crossed] = [len(self.terms[t]) for t in crossed.tolist()]
         return degree
 
@@ -119,7 +120,8 @@ class Formula:
         return [frozenset(self.variables[v] for v in term) for term in self.terms]
 
     def keys_of(self, chosen: Array) -> frozenset[TermKey]:
-        variables, terms = self.variables, np.flatnonzero(chosen).tolist()
+        variables = self.variables
+        terms = np.flatnonzero(chosen).tolist()
         return frozenset(frozenset(variables[v] for v in self.terms[t]) for t in terms)
 
     def flags_of(self, keys: frozenset[TermKey]) -> Array:
@@ -152,7 +154,8 @@ class Formula:
 
         Shifting them adds lower terms to the product, which the formula must already hold.
         """
-        lower, shiftable = [term], []
+        lower = [term]
+        shiftable = []
         for v in term:
             without = [tuple(u for u in other if u != v) for other in lower]
             if all(not other or other in self.place for other in without):

@@ -179,7 +179,8 @@ class ModelFrame:
         table = self.data[self.rows[units]]
         if not self.simulated:
             return table
-        response, columns = self.formula.response, [self.y]
+        response = self.formula.response
+        columns = [self.y]
         if is_cbind(response):
             trials = self.observations.weights / self.frequency
             columns = [np.round(share * trials) for share in (self.y, 1 - self.y)]

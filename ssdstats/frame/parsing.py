@@ -77,7 +77,9 @@ def _response(pieces: list[Piece]) -> Variable:
 
 def _without_offsets(pieces: list[Piece]) -> tuple[list[Piece], tuple[Call, ...]]:
     """Each offset gives way to a 1, which adds no term."""
-    rest, offsets, depth = list(pieces), [], 0
+    rest = list(pieces)
+    offsets = []
+    depth = 0
     texts = ["+", *(piece for _, piece in pieces), "+"]
     for k, (before, piece, after) in enumerate(zip(texts, texts[1:], texts[2:], strict=False)):
         depth += (piece == "(") - (piece == ")")
@@ -138,10 +140,12 @@ def _column(token: re.Match[str], header: Header) -> str:
 
 
 def _scan_call(text: str, first: re.Match[str], tokens: Any, header: Header) -> Call:
-    source, depth = [], 0
+    source = []
+    depth = 0
     columns: dict[str, int] = {}
     for token in itertools.chain([first], tokens):
-        kind, piece = token.lastgroup, token.group()
+        kind = token.lastgroup
+        piece = token.group()
         if kind == "function":
             name = token["function"].removeprefix("np.").replace(".", "_")
             if name not in FUNCTIONS:

@@ -57,7 +57,8 @@ class Header:
     """Finds columns by name, and explains a name that is not there."""
 
     def __init__(self, table: pl.DataFrame) -> None:
-        self.table, self.names = table, table.columns
+        self.table = table
+        self.names = table.columns
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -98,8 +99,8 @@ class Header:
         if not self.names:
             return "The table has no columns."
         nearest = nearest_name(name, self.names)
-        plain = re.fullmatch(r"[\w.]+", nearest)
-        return f"The nearest is {nearest!r}{'' if plain else ', to be written in backticks'}."
+        is_name = re.fullmatch(r"[\w.]+", nearest)
+        return f"The nearest is {nearest!r}{'' if is_name else ', to be written in backticks'}."
 
 
 def nearest_name(name: str, names: list[str]) -> str:

@@ -24,8 +24,16 @@ from ssdstats.rows.cells import (
 )
 
 _PLAIN_NUMBERS = {
-    pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8,
-}  # fmt: skip
+    pl.Float64,
+    pl.Float32,
+    pl.Int64,
+    pl.Int32,
+    pl.Int16,
+    pl.Int8,
+    pl.UInt32,
+    pl.UInt16,
+    pl.UInt8,
+}
 _IDENTIFIER = re.compile(
     r"(?i:|unnamed.*|__unnamed__\d+|row_?(names?|n[or]|num(ber)?)?|index|obs|no|nr"
     r"|(patient|pat|pt|subject|case|record|run)[\W_]?(id|n[or]|num(ber)?)?|(.*[\W_])?id([\W_].*)?)"
@@ -83,7 +91,8 @@ class Reader:
         table, position = self.header.table, self.header.position
         numeric = [type(dtype) in _PLAIN_NUMBERS for dtype in table.dtypes] + [False]
         places = [position.get(variable, -1) for variable in variables]  # type: ignore[arg-type]
-        start, names = 0, cast(Sequence[str], variables)
+        start = 0
+        names = cast(Sequence[str], variables)
         for plain, run in itertools.groupby(map(numeric.__getitem__, places)):
             stop = start + len(list(run))
             if not plain:
@@ -115,9 +124,13 @@ def named_like_identifier(name: str) -> bool:
 
 
 def reasons_to_set_aside(
-    reader: Reader, variables: Sequence[Variable], named: frozenset[Variable], store: Columns,
-    gaps: Array, weights: Array,
-) -> dict[int, str]:  # fmt: skip
+    reader: Reader,
+    variables: Sequence[Variable],
+    named: frozenset[Variable],
+    store: Columns,
+    gaps: Array,
+    weights: Array,
+) -> dict[int, str]:
     """Variables that cannot be predictors, each with the reason."""
     reasons = {}
     for v, error in reader.unusable.items():

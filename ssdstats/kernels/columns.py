@@ -30,11 +30,13 @@ def pack(block: Array, store: Columns, filled: Array, gaps: Array) -> int:
     that holds an infinity, or -1.
     """
     for j in range(len(block)):
-        values, position = block[j], filled[0] + filled[1]
+        values = block[j]
+        position = filled[0] + filled[1]
         misfits = missing = infinite = start = 0
         while start < values.size and misfits == 0:
             stop = 16 * start + 16
-            piece, target = values[start:stop], store.narrow[filled[0], start:stop]
+            piece = values[start:stop]
+            target = store.narrow[filled[0], start:stop]
             for i in range(piece.size):
                 value = piece[i]
                 byte = np.int8(value) if (value > -128) & (value < 128) else np.int8(MISSING_BYTE)
@@ -59,7 +61,8 @@ def pack(block: Array, store: Columns, filled: Array, gaps: Array) -> int:
 @helper
 def _describe(values: Array, weights: Array, total: float, probe: Array, out: Array) -> None:
     # Measuring from the first value keeps a timestamp's digits, and a constant's spread at 0.
-    origin, mean = 1.0 * values[0], 0.0
+    origin = 1.0 * values[0]
+    mean = 0.0
     for i in range(values.size):
         mean += weights[i] * (values[i] - origin)
     mean = origin + mean / total
@@ -68,7 +71,9 @@ def _describe(values: Array, weights: Array, total: float, probe: Array, out: Ar
         deviation = values[i] - mean
         square += weights[i] * deviation * deviation
         signature += probe[i] * deviation
-    out[0], out[1], out[2] = mean, math.sqrt(square / total), signature
+    out[0] = mean
+    out[1] = math.sqrt(square / total)
+    out[2] = signature
 
 
 @leaf

@@ -25,7 +25,10 @@ class Walk(NamedTuple):
 @helper
 def _over_cap(walk: Walk, rows: Array, c: int, i: int, j: int, cap: float) -> int:
     """The pairs above `cap` that column c would be in, after +1 at i and -1 at j trade places."""
-    inner, plus, minus, count = walk.inner[c], rows[i], rows[j], 0
+    inner = walk.inner[c]
+    plus = rows[i]
+    minus = rows[j]
+    count = 0
     for d in range(inner.size):
         count += abs(inner[d] + 2 * (minus[d] - plus[d])) > cap
     return count - (i != j and cap < 4)  # The column's own entry is no pair.
@@ -33,7 +36,8 @@ def _over_cap(walk: Walk, rows: Array, c: int, i: int, j: int, cap: float) -> in
 
 @helper
 def _swap(walk: Walk, rows: Array, c: int, i: int, j: int) -> None:
-    column, runs = walk.columns[c], len(rows)
+    column = walk.columns[c]
+    runs = len(rows)
     for a in range(runs):
         if a != i and a != j:
             walk.outer[a, i] = walk.outer[i, a] = walk.outer[i, a] - 2 * column[a]
@@ -42,7 +46,8 @@ def _swap(walk: Walk, rows: Array, c: int, i: int, j: int) -> None:
     column[j] = rows[j, c] = 1.0
     for d in range(len(walk.columns)):
         if d != c:
-            old, change = walk.inner[c, d], 2 * (rows[j, d] - rows[i, d])
+            old = walk.inner[c, d]
+            change = 2 * (rows[j, d] - rows[i, d])
             walk.inner[c, d] = walk.inner[d, c] = old + change
             if change != 0:
                 add_scaled(walk.image[d], change, column)
@@ -68,7 +73,8 @@ def tabu_search(
         total += dot(walk.inner[c], walk.inner[c]) / 2
         for i in range(runs):
             rows[i, c] = walk.columns[c, i]
-    least, charge = math.inf, 16.0 * max(2, runs // 6)
+    least = math.inf
+    charge = 16.0 * max(2, runs // 6)
     for step in range(1, steps + 1):
         offending = 0.0
         for c in range(factors):
@@ -80,7 +86,9 @@ def tabu_search(
                 assign(best[c], walk.columns[c])
             if least <= goal:
                 break
-        lowest, move, ties = math.inf, (-1, 0, 0, 0.0), 0
+        lowest = math.inf
+        move = (-1, 0, 0, 0.0)
+        ties = 0
         for c in range(factors):
             ups = downs = 0
             for i in range(runs):
@@ -88,16 +96,19 @@ def tabu_search(
                     up = walk.columns[c, i] > 0
                     plus[ups] = minus[downs] = i
                     ups, downs = ups + up, downs + (not up)
-            image, relief = walk.image[c], charge * excess[c]
+            image = walk.image[c]
+            relief = charge * excess[c]
             for i in plus[:ups]:
-                base, outer = 8.0 * (factors - 2 + runs) - 4 * image[i], walk.outer[i]
+                base = 8.0 * (factors - 2 + runs) - 4 * image[i]
+                outer = walk.outer[i]
                 for j in minus[:downs]:
                     change = base + 4 * image[j] - 8 * outer[j]
                     if change - relief <= lowest:
                         cost = change - relief + charge * _over_cap(walk, rows, c, i, j, cap)
                         ties = 1 if cost < lowest else ties + (cost == lowest)
                         if cost < lowest or (cost == lowest and rng.random() * ties < 1):
-                            lowest, move = cost, (c, i, j, change)
+                            lowest = cost
+                            move = (c, i, j, change)
         c, i, j, change = move
         if c >= 0:
             _swap(walk, rows, c, i, j)
@@ -132,7 +143,9 @@ def anneal(
     posterior precision, for the Bayesian criterion; `limit` caps UE(s2) for the variance one.
     """
     runs, width = rows.shape
-    pairs, first, second = width * (width - 1) / 2, 0.0, 0.0
+    pairs = width * (width - 1) / 2
+    first = 0.0
+    second = 0.0
     for c in range(width):
         second += dot(inner[c], inner[c]) / 2
         for d in range(c):
@@ -144,7 +157,9 @@ def anneal(
             if criterion == BAYES:
                 multiply(inverse, row, image)
             for c in range(1, width):
-                level, row_sum, aliased = row[c], 0.0, 0
+                level = row[c]
+                row_sum = 0.0
+                aliased = 0
                 for d in range(width):
                     row_sum += row[d]
                     aliased += abs(inner[c, d] - 2 * level * row[d]) >= runs
@@ -163,7 +178,8 @@ def anneal(
                 for d in range(width):
                     if d != c:
                         inner[c, d] = inner[d, c] = inner[c, d] - 2 * level * row[d]
-                first, second = new_first, new_second
+                first = new_first
+                second = new_second
                 if criterion == BAYES:
                     for sign in (1.0, -1.0):  # Add the new row, then take out the old.
                         row[c] = -sign * level

@@ -116,6 +116,8 @@ def update_hessian(hessian: Array, step: Array, change: Array, scratch: Array) -
     expected, curvature = dot(step, scratch), dot(step, change)
     if expected > 1e-290 and curvature > 1e-8 * expected:
         for i in range(step.size):
-            gain, loss, row = change[i] / curvature, scratch[i] / expected, hessian[i]
+            gain = change[i] / curvature
+            loss = scratch[i] / expected
+            row = hessian[i]
             for j in range(step.size):
                 row[j] += gain * change[j] - loss * scratch[j]

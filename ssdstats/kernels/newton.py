@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, kernel
+from ssdstats.kernels.compiler import as_variable, helper, kernel, step
 from ssdstats.kernels.linalg import (
     BACKTRACK,
     add_scaled,
@@ -104,6 +104,63 @@ def floored_variance(rows: Array, out: Array) -> None:
         out[i] = rows[VARIANCE, i] + _VARIANCE_FLOOR * abs(rows[RESIDUAL, i])
 
 
+class _Move(NamedTuple):
+    """A step under trial."""
+
+    step: Array
+    beta: Array  # where it leads
+    score: Array  # there
+    change: Array  # in the score
+    inverse: Array  # the known one, corrected by the steps since
+    scratch: Array
+
+
+@step
+def _new_move(size: int) -> _Move:
+    return _Move(
+        step=np.empty(size),
+        beta=np.empty(size),
+        score=np.empty(size),
+        change=np.empty(size),
+        inverse=np.empty((size, size)),
+        scratch=np.empty(size),
+    )
+
+
+@step
+def _backtrack(
+    problem: Problem,
+    columns: Array,
+    beta: Array,
+    move: _Move,
+    rows: Array,
+    limit: tuple[float, int],
+) -> float:
+    """Shorten the step until the loss is within the limit, in so many tries. Returns that loss."""
+    ceiling, tries = limit
+    length = 1.0
+    loss = math.inf
+    for _ in range(tries):
+        assign(move.beta, beta)
+        add_scaled(move.beta, length, move.step)
+        loss = sweep(problem, columns, move.beta, move.score, rows)
+        if loss <= ceiling:
+            break
+        length *= BACKTRACK
+    return loss
+
+
+@step
+def _accept(move: _Move, beta: Array, score: Array) -> None:
+    """Go there, and correct the inverse by BFGS."""
+    for k in range(beta.size):
+        move.step[k] = move.beta[k] - beta[k]
+        move.change[k] = score[k] - move.score[k]
+        beta[k] = move.beta[k]
+        score[k] = move.score[k]
+    update_inverse(move.inverse, move.step, move.change, move.scratch)
+
+
 @kernel
 def newton(
     problem: Problem, columns: Array, beta: Array, known: Curvature, goal: Goal, work: Workspace
@@ -116,12 +173,7 @@ def newton(
     size = columns.size
     rows = work.rows
     score = np.empty(size)
-    step = np.empty(size)
-    trial = np.empty(size)
-    trial_score = np.empty(size)
-    change = np.empty(size)
-    scratch = np.empty(size)
-    corrected = np.empty((size, size))  # the known inverse, after BFGS
+    move = _new_move(size)
     loss = sweep(problem, columns, beta, score, rows)
     if not loss <= 2 * problem.null_loss:  # The null model is a better start.
         fill(beta, 0.0)
@@ -151,12 +203,12 @@ def newton(
             age = 0
 
         # Is the fit proven good enough, or too poor?
-        multiply(known.inverse, score, step)
-        decrement = dot(step, score)
+        multiply(known.inverse, score, move.step)
+        decrement = dot(move.step, score)
         nearly = decrement < goal.tolerance
         gap = 0.0 if nearly and fresh else math.inf
         if gap > 0 and (nearly or loss - decrement > goal.above):
-            gap = _duality_gap(problem, columns, step, score, known, rows)
+            gap = _duality_gap(problem, columns, move.step, score, known, rows)
         converged = gap < _GAP_ALLOWANCE * goal.tolerance
         if converged or loss - gap > goal.above:
             status = CONVERGED if converged else ABOVE_TARGET
@@ -170,26 +222,15 @@ def newton(
         # Step, backtracking until the loss does not rise.
         if age == 0:
             for k in range(size):
-                assign(corrected[k], known.inverse[k])
+                assign(move.inverse[k], known.inverse[k])
         else:
-            multiply(corrected, score, step)
-        length = 1.0
-        trial_loss = math.inf
-        for _ in range(_MANY_BACKTRACKS if fresh else _FEW_BACKTRACKS):
-            assign(trial, beta)
-            add_scaled(trial, length, step)
-            trial_loss = sweep(problem, columns, trial, trial_score, rows)
-            if trial_loss <= loss + problem.noise:
-                break
-            length *= BACKTRACK
+            multiply(move.inverse, score, move.step)
+        ceiling = loss + problem.noise
+        tries = _MANY_BACKTRACKS if fresh else _FEW_BACKTRACKS
+        trial_loss = _backtrack(problem, columns, beta, move, rows, (ceiling, tries))
         in_the_noise = not trial_loss < loss and decrement < _NOISE_ALLOWANCE * problem.noise
-        if trial_loss <= loss + problem.noise:
-            for k in range(size):
-                step[k] = trial[k] - beta[k]
-                change[k] = score[k] - trial_score[k]
-                beta[k] = trial[k]
-                score[k] = trial_score[k]
-            update_inverse(corrected, step, change, scratch)
+        if trial_loss <= ceiling:
+            _accept(move, beta, score)
             loss = trial_loss
             previous_decrement = decrement
             age += 1

@@ -64,7 +64,9 @@ def predictor(problem: Problem, columns: Array, beta: Array, start: int, out: Ar
     for k in range(columns.size):
         if beta[k] != 0.0:
             j = columns[k]
-            slot, center, factor = problem.slot[j], problem.center[j], beta[k] * problem.scale[j]
+            slot = problem.slot[j]
+            center = problem.center[j]
+            factor = beta[k] * problem.scale[j]
             if slot >= 0:
                 _add_column(problem.narrow[slot, start:], center, factor, out)
             else:
@@ -168,7 +170,8 @@ def _accumulate_tiles(
         for b in range(a + 1):
             fill(tiles[a, b], 0.0)
     for start in range(0, variance.size, _TILE):
-        block, weights = variance[start : start + _TILE], problem.weights[start:]
+        block = variance[start : start + _TILE]
+        weights = problem.weights[start:]
         for i in range(block.size):
             root[i] = math.sqrt(weights[i] * block[i])
         read_rows(problem, columns, start, root[: block.size], buffer)

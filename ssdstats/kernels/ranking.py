@@ -96,7 +96,8 @@ def record(best: Best, value: float, loss: float, state: Array) -> None:
         if place + 1 < best.value.size:
             best.value[place + 1], best.loss[place + 1] = best.value[place], best.loss[place]
             assign(best.state[place + 1], best.state[place])
-        best.value[place], best.loss[place] = value, loss
+        best.value[place] = value
+        best.loss[place] = loss
         for t in range(state.size):
             best.state[place, t] = state[t] == IN
 

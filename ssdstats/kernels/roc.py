@@ -21,7 +21,8 @@ def rank_quality(scores: Array, active: Array, auc: Array, curves: Array) -> Non
             hits += flags[j]
         for g in range(steps + 1):
             curve[g] = 0.0
-        others, total = row.size - hits, 0.0
+        others = row.size - hits
+        total = 0.0
         for j in range(row.size if others else 0):
             if flags[j]:
                 above = level = 0

@@ -16,11 +16,14 @@ BY_CHANCE, BY_PEARSON, BY_G = 0, 1, 2  # what makes one table more extreme than 
 def byte_ranges(narrow: Array, out: Array) -> None:
     """The least and greatest value of each narrow column, missing ones aside."""
     for j in range(len(narrow)):
-        values, low, high = narrow[j], np.int8(127), np.int8(-127)
+        values = narrow[j]
+        low = np.int8(127)
+        high = np.int8(-127)
         for i in range(values.size):
             low = min(low, np.int8(127) if values[i] == MISSING_BYTE else values[i])
             high = max(high, values[i])
-        out[j, 0], out[j, 1] = low, high
+        out[j, 0] = low
+        out[j, 1] = high
 
 
 @helper
@@ -49,10 +52,12 @@ def count(
     Copies of a cell keep neighbouring rows from waiting on the same counter.
     """
     _, bundles, joint, width, copies = out.shape
-    block, size = scratch.shape[1], store.slot.size // bundles
+    block = scratch.shape[1]
+    size = store.slot.size // bundles
     for r in range(len(classes)):
         for start in range(0, weights.size, block):
-            amounts, own = weights[start : start + block], classes[r, start:]
+            amounts = weights[start : start + block]
+            own = classes[r, start:]
             places, cell = scratch[0, : amounts.size], scratch[1, : amounts.size]
             for i in range(places.size):
                 places[i] = own[i] * copies + (i & (copies - 1))
@@ -61,7 +66,8 @@ def count(
                 cells = out[r, bundle].reshape(stride)
                 assign(cell, places)
                 for j in range(bundle * size, (bundle + 1) * size):
-                    slot, stride = store.slot[j], stride // levels
+                    slot = store.slot[j]
+                    stride = stride // levels
                     if slot >= 0:
                         _locate(store.narrow[slot, start:], low[j], levels - 1, stride, cell)
                     else:
@@ -77,7 +83,8 @@ def hypergeometric(row: float, column: float, total: float) -> tuple[float, Arra
     reach = 200 + 38 * np.sqrt(row * column * (total - row) * (total - column) / total**3)
     first = max(0.0, row + column - total, np.floor(mode - reach))
     chance = np.empty(int(min(row, column, mode + reach) - first) + 1)
-    peak, rest = int(mode - first), total - row - column
+    peak = int(mode - first)
+    rest = total - row - column
     chance[peak] = whole = 1.0
     for k in range(peak + 1, chance.size):
         a = first + k
@@ -132,4 +139,5 @@ def exact_tails(corners: Array, order: int, out: Array) -> None:
                 more += chance[k]
             elif difference >= -rounding:
                 equal += chance[k]
-        out[t, 0], out[t, 1] = more, equal
+        out[t, 0] = more
+        out[t, 1] = equal

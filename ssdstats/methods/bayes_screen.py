@@ -106,7 +106,8 @@ class BayesScreenResult(Selection):
         basis, regression = self.frame.basis, self.frame.regression
         slopes = regression.to_data_scale(basis.spread(self.posterior.draws[:, :-1]))
         slopes = slopes[:, basis.columns[basis.starts[:-1]]]
-        times, effect = np.count_nonzero(slopes, axis=0), np.full(self.chosen.size, np.nan)
+        times = np.count_nonzero(slopes, axis=0)
+        effect = np.full(self.chosen.size, np.nan)
         known = (times > 0) & (basis.widths == 1)
         effect[basis.terms[known]] = slopes.sum(axis=0)[known] / times[known]
         table = self._term_table(
@@ -119,7 +120,8 @@ class BayesScreenResult(Selection):
         )
 
     def _figures(self) -> dict[str, Any]:
-        posterior, taken = self.posterior, self.chosen[self.frame.basis.terms]
+        posterior = self.posterior
+        taken = self.chosen[self.frame.basis.terms]
         if_left, if_taken = posterior.risks
         return super()._figures() | {
             "converged": posterior.converged,
@@ -131,7 +133,8 @@ class BayesScreenResult(Selection):
         }
 
     def _blocks(self) -> Iterable[Block]:
-        f, rows = self._figures(), self.tidy().to_dicts()
+        f = self._figures()
+        rows = self.tidy().to_dicts()
         yield self._answer()
 
         def row(t: int) -> list[str]:
@@ -155,7 +158,8 @@ class BayesScreenResult(Selection):
         return *coding_notes(frame), nesting_note(frame, nested_terms(frame, self.chosen))
 
     def _plots(self) -> Plots:
-        labels, x = self.sample.formula.labels, "Probability of being active"
+        labels = self.sample.formula.labels
+        x = "Probability of being active"
         return {
             "ranking": lambda ax: plots.ranked_bars(
                 ax, self._title, x, labels, self.scores, self.chosen
@@ -196,7 +200,8 @@ def bayes_screen(
     >>> screen.tidy().sort("score")["term"][-1]
     'dw'
     """
-    method, run = BayesScreen(costs, heredity, chains, draws), Run(seed, n_jobs, progress)
+    method = BayesScreen(costs, heredity, chains, draws)
+    run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
     )

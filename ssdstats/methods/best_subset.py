@@ -103,8 +103,10 @@ class BestSubsetResult(ModelResult):
 
         Weights are proportional to exp(-delta / 2) and sum to 1 over the models listed.
         """
-        states, best = self._states, self.search.best
-        values, terms = best.value[: len(states)], [np.flatnonzero(state) for state in states]
+        states = self._states
+        best = self.search.best
+        values = best.value[: len(states)]
+        terms = [np.flatnonzero(state) for state in states]
         return pl.DataFrame(
             {
                 "rank": np.arange(1, values.size + 1),
@@ -126,7 +128,8 @@ class BestSubsetResult(ModelResult):
     def _blocks(self) -> Iterable[Block]:
         yield self._answer(", not proven optimal" if self.search.gap else ", proven optimal")
         yield from self._model_blocks()
-        models, states = self.models, self._states
+        models = self.models
+        states = self._states
 
         def row(m: int) -> list[str]:
             changes = [f"+{name}" for name in self._names(np.flatnonzero(states[m] & ~states[0]))]

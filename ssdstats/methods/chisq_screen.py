@@ -108,7 +108,8 @@ class ChisqScreenResult(ScreenResult):
 
     def _blocks(self) -> Iterable[Block]:
         yield self._answer(f" at {self.selector.rule(self.selector.level)}")
-        statistics, df = self._statistics, self._tables.first.df
+        statistics = self._statistics
+        df = self._tables.first.df
         yield self._ranking(
             ["Statistic", "df", "p"],
             lambda t: [fixed(statistics[t], 2), str(df[t]), p_value(self.p_values[t])],

@@ -39,12 +39,11 @@ class Cmim(Screen["CmimResult"]):
         check_count("k", self.k)
 
     def judge(self, screened: Screened) -> "CmimResult":
-        tables, factors, classes = (
-            screened.counted.tables,
-            screened.discrete.factors,
-            screened.discrete.classes,
-        )
-        scores, waiting = tables.first.gain.copy(), ~screened.keep
+        tables = screened.counted.tables
+        factors = screened.discrete.factors
+        classes = screened.discrete.classes
+        scores = tables.first.gain.copy()
+        waiting = ~screened.keep
         kept = np.flatnonzero(screened.keep).tolist()
         order: list[int] = []
         with screened.run.bar("CMIM", None, unit=" terms") as advance:
@@ -117,5 +116,6 @@ def cmim(
     5
     """
     method = Cmim(k=k, bins=bins)
-    options, run = DataOptions(event=event, keep=keep, weights=weights), Run(progress=progress)
+    options = DataOptions(event=event, keep=keep, weights=weights)
+    run = Run(progress=progress)
     return announce(method.judge(screened(formula, data, options, bins, run, streams=False)))

@@ -43,9 +43,11 @@ class CompareScreens(Screen["ScreenComparison"]):
             for test in TEST_NAMES
         ]
         if self.threshold is None:
-            su, rule = SuScreen(alpha=alpha, adjust=self.adjust), ""
+            su = SuScreen(alpha=alpha, adjust=self.adjust)
+            rule = ""
         else:
-            su, rule = SuScreen(threshold=self.threshold), f"{threshold_rule(self.threshold)}, and "
+            su = SuScreen(threshold=self.threshold)
+            rule = f"{threshold_rule(self.threshold)}, and "
         results: dict[str, ScreenResult] = {"su": su.judge(screened)}
         results |= {screen.test: screen.judge(screened) for screen in tests}
         chosen = np.array([result.chosen for result in results.values()]).all(axis=0)

@@ -22,7 +22,8 @@ def _held_out_deviance(
     path = trace_path(training, options, lams, True, run)
     regression = training.regression
     problem = regression.on_rows(training.spec.encode(test.store, test.gaps), test.observations)
-    columns, rows = training.basis.columns, row_scratch(problem)
+    columns = training.basis.columns
+    rows = row_scratch(problem)
     losses = np.array(
         [loss_at(problem, columns, beta, rows) for beta in training.basis.unwhiten(path.trace.beta)]
     )

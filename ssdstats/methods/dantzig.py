@@ -45,9 +45,11 @@ class Dantzig:
         require(frame.family, lambda family: family.least_squares, "dantzig", advice)
         if frame.spec.owner.size > MOST_COLUMNS + 1:
             raise SsdError(f"dantzig takes at most {MOST_COLUMNS:,} columns. Use penalized().")
-        frame, heredity = frame.centred, heredity_name(self.heredity)
+        frame = frame.centred
+        heredity = heredity_name(self.heredity)
         mix, owner, program = program_of(frame, by_degree=heredity != "none")
-        refits, steps = Refits(frame, self.criterion, self.threshold, heredity), []
+        refits = Refits(frame, self.criterion, self.threshold, heredity)
+        steps = []
         with run.bar("Dantzig path", None, unit=" steps") as advance:
             for bound, beta in program.path():
                 sizes = np.zeros(frame.keep.size)
@@ -55,7 +57,8 @@ class Dantzig:
                 steps.append((bound, beta, sizes > 0, *refits.best(sizes)))
                 advance(1)
         bounds, slopes, entered, models, values = map(np.array, zip(*steps, strict=True))
-        index, y_scale = first_least(values), frame.regression.y_scale
+        index = first_least(values)
+        y_scale = frame.regression.y_scale
         estimate = fit_selection(frame, models[index])
         return DantzigResult(
             sample=frame.sample,
@@ -113,13 +116,11 @@ class DantzigResult(ModelResult):
         yield from self._model_blocks()
 
     def _plots(self) -> Plots:
-        names, title = (
-            self.frame.spec.names,
-            "Dantzig profile: lasting effects are the active ones",
-        )
+        names = self.frame.spec.names
+        title = "Dantzig profile: lasting effects are the active ones"
         return {
             "profile": lambda ax: plots.paths(
-                ax, title, "delta", self.bounds, self.slopes, names, self.index, log=False
+                ax, title, "delta", self.bounds, self.slopes, names, choice=self.index, log=False
             )
         } | super()._plots()
 
@@ -156,6 +157,7 @@ def dantzig(
     >>> ssd.dantzig("y ~ .", runs).selected
     ('x3', 'x9')
     """
-    method, run = Dantzig(criterion, threshold, heredity), Run(progress=progress)
+    method = Dantzig(criterion, threshold, heredity)
+    run = Run(progress=progress)
     frame = model_frame(formula, data, family=family, keep=keep, weights=weights, missing=missing)
     return announce(method(frame, run))

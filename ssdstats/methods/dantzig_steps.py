@@ -61,7 +61,9 @@ def program_of(frame: ModelFrame, by_degree: bool) -> tuple[Array, Array, Dantzi
 
     With `by_degree` an interaction is shortened, and so has to show more than a main effect.
     """
-    regression, basis, problem = frame.regression, frame.basis, frame.regression.problem
+    regression = frame.regression
+    basis = frame.basis
+    problem = frame.regression.problem
     columns = np.arange(regression.owner.size)
     products = cross_products(problem, columns) / problem.total
     score = evaluate(problem, columns, np.zeros(columns.size)).score / problem.total
@@ -99,7 +101,8 @@ class Refits:
 
     def _with_heredity(self, sizes: Array) -> Array:
         """Sizes such that every cut through them obeys heredity. A kept term's is infinite."""
-        sizes, heredity = np.where(self.frame.keep, np.inf, sizes), self.heredity
+        sizes = np.where(self.frame.keep, np.inf, sizes)
+        heredity = self.heredity
         if heredity == "strong":
             for term, parent in self.frame.formula.parents:
                 sizes[parent] = max(sizes[parent], sizes[term])
@@ -116,7 +119,8 @@ class Refits:
 
     def best(self, sizes: Array) -> tuple[Array, float]:
         """The best model that a cut through the terms' sizes gives, and its criterion."""
-        basis, threshold = self.frame.basis, self.threshold
+        basis = self.frame.basis
+        threshold = self.threshold
         least = (threshold or 0) * sizes.max(initial=0)
         sizes = self._with_heredity(np.where(at_least(sizes, least), sizes, 0.0))[basis.terms]
         always = np.isinf(sizes)
@@ -145,7 +149,8 @@ class Refits:
     def _values(
         self, losses: Array, columns: Array, terms: Array, base_loss: float, base_columns: int
     ) -> Array:
-        criterion, rows = self._criterion, self.frame.n
+        criterion = self._criterion
+        rows = self.frame.n
         if criterion.name == AUTO:
             unexplained = np.maximum(losses / max(base_loss, 1e-300), PERFECT_FIT)
             cost = evidence_cost(unexplained, columns - base_columns, rows - 1 - base_columns)

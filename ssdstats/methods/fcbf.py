@@ -28,11 +28,14 @@ class Fcbf(Screen["FcbfResult"]):
         check_between("threshold", self.threshold, 0, 1, closed=True)
 
     def judge(self, screened: Screened) -> "FcbfResult":
-        tables, keep, factors = screened.counted.tables, screened.keep, screened.discrete.factors
+        tables = screened.counted.tables
+        keep = screened.keep
+        factors = screened.discrete.factors
         su = tables.first.su
         waiting = strongest_first(np.where(keep, 2.0, su))
         waiting = waiting[(keep | at_least(su, max(self.threshold, 1e-15)))[waiting]]
-        chosen, covered_by = np.zeros(su.size, bool), np.full(su.size, -1)
+        chosen = np.zeros(su.size, bool)
+        covered_by = np.full(su.size, -1)
         with screened.run.bar("FCBF", None, unit=" terms") as advance:
             while waiting.size:
                 leader, waiting = waiting[0], waiting[1:]
@@ -109,5 +112,6 @@ def fcbf(
     True
     """
     method = Fcbf(threshold=threshold, bins=bins)
-    options, run = DataOptions(event=event, keep=keep, weights=weights), Run(progress=progress)
+    options = DataOptions(event=event, keep=keep, weights=weights)
+    run = Run(progress=progress)
     return announce(method.judge(screened(formula, data, options, bins, run, streams=False)))

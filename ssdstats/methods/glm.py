@@ -237,7 +237,8 @@ def glm(
     >>> fit.tidy(exponentiate=True)["term"].to_list()
     ['Intercept', 'unconscious', 'ambulance_arrival']
     """
-    method, run = Glm(firth, interval, alpha), Run(None, n_jobs, progress)
+    method = Glm(firth, interval, alpha)
+    run = Run(None, n_jobs, progress)
     frame = model_frame(
         formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
     )

@@ -75,7 +75,8 @@ class Intervals:
         return np.vstack([estimate / error, self._profile_figures(standardized)])
 
     def _profile_figures(self, standardized: bool) -> Array:
-        (contrasts, factor), known = self.model.contrasts(standardized), self._profiled_rows
+        contrasts, factor = self.model.contrasts(standardized)
+        known = self._profiled_rows
         fresh = {
             row.tobytes(): row for row in contrasts if row.any() and row.tobytes() not in known
         }

@@ -83,7 +83,8 @@ class Penalized(PathOptions):
         terms = path.terms_in(point.beta[0]) | frame.basis.keep
         if failed := np.count_nonzero(~path.converged):
             cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
-        ever, entry = path.terms.any(axis=0), np.zeros(frame.basis.terms.size)
+        ever = path.terms.any(axis=0)
+        entry = np.zeros(frame.basis.terms.size)
         entry[ever] = path.lams[path.terms[:, ever].argmax(axis=0)] * frame.regression.y_scale
         return PenalizedResult(
             sample=frame.sample,
@@ -134,7 +135,8 @@ class PenalizedResult(ModelResult):
 
     @cached_property
     def _path_table(self) -> pl.DataFrame:
-        path, regression = self.solutions, self.frame.regression
+        path = self.solutions
+        regression = self.frame.regression
         effective = np.array([path.effective_df(i) for i in range(path.lams.size)])
         table = {
             "lam": self._lams,
@@ -188,7 +190,9 @@ class PenalizedResult(ModelResult):
                 f"Separation by {listing(self._names(estimate.separating))}: only the penalty "
                 "keeps these estimates finite, and the standard errors are model-based."
             )
-        terms, freed, among = self.frame.basis.terms, self.solver.unpenalized, self.solver.among
+        terms = self.frame.basis.terms
+        freed = self.solver.unpenalized
+        among = self.solver.among
         if freed is not None:
             yield name_list("Fitted without the penalty", self._names(terms[freed]))
         if among is not None:
@@ -207,15 +211,20 @@ class PenalizedResult(ModelResult):
                 * self.frame.regression.y_scale
             )
             names = self.frame.spec.names[1:]
-            return plots.paths(ax, f"{self.label} path", "lam", self._lams, beta, names, self.index)
+            return plots.paths(
+                ax, f"{self.label} path", "lam", self._lams, beta, names, choice=self.index
+            )
 
         def tuning(ax: "Axes | None") -> "Axes":
             if self.tune == "cv":
-                name, values = "Held-out deviance per row", self.validated[0]
+                name = "Held-out deviance per row"
+                values = self.validated[0]
             elif self.tune == "gcv":
-                name, values = "GCV", self.path["gcv"].to_numpy()
+                name = "GCV"
+                values = self.path["gcv"].to_numpy()
             else:
-                name, values = TUNING_NAMES[self.tune], self.solutions.criterion(self.tune)
+                name = TUNING_NAMES[self.tune]
+                values = self.solutions.criterion(self.tune)
             known = ~np.isnan(values)
             curve = {"": (self._lams[known], values[known])}
             ax = plots.curves(ax, f"Tuning {self.label}", "lam", name, curve, marker=".")

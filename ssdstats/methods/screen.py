@@ -52,7 +52,8 @@ class Screened:
     @cached_property
     def first_alias(self) -> Array:
         """For each term, the first that splits the rows alike. Those have equal measures."""
-        measures, first_alias = self.counted.tables.first, np.arange(self.keep.size)
+        measures = self.counted.tables.first
+        first_alias = np.arange(self.keep.size)
         suspects: dict[tuple[float, float], list[int]] = {}
         for t in np.flatnonzero(measures.df).tolist():
             suspects.setdefault((measures.entropy[t], measures.gain[t]), []).append(t)
@@ -124,7 +125,8 @@ class ScreenResult(Selection):
 
     def _ranking(self, headers: Sequence[str], cells: Callable[[int], Sequence[str]]) -> Table:
         """The strongest terms: those selected, and a few more."""
-        n, labels = self._tables.first.n, self.sample.formula.labels
+        n = self._tables.first.n
+        labels = self.sample.formula.labels
 
         def row(t: int) -> list[str]:
             return [labels[t], f"{n[t]:,.0f}", *cells(t), "yes" if self.chosen[t] else ""]
@@ -137,16 +139,14 @@ class ScreenResult(Selection):
         labels = self.sample.formula.labels
         return {
             "ranking": lambda ax: plots.ranked_bars(
-                ax, title, x, labels, self.scores, self.chosen, lines
+                ax, title, x, labels, self.scores, self.chosen, thresholds=lines
             )
         }
 
     def _notes(self) -> Iterable[str]:
-        counted, labels, measures = (
-            self.screened.counted,
-            self.sample.formula.labels,
-            self._tables.first,
-        )
+        counted = self.screened.counted
+        labels = self.sample.formula.labels
+        measures = self._tables.first
         yield from counted.notes
         if (measures.n < self.sample.total).any():
             yield "Each term is judged on the rows where it is present (n)."

@@ -50,7 +50,8 @@ class Stepwise(SubsetOptions):
             raise SsdError(
                 "Stepping backward needs more rows than columns; use direction='forward'."
             )
-        subsets, steps = self.subsets(frame), []
+        subsets = self.subsets(frame)
+        steps = []
         if backward:  # It starts from the full model, whatever its size.
             subsets = replace(subsets, max_columns=None)
         with run.bar("Stepwise", None, unit=" steps") as advance:

@@ -50,7 +50,8 @@ class Path:
 
     def terms_in(self, beta: Array) -> Array:
         """The terms of a solution's model, along the last axis: non-zero, or needed as parents."""
-        basis, formula = self.solver.basis, self.frame.formula
+        basis = self.solver.basis
+        formula = self.frame.formula
         nonzero = basis.nonzero(beta)
         if not (self.options.heredity and formula.parents):
             return nonzero
@@ -117,9 +118,11 @@ class Path:
         A strict criterion would otherwise take shrinkage for misfit. A set is judged at the last
         lam that has it, and sets far larger than the best so far are not tried.
         """
-        criterion, basis = Criterion(self.frame.regression, AUTO), self.solver.basis
+        criterion = Criterion(self.frame.regression, AUTO)
+        basis = self.solver.basis
         is_last = np.append((self.terms[1:] != self.terms[:-1]).any(axis=1), True)
-        counts, values = self._chosen_counts, np.full(self.lams.size, np.nan)
+        counts = self._chosen_counts
+        values = np.full(self.lams.size, np.nan)
         for i in np.flatnonzero(is_last & self.eligible(AUTO)):
             if np.isfinite(values).any() and counts[i] > 2 * counts[np.nanargmin(values)] + _REACH:
                 break
@@ -173,7 +176,9 @@ class Path:
 
     def final_solution(self, i: int, tune: str) -> tuple[PathSolver, Trace]:
         """The chosen point and its solver, which may have other terms than the path has there."""
-        solver, point, among = self.solver, self._polish(i), self.terms[i]
+        solver = self.solver
+        point = self._polish(i)
+        among = self.terms[i]
         was_tuned = tune == AUTO and self.lams.size > 1
         if was_tuned and self.frame.family.large_values_dominate:
             among = self._worth_keeping(i)
@@ -198,7 +203,8 @@ class Path:
 
     def _polish(self, i: int) -> Trace:
         """Solve the chosen point to more digits, in place, and return it."""
-        solver, point = self.solver, cut_trace(self.trace, slice(i, i + 1))
+        solver = self.solver
+        point = cut_trace(self.trace, slice(i, i + 1))
         if self.options.algorithm == "lqa":
             beta, loss, violation, _ = iterate(
                 solver, self.lams[i], point.beta[0], 1e-3 * solver.tolerance
@@ -209,7 +215,9 @@ class Path:
         if violation < point.violation[0] and np.array_equal(
             solver.basis.nonzero(beta), self.entered[i]
         ):
-            point.beta[0], point.loss[0], point.violation[0] = beta, loss, violation
+            point.beta[0] = beta
+            point.loss[0] = loss
+            point.violation[0] = violation
         return point
 
 

@@ -58,7 +58,8 @@ class Basis:
         places = np.concatenate(
             [np.arange(self.columns.size)[self.span(i)] for i in self.whitening]
         )
-        wide, filled = np.empty((places.size, problem.y.size)), 0
+        wide = np.empty((places.size, problem.y.size))
+        filled = 0
         for matrix in self.whitening.values():
             part = slice(filled, filled + len(matrix))
             np.matmul(matrix.T, dense(problem, places[part]), out=wide[part])
@@ -66,7 +67,9 @@ class Basis:
         added = Columns(problem.narrow[:0], wide, ~np.arange(places.size))
         store = join_columns(Columns(*problem[:3]), added)
         slot, center, scale = problem.slot.copy(), problem.center.copy(), problem.scale.copy()
-        slot[places], center[places], scale[places] = store.slot[slot.size :], 0.0, 1.0
+        slot[places] = store.slot[slot.size :]
+        center[places] = 0.0
+        scale[places] = 1.0
         return problem._replace(wide=store.wide, slot=slot, center=center, scale=scale)
 
     def unwhiten(self, beta: Array) -> Array:
@@ -97,7 +100,8 @@ class Basis:
 
     def products_with(self, i: int) -> Array:
         """Cross products of a term's orthonormal columns with all of them."""
-        problem, every = self.orthonormal, np.arange(self.columns.size)
+        problem = self.orthonormal
+        every = np.arange(self.columns.size)
         products = np.zeros((self.widths[i], every.size))
         for j, row in zip(every[self.span(i)], products, strict=True):
             weighted = dense(problem, every[j : j + 1])[0] * problem.weights
@@ -121,7 +125,8 @@ class Basis:
         signature = self.regression.signature[self.columns]
         for i, matrix in self.whitening.items():
             signature[self.span(i)] = signature[self.span(i)] @ matrix
-        sizes, first_alias = self.sizes(signature), np.arange(self.terms.size)
+        sizes = self.sizes(signature)
+        first_alias = np.arange(self.terms.size)
         order = np.argsort(sizes)
         close = np.flatnonzero(np.diff(sizes[order]) < 1e-6)
         for run in np.split(close, np.flatnonzero(np.diff(close) > 1) + 1) if close.size else ():
@@ -145,7 +150,8 @@ def make_basis(regression: Regression) -> Basis:
     columns, problem = regression.varying, regression.problem
     owner = regression.owner[columns]
     starts = np.append(np.flatnonzero(np.diff(owner)) + 1, columns.size)
-    usable, whitening = np.ones(columns.size, bool), {}
+    usable = np.ones(columns.size, bool)
+    whitening = {}
     for i in np.flatnonzero(np.diff(starts) > 1):
         part = slice(starts[i], starts[i + 1])
         correlation = cross_products(problem, columns[part]) / problem.total

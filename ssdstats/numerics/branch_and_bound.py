@@ -45,21 +45,25 @@ class _Tree:
     """The open nodes and the best models so far."""
 
     def __init__(self, subsets: Subsets, top: int, time_limit: float) -> None:
-        self.subsets, self.terms = subsets, subsets.forced.size
+        self.subsets = subsets
+        self.terms = subsets.forced.size
         self.best = no_models(top, self.terms)
         self.deadline = time.monotonic() + time_limit
         self.changed = threading.Condition()
         self.open: list[_Node] = []  # a heap, least bound first
         self.overflow: list[_Node] = []
         self.order = itertools.count()
-        self.nodes, self.busy, self.least_failed = 0, 0, math.inf
+        self.nodes = 0
+        self.busy = 0
+        self.least_failed = math.inf
         self.push(np.where(subsets.forced, IN, FREE).astype(np.int8), 0.0)
 
     def in_time(self) -> bool:
         return time.monotonic() < self.deadline
 
     def push(self, state: Array, lower: float) -> None:
-        space, fixed = self.subsets.space, state == IN
+        space = self.subsets.space
+        fixed = state == IN
         terms, columns = int(fixed.sum()), int(self.subsets.basis.widths[fixed].sum())
         cost = width_cost(space, terms, columns) + space.least_size_cost[terms]
         bound = fit_cost(self.subsets.problem, lower) + cost
@@ -108,7 +112,8 @@ class _Tree:
                 return
 
     def work(self, batches: float, advance: Callable[[], object]) -> None:
-        subsets, stack = self.subsets, _new_stack(self.subsets)
+        subsets = self.subsets
+        stack = _new_stack(self.subsets)
         # A batch starts with a cold fit, and should last long enough to repay it.
         budget = float(
             np.clip(20 * subsets.problem.y.size * len(stack.beta) ** 2, _BATCH, 8 * _BATCH)
@@ -131,7 +136,8 @@ class _Tree:
                 for level in range(depth + 1):
                     self.push(stack.state[level], stack.lower[level])
                 self.nodes += max(nodes, 1)
-                self.busy, self.least_failed = self.busy - 1, min(self.least_failed, least_failed)
+                self.busy = self.busy - 1
+                self.least_failed = min(self.least_failed, least_failed)
                 self.changed.notify_all()
                 advance()
             batches -= 1
@@ -145,7 +151,8 @@ class _Tree:
 
 
 def _new_stack(subsets: Subsets) -> Stack:
-    rows, depths = subsets.problem.y.size, subsets.forced.size + 2
+    rows = subsets.problem.y.size
+    depths = subsets.forced.size + 2
     # With as many columns as distinct rows the loss is nil, and bounds nothing.
     widths = min(subsets.basis.columns.size, _WIDEST, max(rows - 1, 1)) + 1
     return Stack(
@@ -167,7 +174,8 @@ def _new_stack(subsets: Subsets) -> Stack:
 
 def search(subsets: Subsets, top: int, time_limit: float, run: Run) -> Search:
     """The `top` best models, proven so unless time runs out."""
-    tree, started = _Tree(subsets, top, time_limit), [time.monotonic()]
+    tree = _Tree(subsets, top, time_limit)
+    started = [time.monotonic()]
     total = time_limit if time_limit < math.inf else None
     with run.bar("Best subset", total, bar_format="{l_bar}{bar}| {elapsed}") as tick:
 

@@ -28,7 +28,8 @@ class Coordinates:
         factor = lower_factor(products / problem.total)
         if not 0 < factor.diagonal().min() ** 2 < _WELL_CONDITIONED:
             return cls(problem, columns, products)
-        rotation, own = np.triu(np.linalg.inv(factor).T), np.arange(columns.size)
+        rotation = np.triu(np.linalg.inv(factor).T)
+        own = np.arange(columns.size)
         rotated = problem._replace(
             wide=rotation.T @ dense(problem, columns),
             slot=~own,

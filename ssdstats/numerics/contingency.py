@@ -49,7 +49,8 @@ def associate(tables: Array) -> Association:
         for margin in (rows, columns)
     )
     margins = rows[:, :, None] * columns[:, None, :]
-    scaled, divisor = tables * total[:, None, None], np.maximum(margins, 1.0)
+    scaled = tables * total[:, None, None]
+    divisor = np.maximum(margins, 1.0)
     half_g = np.maximum(_ordered_sum(tables * np.log(np.maximum(scaled, 1.0) / divisor)), 0.0)
     gain = half_g / bits
     su = np.minimum(2 * gain / np.maximum(entropy + response_entropy, 1e-300), 1.0)
@@ -120,14 +121,17 @@ class Factors:
         """Tables against each row of `classes`. A class of -1 leaves that observation out."""
         weights = self.weights.astype(np.int64)
         if classes.min() < 0:
-            weights, classes = weights * (classes >= 0).all(axis=0), np.maximum(classes, 0)
+            weights = weights * (classes >= 0).all(axis=0)
+            classes = np.maximum(classes, 0)
         classes, width = np.ascontiguousarray(classes, np.int64), int(classes.max()) + 1
         if int(self.levels.sum()) * width * len(classes) > _MOST_CELLS:
             raise SsdError(
                 f"Crossing factors of up to {self.levels.max():,} levels with {width:,} classes "
                 f"needs over {_MOST_CELLS:,} cells. Leave out identifier-like columns."
             )
-        stacks, index, held = [], np.empty((len(classes), self.levels.size), np.int64), 0
+        stacks = []
+        index = np.empty((len(classes), self.levels.size), np.int64)
+        held = 0
         # Factors of like size are counted together, in tables padded to a power of two.
         padded = np.maximum(2 ** np.ceil(np.log2(self.levels)).astype(np.int64), 4)
         for size in set(padded.tolist()):
@@ -141,7 +145,8 @@ class Factors:
 
     def _count(self, group: Array, classes: Array, weights: Array, width: int) -> Array:
         """(data sets, factors, levels, classes). Many rows repay larger tables of counters."""
-        levels, room = int(self.levels[group].max()) + 1, min(weights.size // 100, 4096) // width
+        levels = int(self.levels[group].max()) + 1
+        room = min(weights.size // 100, 4096) // width
         copies = 8 if room >= 8 * levels else 1
         size = max(int(math.log(max(room // copies, 1), levels) + 1e-9), 1)
         padded = np.resize(group, -(-group.size // size) * size)

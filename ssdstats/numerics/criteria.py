@@ -95,7 +95,8 @@ class Criterion:
 
     def column_cost(self, columns: Array | int) -> Array:
         """For this many columns besides the intercept. Each costs no less than the one before."""
-        columns, rows = np.asarray(columns), self.regression.n
+        columns = np.asarray(columns)
+        rows = self.regression.n
         cost = self._per_parameter * columns
         if self.name != AUTO:
             return cost
@@ -105,7 +106,8 @@ class Criterion:
 
     def search_cost(self, terms: Array | int) -> Array:
         """For choosing this many terms, kept ones aside."""
-        terms, pool = np.asarray(terms), self.candidate_terms
+        terms = np.asarray(terms)
+        pool = self.candidate_terms
         if self.name == "ebic":
             return 2 * (gammaln(pool + 1) - gammaln(terms + 1) - gammaln(pool - terms + 1))
         # The number of subsets peaks at half the pool; this charge never levels off.

@@ -29,7 +29,8 @@ def solve_dantzig(correlation: Array, score: Array, prices: Array, start: Array)
     slack = np.abs(score - correlation @ start)
     used = (start != 0) | (slack >= min(1.0, slack.max()))
     while True:
-        block, target = correlation[np.ix_(used, used)], score[used]
+        block = correlation[np.ix_(used, used)]
+        target = score[used]
         program = linprog(
             np.tile(prices[used], 2),
             np.block([[block, -block], [-block, block]]),
@@ -73,7 +74,8 @@ class DantzigProgram:
 
     def path(self) -> Iterator[tuple[float, Array]]:
         """Bounds and their solutions: evenly spaced, then smaller ones down to the noise."""
-        beta, bound = np.zeros(self.score.size), self._largest_bound
+        beta = np.zeros(self.score.size)
+        bound = self._largest_bound
         yield bound, beta
         for bound in self._largest_bound * np.linspace(1, 0, STEPS, endpoint=False)[1:]:
             beta = self._solve(bound, beta)

@@ -69,7 +69,8 @@ class Decision:
         return flags
 
     def _pays_in_draws(self, active: Array) -> Array:
-        count, pool = active.sum(axis=1, keepdims=True), active.shape[1]
+        count = active.sum(axis=1, keepdims=True)
+        pool = active.shape[1]
         if_left = np.mean(active / np.maximum(count, 1), axis=0)
         if_taken = np.mean(~active / np.maximum(pool - count, 1), axis=0)
         return self._pays(if_left, if_taken + self._surcharge(active.mean(axis=0), pool))

@@ -100,12 +100,14 @@ def minimize(
             # So near the minimum, only rounding error can spoil a short step.
             if length < (1e-3 if decrement < 1e-9 else 1e-12):
                 return Minimum(beta, point, bool(decrement < 1e-7), steps)
-        step, change = length * step, point.score - trial.score
+        step = length * step
+        change = point.score - trial.score
         if decrement > 4 or step @ change <= 0:
             history.clear()  # Curvature from far away would mislead.
         else:
             history = [*history[1 - _MEMORY :], (step, change)]
-        beta, point = beta + step, trial
+        beta = beta + step
+        point = trial
     return Minimum(beta, point, False, steps)
 
 

@@ -14,9 +14,14 @@ from ssdstats.numerics.contingency import Association, Tables, associate
 from ssdstats.numerics.ties import at_least, at_most
 
 ADJUSTMENTS = {
-    "fdr": "fdr_bh", "fwer": "holm", "bh": "fdr_bh", "by": "fdr_by", "fdr_bh": "fdr_bh",
-    "holm": "holm", "bonferroni": "bonferroni",
-}  # fmt: skip
+    "fdr": "fdr_bh",
+    "fwer": "holm",
+    "bh": "fdr_bh",
+    "by": "fdr_by",
+    "fdr_bh": "fdr_bh",
+    "holm": "holm",
+    "bonferroni": "bonferroni",
+}
 SMALL_EXPECTED = 5
 _AMPLE_EXPECTED = 50  # From here the chi-square tail holds far out too.
 Margins = tuple[tuple[int, ...], tuple[int, ...]]
@@ -40,8 +45,10 @@ def adjusted(p: Array, tested: Array, method: str | None) -> Array:
     """
     if method is None:
         return p
-    rule, order = ADJUSTMENTS[method], np.argsort(np.where(tested, p, np.inf), axis=1)
-    ranked, count = np.take_along_axis(p, order, axis=1), tested.sum(axis=1, keepdims=True)
+    rule = ADJUSTMENTS[method]
+    order = np.argsort(np.where(tested, p, np.inf), axis=1)
+    ranked = np.take_along_axis(p, order, axis=1)
+    count = tested.sum(axis=1, keepdims=True)
     rank = np.arange(1, p.shape[1] + 1)
     if rule == "bonferroni":
         ranked = ranked * count
@@ -68,7 +75,9 @@ def _remembered(test: Callable[..., Array]) -> Callable[..., Array]:
 
 def _corners(stack: Array) -> Array:
     """(corner, row total, column total, total) of tables with two non-empty rows and columns."""
-    rows, columns, each = stack.sum(axis=2), stack.sum(axis=1), np.arange(len(stack))
+    rows = stack.sum(axis=2)
+    columns = stack.sum(axis=1)
+    each = np.arange(len(stack))
     i, j = rows.argmax(axis=1), columns.argmax(axis=1)
     return np.column_stack([stack[each, i, j], rows[each, i], columns[each, j], rows.sum(axis=1)])
 
@@ -104,7 +113,8 @@ def _permuted(margins: Margins) -> _Statistics:
     draws = int(np.clip(2e5 // (len(margins[0]) * len(margins[1])), 499, 9999))
     batch = max(1, min(draws, 10**6 // (len(margins[0]) * len(margins[1]))))
     distribution = random_table(*margins, seed=np.random.default_rng(0))
-    expected, parts = distribution.mean(), []
+    expected = distribution.mean()
+    parts = []
     for first in range(0, draws, batch):
         tables = distribution.rvs(min(batch, draws - first)).astype(float)
         # With margins fixed, G differs from 2 sum(x log x) by a constant.
@@ -142,7 +152,8 @@ def _permutation_p(
     """Overwrite `p` for the sparse tables that are larger than 2x2."""
     measures = tables.distinct
     if (sparse := np.flatnonzero(_sparse(measures))).size:
-        asymptotic, observed = _asymptotic_p(measures), getattr(measures, statistic)
+        asymptotic = _asymptotic_p(measures)
+        observed = getattr(measures, statistic)
         for t in sparse.tolist():
             null = getattr(_permuted(_margins(tables.table(t))), statistic)
             p[t] = _sampled_p(null, observed[t], tie_share, asymptotic[t], far_tail)
@@ -164,7 +175,8 @@ def _chi_square_tail(measures: Association, statistic: str, far_tail: bool) -> A
 def calibrated_p(tables: Tables, far_tail: bool = False) -> Array:
     """Exact mid-p if 2x2, by permutation if sparse, and else from G."""
     measures = tables.distinct
-    p, two_by_two = _chi_square_tail(measures, "g", far_tail), measures.df == 1
+    p = _chi_square_tail(measures, "g", far_tail)
+    two_by_two = measures.df == 1
     tails = _two_by_two_tails(tables, two_by_two, BY_CHANCE)
     p[two_by_two] = np.minimum(tails @ np.array([1, 1 if far_tail else 0.5]), 1.0)
     _permutation_p(tables, "g", 0.5, far_tail, p)
@@ -191,7 +203,8 @@ def exact_if_sparse_p(tables: Tables, statistic: str, far_tail: bool) -> Array:
 def fisher_p(tables: Tables, far_tail: bool) -> Array:
     """Fisher's test, exact if 2x2 and by random tables otherwise."""
     measures = tables.distinct
-    p, two_by_two = _asymptotic_p(measures), measures.df == 1
+    p = _asymptotic_p(measures)
+    two_by_two = measures.df == 1
     p[two_by_two] = np.minimum(_two_by_two_tails(tables, two_by_two, BY_CHANCE).sum(axis=1), 1.0)
     for t in np.flatnonzero((measures.df > 1) & (measures.n < 2**31)).tolist():
         table = tables.table(t)
@@ -202,14 +215,16 @@ def fisher_p(tables: Tables, far_tail: bool) -> Array:
 
 def null_pass_rates(tables: Tables, thresholds: Array, strict: Array) -> Array:
     """The chance that an unrelated factor with the same margins passes each SU threshold."""
-    measures, sparse = tables.distinct, _sparse(tables.distinct)
+    measures = tables.distinct
+    sparse = _sparse(tables.distinct)
     positions = tables.index[0][tables.first.df > 0]
     g_per_su = measures.n * math.log(2) * (measures.entropy + measures.response_entropy)
     rates: dict[Margins, Array] = {}
     total = np.zeros(thresholds.size)
     for t in positions:
         table = tables.table(t)
-        margins, bounds = _margins(table), thresholds * g_per_su[t]
+        margins = _margins(table)
+        bounds = thresholds * g_per_su[t]
         if margins not in rates and (measures.df[t] == 1 or sparse[t]):
             g, chance = _null_distribution(margins)
             passes = np.where(strict, ~at_most(g[:, None], bounds), at_least(g[:, None], bounds))

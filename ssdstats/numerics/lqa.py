@@ -55,7 +55,8 @@ def iterate(
     optimal for it, and returns if that stops being so; the result is a true solution.
     """
     basis, problem, penalty = solver.basis, solver.problem, solver.penalty
-    columns, beta = np.arange(start.size), start.copy()
+    columns = np.arange(start.size)
+    beta = start.copy()
     lams, starts = np.append(0.0, lam * solver.factors), np.append(0, basis.starts)
     entry = penalty.slope * lams[1:]
     loss, score, _, variance = evaluate(problem, columns, beta)
@@ -66,7 +67,8 @@ def iterate(
             break
         if steps < 3 or steps % 25 == 0:
             hessian = cross_products(problem, columns, variance) / problem.total
-        sizes, curvature = basis.sizes(beta), hessian.diagonal()
+        sizes = basis.sizes(beta)
+        curvature = hessian.diagonal()
         scores_at_zero = basis.sizes(score + curvature * beta)
         leaving = basis.positions(
             (sizes > 0) & (sizes < _SMALL) & (scores_at_zero <= entry + tolerance)

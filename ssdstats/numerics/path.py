@@ -84,7 +84,8 @@ class PathSolver:
     @cached_property
     def empty_model(self) -> Array:
         """Coefficients with the kept terms alone."""
-        beta, kept = np.zeros(self.basis.columns.size), self.basis.positions(self.basis.keep)
+        beta = np.zeros(self.basis.columns.size)
+        kept = self.basis.positions(self.basis.keep)
         beta[0] = self.problem.null_intercept
         if kept.size > 1:
             beta[kept] = maximize(self.problem, kept).beta
@@ -144,7 +145,8 @@ class PathSolver:
 
     def above_noise(self, lam: float, trace: Trace) -> bool:
         """Whether a path's last lam may hold back a real effect, as when one dwarfs the rest."""
-        problem, regression = self.problem, self.basis.regression
+        problem = self.problem
+        regression = self.basis.regression
         beta, loss = trace.beta[-1], trace.loss[-1]
         if regression.observations.binary or loss <= PERFECT_FIT * problem.null_loss:
             return False

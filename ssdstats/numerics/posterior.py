@@ -107,7 +107,8 @@ class Posterior:
 
 def _start(problem: Problem, prior: Prior, rng: np.random.Generator) -> Chain:
     """Chains start from different models, so that their agreement means something."""
-    active, widths = prior.fixed.copy(), np.diff(prior.starts)
+    active = prior.fixed.copy()
+    widths = np.diff(prior.starts)
     parentless = prior.free[~prior.crossed[prior.free] & (widths[prior.free] < 50)]
     active[rng.permutation(parentless)[:3]] = True
     slab = rng.integers(prior.slabs.size, size=1)
@@ -124,7 +125,8 @@ def _advance(
     sweep_cost = problem.y.size * (_ROW_DRAW + size * min(size, 100)) + 2000 * size
     longest = max(int(_BATCH / sweep_cost), 1)
     kept_share = min(1, _KEPT_VALUES / (size * half), _KEPT_DRAWS / half)
-    means, draws = [], []
+    means = []
+    draws = []
     for length, share in ((sweeps // _WARM_UP_PARTS, 0.0), (half, 1 / half), (half, 1 / half)):
         chain.sums[:] = 0
         for done in range(0, length, longest):

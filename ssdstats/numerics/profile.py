@@ -87,11 +87,9 @@ class Profile:
 
         A coefficient that the `spare` (aliased) columns could stand in for cannot be tested.
         """
-        problem, columns, held = (
-            self.regression.problem,
-            self.estimate.columns,
-            np.eye(dropped.size)[dropped],
-        )
+        problem = self.regression.problem
+        columns = self.estimate.columns
+        held = np.eye(dropped.size)[dropped]
         if spare is not None and spare.size:
             rest = np.append(columns[~dropped], spare)
             if independent(cross_products(problem, rest)).sum() >= columns.size:
@@ -99,7 +97,8 @@ class Profile:
         # Firth's penalty stays that of the whole model, so its columns cannot just be left out.
         if self.estimate.firth or self._coordinates.rotation is not None:
             return self._held_test(held)
-        kept, (hessian, _, variance) = ~dropped, self._curvature
+        kept = ~dropped
+        hessian, _, variance = self._curvature
         start = self._moved(self._center, held, np.zeros(len(held)))[kept]
         reduced = maximize(
             problem, columns[kept], start, curvature_of(hessian[np.ix_(kept, kept)], variance)
@@ -115,15 +114,17 @@ class Profile:
 
         Newton's method on the signed root of the likelihood ratio, kept inside a bracket.
         """
-        root, beta, contrast = (
-            float(ndtri(probability)),
-            self._center,
-            self._coordinates.contrasts(contrast),
-        )
-        side, goal, center = math.copysign(1, root), abs(root), contrast @ beta
+        root = float(ndtri(probability))
+        beta = self._center
+        contrast = self._coordinates.contrasts(contrast)
+        side = math.copysign(1, root)
+        goal = abs(root)
+        center = contrast @ beta
         across = self._curvature[1] @ contrast
         spread = math.sqrt(contrast @ across)
-        distance, inside, outside = goal * spread, 0.0, math.inf
+        distance = goal * spread
+        inside = 0.0
+        outside = math.inf
         for _ in range(60):
             found = self._hold(beta, contrast[None], np.array([center + side * distance]))
             proposal = math.inf

@@ -283,7 +283,8 @@ def independent(matrix: Array) -> Array:
 def nested_losses(problem: Problem, columns: Array) -> Array:
     """For a linear model, the least loss on the first column, the first two, and so on."""
     factor = lower_factor(cross_products(problem, columns))
-    kept, gains = factor.diagonal() > 0, np.zeros(columns.size)
+    kept = factor.diagonal() > 0
+    gains = np.zeros(columns.size)
     score = evaluate(problem, columns, np.zeros(columns.size)).score
     gains[kept] = np.linalg.solve(factor[np.ix_(kept, kept)], score[kept]) ** 2 / 2
     return np.maximum(problem.null_loss - np.cumsum(gains), 0.0)

@@ -35,14 +35,15 @@ def ridge_diagonal(solver: PathSolver, lam: float, beta: Array) -> Array:
 
 
 def unshrunk_terms(solver: PathSolver, lam: Array | float, beta: Array) -> Array:
-    """The terms in the model on which the penalty no longer pulls."""
+    """The terms in the model where the penalty has no gradient."""
     sizes = solver.basis.sizes(beta)
     return (sizes > 0) & (_slopes(solver, lam, sizes) == 0)
 
 
 def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Array, Array]:
     """The model's columns, their Hessian H, and the inverse of H + n Sigma."""
-    problem, active = solver.problem, solver.basis.positions(solver.basis.nonzero(beta))
+    problem = solver.problem
+    active = solver.basis.positions(solver.basis.nonzero(beta))
     hessian = cross_products(problem, active, evaluate(problem, active, beta[active]).variance)
     ridge = problem.total * ridge_diagonal(solver, lam, beta)[active]
     return active, hessian, inverse_of(hessian + np.diag(ridge))
@@ -68,7 +69,9 @@ def diverging(solver: PathSolver, lams: Array, trace: Trace) -> Array:
 
 def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate:
     """One solution with its sandwich covariance, or a Firth refit if it diverges."""
-    basis, beta, loss = solver.basis, point.beta[0], float(point.loss[0])
+    basis = solver.basis
+    beta = point.beta[0]
+    loss = float(point.loss[0])
     regression, problem = basis.regression, basis.orthonormal
     active, hessian, bread = _bread(solver, lam, beta)
     columns = basis.columns[active]

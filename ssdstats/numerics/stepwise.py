@@ -66,7 +66,8 @@ class Subsets:
 
     @cached_property
     def space(self) -> Space:
-        basis, problem = self.basis, self.problem
+        basis = self.basis
+        problem = self.problem
         columns = np.arange(basis.columns.size)
         most_columns = min(basis.regression.most_coefficients - 1, columns.size)
         if self.max_columns is not None:
@@ -103,8 +104,10 @@ class Subsets:
 
         A change of -1 is none. Yields between batches, so the caller may stop.
         """
-        basis, problem = self.basis, self.problem
-        beta, inside = np.zeros(basis.columns.size), basis.positions(around)
+        basis = self.basis
+        problem = self.problem
+        beta = np.zeros(basis.columns.size)
+        inside = basis.positions(around)
         beta[inside] = maximize(problem, inside, tolerance=1e-4).beta
         rows = row_scratch(problem)
         batch = int(np.clip(4e9 / (problem.y.size * (inside.size + 20.0) * 8), 4, _BATCH_TERMS))
@@ -166,13 +169,16 @@ class Subsets:
 
         Yields the best models seen, at the start and after each move.
         """
-        best, around, value = no_models(top, start.size), start, math.inf
+        best = no_models(top, start.size)
+        around = start
+        value = math.inf
         changes = np.array([[-1]])
         while True:
             finished = all(keep_going() for _ in self.rank(around, changes, best))
             if not best.value[0] < value - TIE:
                 return
-            around, value = best.state[0].astype(bool), best.value[0]
+            around = best.state[0].astype(bool)
+            value = best.value[0]
             yield best
             if not finished:
                 return

@@ -76,12 +76,14 @@ def wald_tests(
     """Each term's Wald statistic and p-value; 0 and 1 for a term outside the model."""
     if covariance is None:
         covariance = cautious_covariance(regression, estimate)
-    owner, terms = regression.owner[estimate.columns][1:], regression.keep.size
+    owner = regression.owner[estimate.columns][1:]
+    terms = regression.keep.size
     matrix = covariance.matrix[1:, 1:]
     error = covariance.errors[1:]
     z = np.divide(estimate.beta[1:], error, out=np.zeros_like(error), where=error > 0)
     z = tempered(z, estimate.divergence[1:])
-    df, statistic = np.bincount(owner, minlength=terms), np.zeros(terms)
+    df = np.bincount(owner, minlength=terms)
+    statistic = np.zeros(terms)
     statistic[owner] = z**2
     for term in np.flatnonzero(df > 1):
         part = owner == term

@@ -75,7 +75,8 @@ def alias_column(labels: Sequence[str], first_alias: Array) -> pl.Series:
 
 
 def aliases_of(frame: ModelFrame) -> Array:
-    first_alias, basis = np.arange(frame.keep.size), frame.basis
+    first_alias = np.arange(frame.keep.size)
+    basis = frame.basis
     first_alias[basis.terms] = basis.terms[basis.first_alias]
     return first_alias
 

@@ -64,6 +64,7 @@ def ranked_bars(
     names: Sequence[str],
     values: Array,
     chosen: Array,
+    *,
     thresholds: Mapping[str, float] | None = None,
 ) -> "Axes":
     order = np.argsort(-values, kind="stable")
@@ -99,7 +100,8 @@ def forest(
         middle, low, high = (
             np.exp(np.clip(f[rows], -30, 30)) if as_ratio else f[rows] for f in figures
         )
-        height, color = rows + 0.7 * ((k + 0.5) / len(series) - 0.5), PALETTE[k % len(PALETTE)]
+        height = rows + 0.7 * ((k + 0.5) / len(series) - 0.5)
+        color = PALETTE[k % len(PALETTE)]
         ax.hlines(height, low, high, color=color, linewidth=1.2)
         (entries[label],) = ax.plot(middle, height, "os^Dv"[k % 5], color=color, markersize=4)
     ax.axvline(float(as_ratio), color=BLACK, linewidth=0.7)
@@ -126,6 +128,7 @@ def grid(
     names: Sequence[str],
     columns: Sequence[str],
     values: Array,
+    *,
     scale: str = "",
     most: float = 1.0,
 ) -> "Axes":
@@ -136,16 +139,21 @@ def grid(
     ax, rows = _rows(ax, title, x, names)
     columns = columns[:MOST_NAMES]
     places = np.arange(len(columns))
-    turn = 90 if sum(map(len, columns)) > 50 else 0
-    ax.set_xticks(places, map(_short, columns), fontsize=8, rotation=turn, parse_math=False)
+    angle = 90 if sum(map(len, columns)) > 50 else 0
+    ax.set_xticks(places, map(_short, columns), fontsize=8, rotation=angle, parse_math=False)
     ax.spines[:].set_visible(False)
     if rows.size and places.size:
         shades = LinearSegmentedColormap.from_list("ssdstats", ["#EDEDED", SKY, BLUE, "#023858"])
         cells = ax.pcolormesh(
-            np.append(places, places.size) - 0.5, np.append(rows, rows.size) - 0.5,
-            values[: rows.size, : places.size], cmap=shades, vmin=0, vmax=most, edgecolor="white",
+            np.append(places, places.size) - 0.5,
+            np.append(rows, rows.size) - 0.5,
+            values[: rows.size, : places.size],
+            cmap=shades,
+            vmin=0,
+            vmax=most,
+            edgecolor="white",
             linewidth=0.4,
-        )  # fmt: skip
+        )
         if scale:
             ticks = MaxNLocator(5, integer=most > 1)
             ax.figure.colorbar(
@@ -160,11 +168,13 @@ def curves(
     x: str,
     y: str,
     series: Mapping[str, tuple[Array, Array]],
+    *,
     diagonal: bool = False,
     marker: str = "",
     line: bool = True,
 ) -> "Axes":
-    ax, entries = canvas(ax, title, x, y), {}
+    ax = canvas(ax, title, x, y)
+    entries = {}
     for k, (label, points) in enumerate(series.items()):
         style = DASHES[k % len(DASHES)] if line else "none"
         color = PALETTE[k % len(PALETTE)]
@@ -193,6 +203,7 @@ def paths(
     at: Array,
     values: Array,
     names: Sequence[str],
+    *,
     choice: int,
     log: bool = True,
 ) -> "Axes":
@@ -206,7 +217,8 @@ def paths(
         ax.plot(at, values[:, others], color=GREY, linewidth=0.6, marker=marker)
     entries = {}
     for k, j in enumerate(shown):
-        color, dash = PALETTE[k % len(PALETTE)], DASHES[k // len(PALETTE)]
+        color = PALETTE[k % len(PALETTE)]
+        dash = DASHES[k // len(PALETTE)]
         (entries[names[j]],) = ax.plot(
             at, values[:, j], linewidth=1.3, marker=marker, color=color, linestyle=dash
         )

@@ -25,10 +25,17 @@ if TYPE_CHECKING:
 
 Plots = dict[str, Callable[["Axes | None"], "Axes"]]
 _SHARED_FIGURES: dict[str, Any] = {
-    "n": pl.Int64, "n_dropped": pl.Int64, "events": pl.Int64, "n_terms": pl.Int64,
-    "n_selected": pl.Int64, "log_likelihood": pl.Float64, "deviance": pl.Float64,
-    "aic": pl.Float64, "bic": pl.Float64, "converged": pl.Boolean,
-}  # fmt: skip
+    "n": pl.Int64,
+    "n_dropped": pl.Int64,
+    "events": pl.Int64,
+    "n_terms": pl.Int64,
+    "n_selected": pl.Int64,
+    "log_likelihood": pl.Float64,
+    "deviance": pl.Float64,
+    "aic": pl.Float64,
+    "bic": pl.Float64,
+    "converged": pl.Boolean,
+}
 
 
 class Choice(Protocol):

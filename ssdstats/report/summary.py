@@ -10,10 +10,18 @@ WIDTH = 100
 MOST_ROWS = 40
 _WIDEST_CELL = 44
 _LATEX = {
-    "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
-    "*": "{*}", "`": r"\textasciigrave{}", **{mark: "\\" + mark for mark in "&%$#_{}"},
-}  # fmt: skip
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "`": r"\textasciigrave{}",
+    **{mark: "\\" + mark for mark in "&%$#_{}"},
+}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 
-YES_WORDS, NO_WORDS = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
+YES_WORDS = ("yes", "y", "true", "t")
+NO_WORDS = ("no", "n", "false", "f")
 _MISSING = r"^(|NA|\.|\?|(?i:#?n/a|nan))$"
 _INVISIBLE = re.compile("[\0\u200b\ufeff]")
 _EXPONENT = r"([eE][+-]?\d+)?$"
@@ -41,7 +42,8 @@ class NotAVariable(SsdError):
 
     def __init__(self, name: str, kind: str) -> None:
         super().__init__(name, kind)
-        self.name, self.kind = name, kind
+        self.name = name
+        self.kind = kind
 
     def __str__(self) -> str:
         return f"Column {self.name!r} is {self.kind}. Turn it into a number or a factor first."
@@ -74,7 +76,9 @@ def is_missing(column: pl.Series) -> Array:
 
 
 def read_column(column: pl.Series, as_factor: bool = False) -> Values:
-    name, dtype, column = column.name, column.dtype, column.alias("")
+    name = column.name
+    dtype = column.dtype
+    column = column.alias("")
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         values = _read_text(name, column, as_factor)
     elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
@@ -112,14 +116,16 @@ def _read_text(name: str, column: pl.Series, as_factor: bool) -> Values:
     """Work on the distinct spellings, then spread the result over the rows."""
     declared = isinstance(column.dtype, pl.Enum)
     if isinstance(column.dtype, pl.Enum):
-        spellings, coded = column.dtype.categories, column
+        spellings = column.dtype.categories
+        coded = column
     else:
         spellings = column.unique().cast(pl.String).drop_nulls().sort()
         coded = column.cast(pl.Enum(spellings))
     codes = coded.to_physical().cast(pl.Int64).fill_null(len(spellings)).to_numpy()
     counts = np.bincount(codes, minlength=len(spellings) + 1)[:-1]
     usable = np.flatnonzero(~is_missing(spellings) & (counts > 0))
-    text, counts = spellings.gather(usable).str.strip_chars(), counts[usable]
+    text = spellings.gather(usable).str.strip_chars()
+    counts = counts[usable]
     lookup = np.full(len(spellings) + 1, np.nan)
     if column.dtype == pl.String:
         lower = text.str.to_lowercase()

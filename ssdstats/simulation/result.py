@@ -48,7 +48,8 @@ class Tally:
         )
         false = (picked - hits).astype(float)
         with np.errstate(invalid="ignore"):
-            type1, type2 = false / (ones.size - real), 1 - hits.astype(float) / real
+            type1 = false / (ones.size - real)
+            type2 = 1 - hits.astype(float) / real
         return replace(
             self,
             type1=type1,
@@ -141,13 +142,15 @@ class Simulation(Result):
         return pl.concat(
             pl.DataFrame(
                 {
-                    "scenario": scenario, "method": method, "fpr": _ROC_GRID,
+                    "scenario": scenario,
+                    "method": method,
+                    "fpr": _ROC_GRID,
                     "tpr": tally.roc_sum / (np.isfinite(tally.auc).sum() or np.nan),
                 },
                 nan_to_null=True,
             )
             for (scenario, method), tally in self.tallies.items()
-        )  # fmt: skip
+        )
 
     def _figures(self) -> dict[str, Any]:
         table = self._table
@@ -159,7 +162,8 @@ class Simulation(Result):
         }
 
     def _blocks(self) -> Iterable[Block]:
-        averages, table = self.averages, self._table
+        averages = self.averages
+        table = self._table
         total = pl.col("type1").fill_null(0) + pl.col("type2").fill_null(0)
         best = averages.sort(total, maintain_order=True).row(0, named=True)
         lead = (

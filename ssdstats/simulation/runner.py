@@ -27,7 +27,9 @@ def _one_by_one(
 ) -> tuple[Array, Array, dict[int, str]]:
     """Flags, scores and errors. A data set that a method fails on selects nothing."""
     shape = len(responses), frame.keep.size
-    chosen, scores, errors = np.zeros(shape, bool), np.zeros(shape), {}
+    chosen = np.zeros(shape, bool)
+    scores = np.zeros(shape)
+    errors = {}
     for r in np.flatnonzero(np.ptp(responses, axis=1)).tolist():
         try:
             choice = method(frame.with_response(responses[r]), Run(int(seeds[r]), 1, False))
@@ -51,7 +53,8 @@ def _run_piece(
     rng = np.random.default_rng(seed)
     frame = scenario.frame(rng)
     responses, active = (values[part] for values in scenario.responses(frame, count, rng))
-    seeds, constant = rng.integers(2**63, size=count)[part], np.ptp(responses, axis=1) == 0
+    seeds = rng.integers(2**63, size=count)[part]
+    constant = np.ptp(responses, axis=1) == 0
     counted: dict[int | None, Tables] = {}
     ranked: dict[bytes, Tally] = {}  # Rules on one statistic share its ranking.
     tallies = []
@@ -84,7 +87,8 @@ def _pieces(
         block = int(np.clip(_BLOCK_CELLS // (frame.y.size + frame.spec.owner.size), 1, _BLOCK))
         step = block if all(_takes_batches(method, frame) for method in methods) else _PIECE
     for first in range(0, replicates, block):
-        seed, count = int(rng.integers(2**63)), min(block, replicates - first)
+        seed = int(rng.integers(2**63))
+        count = min(block, replicates - first)
         yield from (
             (scenario, seed, count, slice(start, start + step)) for start in range(0, count, step)
         )
@@ -147,11 +151,9 @@ def simulate(
     True
     """
     check_count("replicates", replicates, 1, 10**7)
-    cases, selectors, run = (
-        _labelled_scenarios(scenarios),
-        _labelled_methods(methods),
-        Run(seed, n_jobs, progress),
-    )
+    cases = _labelled_scenarios(scenarios)
+    selectors = _labelled_methods(methods)
+    run = Run(seed, n_jobs, progress)
     pieces = [
         (label, piece)
         for label, scenario in cases.items()

@@ -138,7 +138,8 @@ class Scenario:
             return np.array([self._given(frame, self.coefficients(rng)) for _ in range(count)])
         if self.coefficients is not None:
             return np.tile(self._given(frame, self.coefficients), (count, 1))
-        terms, owner = frame.keep.size, frame.spec.owner[1:]
+        terms = frame.keep.size
+        owner = frame.spec.owner[1:]
         least, most = _ends("active", self.active)
         if most > terms:
             raise SsdError(f"active={self.active} is more than the design's {terms} terms.")
@@ -151,10 +152,8 @@ class Scenario:
         self, frame: ModelFrame, count: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """The responses (data sets, rows) and the active terms (data sets, terms)."""
-        slopes, store = (
-            self._slopes(frame, count, rng),
-            frame.spec.encode(frame.store, frame.gaps),
-        )
+        slopes = self._slopes(frame, count, rng)
+        store = frame.spec.encode(frame.store, frame.gaps)
         used = np.flatnonzero(slopes.any(axis=0))
         values = np.array([column_values(store, j + 1) for j in used.tolist()]).reshape(
             used.size, frame.y.size

@@ -108,7 +108,9 @@ def whole_procedure(result: Selection | Comparison, predicts: bool = True) -> Pr
     """`predicts` is false if only the selection will be wanted, and not its model."""
     if isinstance(result, Comparison):
         return _agreement_of([whole_procedure(own, False) for own in result.results.values()])
-    later, earlier, selector = result.frame, result.sample.earlier, result.selector
+    later = result.frame
+    earlier = result.sample.earlier
+    selector = result.selector
     if isinstance(selector, Glm) and not predicts:
         selector = _AllTerms(selector)
     if earlier is None:
@@ -137,7 +139,8 @@ def _with_columns(table: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
 
 def _joint_frame(frames: list[ModelFrame], table: pl.DataFrame, weights: str | None) -> ModelFrame:
     """Every stage's terms, with the response as the last stage read it."""
-    formula, last = reduce(Formula.joined, (frame.formula for frame in frames)), frames[-1]
+    formula = reduce(Formula.joined, (frame.formula for frame in frames))
+    last = frames[-1]
     missing = "impute" if any(frame.imputes for frame in frames) else "drop"
     options = DataOptions(
         family=last.family, event=last.given_event, weights=weights, missing=missing

@@ -57,7 +57,8 @@ class Comparison(Result):
     @property
     def selected_formula(self) -> str:
         """A formula of the terms that every result selects."""
-        first, label = self._first, " and ".join(self.results)
+        first = self._first
+        label = " and ".join(self.results)
         chosen = first.sample.formula.find_terms(self.selected, "")
         return formula_of(self, first.sample.formula, chosen, label, first._table)
 
@@ -90,7 +91,8 @@ class Comparison(Result):
         return {"n": n, "n_models": models.height, "n_selected": len(self.selected)} | best
 
     def _blocks(self) -> Iterable[Block]:
-        figures, shared = self._figures(), self.selected
+        figures = self._figures()
+        shared = self.selected
         yield (
             "All select "
             f"{counted(len(shared), 'term')}{f' ({listing(shared, 20)})' if shared else ''}. "
@@ -180,14 +182,14 @@ def compare(*results: Selection, **named: Selection) -> Comparison:
         label for label, result in labelled.items() if result.fitted_frame.rows.size > rows.size
     ]
     labelled |= {label: labelled[label].on_rows(rows) for label in repeated}
-    plain = [label for label, result in labelled.items() if not isinstance(result, ModelResult)]
+    refitted = [label for label, result in labelled.items() if not isinstance(result, ModelResult)]
     fitted = {
         label: model_of(result, result.chosen, result.fitted_frame)
         for label, result in labelled.items()
     }
     notes = (
         name_list(f"Repeated on the {rows.size:,} rows that all results share", repeated),
-        name_list("Shown by the unpenalized fit of the terms selected", plain),
+        name_list("Shown by the unpenalized fit of the terms selected", refitted),
     )
     cautions = tuple(
         f"{label}: {caution}" for label, model in fitted.items() for caution in model.cautions

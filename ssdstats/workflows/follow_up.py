@@ -149,9 +149,12 @@ def follow_up(
             "follow_up needs the result of bayes_screen, whose posterior guides the runs."
         )
     check_count("runs", runs, 1, MOST_RUNS)
-    run, frame, candidates = Run(seed, progress=progress), result.frame, _Candidates(result)
+    run = Run(seed, progress=progress)
+    frame = result.frame
+    candidates = _Candidates(result)
     check_count("For follow_up, the number of factors", len(candidates.factors), 1, _MOST_FACTORS)
-    batch, chosen = np.empty((0, len(result.posterior.draws))), []
+    batch = np.empty((0, len(result.posterior.draws)))
+    chosen = []
     with run.bar("Choosing runs", runs) as advance:
         for _ in range(runs):
             starts = np.column_stack([run.rng.choice(rows, _STARTS) for rows in candidates.choices])

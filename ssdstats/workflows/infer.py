@@ -98,11 +98,9 @@ class Inference(Selection):
         return table.sort("p_value", "frequency", descending=[False, True], maintain_order=True)
 
     def _blocks(self) -> Iterable[Block]:
-        alpha, ratio_name, rows = (
-            self.selector.alpha,
-            self.frame.family.ratio_name,
-            self._shown().to_dicts(),
-        )
+        alpha = self.selector.alpha
+        ratio_name = self.frame.family.ratio_name
+        rows = self._shown().to_dicts()
         yield self._answer(f" at a family-wise error rate of {alpha:g}", verb="Confirmed")
 
         def row(k: int) -> list[str]:
@@ -150,7 +148,8 @@ class Inference(Selection):
 
     def _plots(self) -> Plots:
         def forest(ax: "Axes | None") -> "Axes":
-            table, ratio_name = self._shown(), self.frame.family.ratio_name
+            table = self._shown()
+            ratio_name = self.frame.family.ratio_name
             estimate, low, high = table.select("estimate", "conf_low", "conf_high").to_numpy().T
             title = f"{confidence(self.selector.alpha)} intervals, valid after selection"
             series = {"": (estimate, low, high)}
@@ -187,7 +186,8 @@ class Infer:
         task = partial(split, frame, self.method, shown, alpha)
         splits = repeat(task, range(self.replicates), "Splitting", run)
         p_values = np.where(has_alias, 1.0, _pooled_p_values(splits.outcomes, splits.failed))
-        figures, names = np.full((3, frame.spec.owner.size), np.nan), frame.spec.names
+        figures = np.full((3, frame.spec.owner.size), np.nan)
+        names = frame.spec.names
         for j in np.flatnonzero(np.append(shown, False)[frame.spec.owner]):
             figures[:, j] = _pooled_interval(splits.outcomes, names[j], self.replicates)
         caution = (

@@ -125,7 +125,8 @@ class Plan:
             return cls(
                 np.sort(rows), frame, rejection="no events" if no_events else "one outcome only"
             )
-        problem, columns = frame.regression.problem, frame.regression.varying[1:]
+        problem = frame.regression.problem
+        columns = frame.regression.varying[1:]
         constant = read.regression.varying.size - 1 - columns.size
         if columns.size < 2:
             return cls(np.sort(rows), frame, constant)

@@ -69,6 +69,7 @@ class Round:
         methods: Sequence[str],
         alpha: float,
         run: Run,
+        *,
         tune: str = "gcv",
     ) -> "Round":
         fitted = frame.formula.with_parents(candidates)

@@ -65,7 +65,8 @@ class Sequential:
 
     def _survivors(self, frame: ModelFrame, vote: Round) -> Array:
         """An interaction that would bring in a parent must pass Bonferroni's test among such."""
-        passed, formula = vote.passed(self.rule) | frame.keep, frame.formula
+        passed = vote.passed(self.rule) | frame.keep
+        formula = frame.formula
         if not (self.heredity and formula.parents):
             return passed
         orphans = np.zeros(passed.size, bool)
@@ -76,10 +77,12 @@ class Sequential:
 
     def __call__(self, frame: ModelFrame, run: Run) -> "SequentialResult":
         frame = frame.centred
-        candidates, scores, rounds = np.ones(frame.keep.size, bool), np.zeros(frame.keep.size), []
+        candidates = np.ones(frame.keep.size, bool)
+        scores = np.zeros(frame.keep.size)
+        rounds = []
         with run.bar("Sequential selection", None, unit=" rounds") as advance:
             while True:
-                vote = Round.held(frame, candidates, self.voters, self.alpha, run, self.tune)
+                vote = Round.held(frame, candidates, self.voters, self.alpha, run, tune=self.tune)
                 rounds.append(vote)
                 survivors = self._survivors(frame, vote)
                 # Terms rank by the rounds that they survive, then by their last p-value.
@@ -172,20 +175,14 @@ class SequentialResult(ModelResult):
             )
         yield paper_table(self.fits, "Standardized estimate (SE) by each method")
         yield unproven_note(self.fits)
+        yield from self._round_blocks()
+
+    def _round_blocks(self) -> Iterable[Block]:
         labels = [method_label(method, self.frame.family) for method in self.selector.voters]
+        kept = [vote.candidates.sum() for vote in (*self.history[1:], self.history[-1])]
         rows = [
-            [
-                str(count)
-                for count in (
-                    k,
-                    vote.candidates.sum(),
-                    *vote.votes.sum(axis=1),
-                    after.candidates.sum(),
-                )
-            ]
-            for k, (vote, after) in enumerate(
-                zip(self.history, [*self.history[1:], self.history[-1]], strict=True), 1
-            )
+            list(map(str, (k + 1, vote.candidates.sum(), *vote.votes.sum(axis=1), kept[k])))
+            for k, vote in enumerate(self.history)
         ]
         caption = (
             f"Terms significant at {self.selector.alpha:g} in each round; kept if "
@@ -212,8 +209,8 @@ class SequentialResult(ModelResult):
                 self._names(order),
                 numbers,
                 votes.T[order],
-                "Methods voting for it",
-                len(self.selector.voters),
+                scale="Methods voting for it",
+                most=len(self.selector.voters),
             )
 
         return {"rounds": rounds} | super()._plots()
@@ -254,7 +251,8 @@ def sequential_select(
     >>> "peripheral_vein" in chosen.selected
     True
     """
-    method, run = Sequential(methods, rule, alpha, tune, heredity), Run(None, n_jobs, progress)
+    method = Sequential(methods, rule, alpha, tune, heredity)
+    run = Run(None, n_jobs, progress)
     frame = model_frame(
         formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
     )

@@ -60,7 +60,9 @@ def _tested_and_fitted(
     Runners-up join the model while rows allow, so that a term which the selection missed does
     not lend its effect to another.
     """
-    basis, keep, room = selecting.basis, selecting.keep, testing.observations.scarcest[0]
+    basis = selecting.basis
+    keep = selecting.keep
+    room = testing.observations.scarcest[0]
     columns = np.arange(basis.columns.size)
     score = evaluate(basis.orthonormal, columns, null_start(basis.problem, columns.size)).score
     order = np.lexsort(
@@ -74,7 +76,8 @@ def _tested_and_fitted(
 
 def _directions(selecting: ModelFrame, terms: Array) -> Array:
     """The sign that each one-column term has in the selecting rows; 0 for any other."""
-    regression, signs = selecting.regression, np.zeros(terms.size)
+    regression = selecting.regression
+    signs = np.zeros(terms.size)
     columns = regression.columns_of(terms)
     if 1 < columns.size < selecting.n:
         estimate = fit(regression, columns, firth=False)
@@ -84,9 +87,11 @@ def _directions(selecting: ModelFrame, terms: Array) -> Array:
 
 def _p_values(regression: Regression, estimate: Estimate, terms: Array, signs: Array) -> Array:
     """Likelihood-ratio tests, one-sided where the other rows have fixed the direction."""
-    owner, profile = regression.owner[estimate.columns], Profile(regression, estimate)
+    owner = regression.owner[estimate.columns]
+    profile = Profile(regression, estimate)
     testable = np.intersect1d(owner[1:], np.flatnonzero(terms))
-    p, floor = np.ones(terms.size), _second_opinion(regression, estimate, testable)
+    p = np.ones(terms.size)
+    floor = _second_opinion(regression, estimate, testable)
     for t in testable:
         own = owner == t
         p[t] = max(np.nan_to_num(profile.ratio_test(own, estimate.aliased)[1], nan=1.0), floor[t])
@@ -105,7 +110,8 @@ def _second_opinion(regression: Regression, estimate: Estimate, terms: Array) ->
     if terms.size and regression.family.least_squares:
         return wald_tests(regression, estimate, robust_covariance(regression, estimate))[1]
     if terms.size and estimate.firth:
-        problem, columns = regression.problem, estimate.columns
+        problem = regression.problem
+        columns = estimate.columns
         least = maximize(problem, columns).loss
         for t in terms:
             rest = columns[regression.owner[columns] != t]
@@ -118,7 +124,8 @@ def _intervals(
     testing: ModelFrame, estimate: Estimate, terms: Array, alpha: float
 ) -> dict[str, Array]:
     """Wald intervals on the data's scale. A main effect is at the means of its partners."""
-    regression, columns = testing.regression, estimate.columns
+    regression = testing.regression
+    columns = estimate.columns
     errors = cautious_covariance(regression, estimate).errors
     if regression.family.least_squares:
         errors = np.maximum(errors, robust_covariance(regression, estimate).errors)

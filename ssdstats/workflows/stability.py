@@ -87,7 +87,8 @@ class StabilityResult(Selection):
         )
 
     def _figures(self) -> dict[str, Any]:
-        free, options = ~self.frame.keep, self.selector
+        free = ~self.frame.keep
+        options = self.selector
         mean_size = self.scores[free].sum()
         return super()._figures() | {
             "threshold": float(options.threshold),
@@ -98,7 +99,8 @@ class StabilityResult(Selection):
         }
 
     def _blocks(self) -> Iterable[Block]:
-        f, labels = self._figures(), self.sample.formula.labels
+        f = self._figures()
+        labels = self.sample.formula.labels
         yield self._answer(
             f" in at least {percent(f['threshold'])} of {2 * (f['replicates'] - self.failed)} "
             "half-samples"
@@ -111,20 +113,23 @@ class StabilityResult(Selection):
             f"alike.{weak * bool(f['expected_false'] > max(self.chosen.sum(), 1))}"
         )
         yield Table.shortened(
-            "", ["Term", "Frequency", "Selected"], strongest_first(self.scores).tolist(),
+            "",
+            ["Term", "Frequency", "Selected"],
+            strongest_first(self.scores).tolist(),
             lambda t: [labels[t], percent(self.scores[t]), "yes" if self.chosen[t] else ""],
             int(np.clip(self.chosen.sum() + 5, 10, 40)),
-        )  # fmt: skip
+        )
 
     def _notes(self) -> Iterable[str]:
         return coding_notes(self.frame)
 
     def _plots(self) -> Plots:
-        labels, lines = self.sample.formula.labels, {"threshold": self.selector.threshold}
+        labels = self.sample.formula.labels
+        lines = {"threshold": self.selector.threshold}
         x = "Share of half-samples that select the term"
         return {
             "frequencies": lambda ax: plots.ranked_bars(
-                ax, self._title, x, labels, self.scores, self.chosen, lines
+                ax, self._title, x, labels, self.scores, self.chosen, thresholds=lines
             )
         }
 
@@ -157,7 +162,8 @@ def stability_select(
     >>> "dw" in ssd.stability_select("death ~ .", ssd.load_trauma(), replicates=5, seed=1).selected
     True
     """
-    stability, run = Stability(method, threshold, replicates), Run(seed, n_jobs, progress)
+    stability = Stability(method, threshold, replicates)
+    run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
     )

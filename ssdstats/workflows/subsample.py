@@ -236,7 +236,8 @@ def ssd_select(
     options = DataOptions(
         family=family_named(family), event=event, keep=keep, weights=weights, missing=missing
     )
-    method, run = Subsample(runs, plans, candidates, procedure, alpha), Run(seed, n_jobs, progress)
+    method = Subsample(runs, plans, candidates, procedure, alpha)
+    run = Run(seed, n_jobs, progress)
     outcomes = read_outcomes(formula, data, options)
     if outcomes.dropped:  # The rule on lost rows applies to the outcomes of the whole table.
         read_predictors(outcomes.with_terms(outcomes.formula.with_terms([])[0], None))

@@ -133,7 +133,8 @@ class SubsampleResult(ModelResult):
 
     @cached_property
     def plan_rounds(self) -> list[Round]:
-        evidence, everything = self.evidence, np.ones(self.chosen.size, bool)
+        evidence = self.evidence
+        everything = np.ones(self.chosen.size, bool)
         return evidence.first_votes or vote_in_plans(
             evidence.plans, everything, PAPER_METHODS, evidence.alpha, self.run
         )
@@ -221,8 +222,13 @@ class SubsampleResult(ModelResult):
         elif self.procedure == "paper":
             yield paper_table(self.fits, "Standardized estimate (SE) by each method, on all rows")
         yield f"{fit_line(self.model)} Standard errors ignore the selection."
-        labels, votes = self.sample.formula.labels, self._vote_counts.sum(axis=0)
-        yield Table.shortened(
+        yield self._evidence_table()
+        yield from self._plan_blocks()
+
+    def _evidence_table(self) -> Table:
+        labels = self.sample.formula.labels
+        votes = self._vote_counts.sum(axis=0)
+        return Table.shortened(
             "Evidence from the plans",
             ["Term", "Score" if self.procedure == "paper" else "P(active)", "Votes", "Selected"],
             strongest_first(self.scores).tolist(),
@@ -234,6 +240,8 @@ class SubsampleResult(ModelResult):
             ],
             int(np.clip(self.chosen.sum() + 4, 8, 30)),
         )
+
+    def _plan_blocks(self) -> Iterable[Block]:
         rows = [
             [
                 str(k),
@@ -250,17 +258,11 @@ class SubsampleResult(ModelResult):
             ["Plan", "Rows", "Events", "E(s2)", "Largest correlation", "Constant columns"],
             rows,
         )
-        reasons = Counter(self.rejected["reason"])
-        yield (
-            f"Rejected: {listing(f'{n} ({why})' for why, n in reasons.items())}." if reasons else ""
-        )
-        separated = self._figures()["separated_plans"]
-        yield (
-            f"In {counted(separated, 'plan')} separation meant that some votes came from Firth's "
-            "fit."
-            if separated
-            else ""
-        )
+        if reasons := Counter(self.rejected["reason"]):
+            yield f"Rejected: {listing(f'{n} ({why})' for why, n in reasons.items())}."
+        if separated := self._figures()["separated_plans"]:
+            plans = counted(separated, "plan")
+            yield f"In {plans} separation meant that some votes came from Firth's fit."
 
     def _notes(self) -> Iterable[str]:
         return *dict.fromkeys(
@@ -271,7 +273,8 @@ class SubsampleResult(ModelResult):
         labels = self.sample.formula.labels
 
         def votes(ax: "Axes | None") -> "Axes":
-            order, numbers = strongest_first(self.scores), list(map(str, self._numbers))
+            order = strongest_first(self.scores)
+            numbers = list(map(str, self._numbers))
             names = [labels[t] + " *" * int(self.chosen[t]) for t in order]
             title = "Votes in each plan, by falling score (* selected)"
             return plots.grid(
@@ -281,8 +284,8 @@ class SubsampleResult(ModelResult):
                 names,
                 numbers,
                 self._vote_counts.T[order],
-                "Methods voting for it",
-                len(PAPER_METHODS),
+                scale="Methods voting for it",
+                most=len(PAPER_METHODS),
             )
 
         def quality(ax: "Axes | None") -> "Axes":

@@ -120,11 +120,9 @@ class Validation(Result):
         return sample | own | {name: self.corrected.get(name, np.nan) for name in METRICS}
 
     def _blocks(self) -> Iterable[Block]:
-        metric, terms, chosen = (
-            next(iter(self.corrected)),
-            self.procedure.frame.formula.labels,
-            self._chosen,
-        )
+        metric = next(iter(self.corrected))
+        terms = self.procedure.frame.formula.labels
+        chosen = self._chosen
         yield (
             f"On new rows, expect {METRICS[metric].label} {number(self.corrected[metric])}, "
             f"against {number(self.apparent[metric])} on the rows fitted. By "
@@ -229,7 +227,8 @@ def validate(
     check_selection(result, "validate")
     check_count("replicates", replicates, 2, 100_000)
     check_choice("method", method, METHODS)
-    run, procedure = Run(seed, n_jobs, progress), whole_procedure(result)
+    run = Run(seed, n_jobs, progress)
+    procedure = whole_procedure(result)
     frame = procedure.frame
     scarcest, what = frame.observations.scarcest
     if scarcest < 3:
