@@ -28,6 +28,8 @@ from ssdstats.report.summary import Block, Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_SCORE_DECIMALS = 14
+
 
 @dataclass(frozen=True, kw_only=True)
 class BestSubset(SubsetOptions):
@@ -56,7 +58,9 @@ class BestSubset(SubsetOptions):
             if found.gap:
                 doubt = f"A model better by up to {found.gap:.2f} may exist"
             cautions += (f"The search was cut short. {doubt}; raise time_limit or set max_size.",)
-        scores = frame.basis.for_all_terms(_weights(found.best.value) @ found.best.state)
+        # Terms that are in the same models must tie, whatever the order of the sum.
+        shares = (_weights(found.best.value) @ found.best.state).round(_SCORE_DECIMALS)
+        scores = frame.basis.for_all_terms(shares)
         return BestSubsetResult(
             sample=frame.sample,
             chosen=chosen,
