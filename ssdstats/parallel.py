@@ -5,13 +5,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ssdstats.errors import SsdError, check_choice, check_count
 from ssdstats.forking import before_using_polars
+from ssdstats.lazy import cached_property
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.designs import criteria
 from ssdstats.errors import listing
+from ssdstats.lazy import cached_property
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.numbers import fixed

@@ -61,7 +61,9 @@ class Gaussian(Family):
         return center, scale
 
     def working(self, observations: Observations, center: float, scale: float) -> WorkingResponse:
-        return WorkingResponse((_less_offset(observations) - center) / scale, NO_VALUES)
+        y = _less_offset(observations) - center
+        y /= scale
+        return WorkingResponse(y, NO_VALUES)
 
     def null_intercept(self, observations: Observations) -> float:
         return 0.0

@@ -9,7 +9,7 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
-from ssdstats.rows.cells import Values, read_column, to_factor
+from ssdstats.rows.cells import Values, read_column
 from ssdstats.rows.observations import Observations
 
 MOST_WEIGHT = 10**10
@@ -17,9 +17,7 @@ MOST_COUNT = 1e15
 
 
 def labels_of(values: Values, distinct: Array) -> list[str]:
-    if values.levels is not None:
-        return [values.levels[int(code)] for code in distinct]
-    return list(to_factor(replace(values, numbers=distinct)).levels or ())
+    return list(map(values.label, distinct.tolist()))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

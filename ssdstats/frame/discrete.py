@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ssdstats.errors import SsdError, listing
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.tables import byte_ranges
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import join_columns, pick_columns, store_blocks
 from ssdstats.numerics.contingency import Factors, Tables
 from ssdstats.rows.quantiles import in_order

@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeGuard
 
 import numpy as np
@@ -14,6 +13,7 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.algebra import Term
 from ssdstats.frame.calls import CBIND, Call
 from ssdstats.frame.table import nearest_name
+from ssdstats.lazy import cached_property
 
 Variable = str | Call  # A string is a column's name.
 TermKey = frozenset[Variable]  # A term, in any formula.

@@ -1,12 +1,12 @@
 """The user's table as a result holds it: whole, but in a pickle only the columns that were used."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import polars as pl
 
 from ssdstats.frame.formula import Formula
+from ssdstats.lazy import cached_property
 
 AnyTable = TypeVar("AnyTable", pl.DataFrame, pl.LazyFrame)
 _IN_MEMORY = "DF ["  # How polars shows a DataFrame in a query's plan.

@@ -37,7 +37,7 @@ def learn_spec(frame: "ModelFrame", fillable: Array) -> ModelSpec:
         call = formula.variables[v]
         if isinstance(call, Call) and call.function in BASES:
             bases[v] = call.learn_basis(spec.filled(frame.store, frame.gaps, v), frame.frequency)
-    spec = replace(spec, bases=bases)
+    spec = replace(spec, bases=bases) if bases else spec
 
     means = {}
     for v in set().union(*spec.centred_in.values()):
@@ -46,7 +46,7 @@ def learn_spec(frame: "ModelFrame", fillable: Array) -> ModelSpec:
         else:  # Measuring from the first row leaves a constant at exactly 0.
             values = spec.values(frame.store, frame.gaps, v)
             means[v] = values[:, 0] + (values - values[:, :1]) @ (frame.frequency / frame.n)
-    return replace(spec, means=means)
+    return replace(spec, means=means) if means else spec
 
 
 def _level_counts(frame: "ModelFrame", v: int) -> Array:

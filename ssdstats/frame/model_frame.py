@@ -1,7 +1,6 @@
 """The ModelFrame: a formula's variables on some rows, ready to fit and to resample."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -15,6 +14,7 @@ from ssdstats.frame.held import HeldTable
 from ssdstats.frame.learning import learn_spec
 from ssdstats.frame.spec import ModelSpec
 from ssdstats.kernels.columns import Columns
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis, make_basis
 from ssdstats.numerics.columns import (
     InfiniteValue,

@@ -87,10 +87,10 @@ def read_outcomes(
     response = _whole_response(reader, parsed, options, repeats)
 
     lacking = response.missing
-    blank = empty_rows(header.table, np.flatnonzero(lacking & (repeats is None)))
-    counts = response.frequency.copy()
-    counts[blank] = 0
-    left_out = {response.name: np.flatnonzero(lacking)}
+    gaps = np.flatnonzero(lacking)
+    blank = empty_rows(header.table, gaps) if repeats is None else gaps[:0]
+    counts = response.frequency
+    left_out = {response.name: np.setdiff1d(gaps, blank) if blank.size else gaps}
     untried = response.untried
     rows = np.flatnonzero(~lacking & ~untried & (counts > 0))
 

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ssdstats.frame.algebra import Term, check_width
 from ssdstats.frame.bases import Expansion
 from ssdstats.frame.formula import Formula
 from ssdstats.kernels.columns import Columns
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import (
     check_size,
     column_values,
@@ -20,6 +20,7 @@ from ssdstats.numerics.columns import (
     pick_columns,
     store_blocks,
 )
+from ssdstats.numerics.regression import with_intercept
 
 MISSING_LEVEL = "(missing)"
 
@@ -120,7 +121,7 @@ class ModelSpec:
         main_effect = self.formula.main_effect
         shared = self._single & ~np.append(gaps, True)[main_effect]
         source = np.append(main_effect + 1, 0)[self.owner]
-        derived = np.flatnonzero(~np.append(shared, True)[self.owner])
+        derived = np.flatnonzero(~with_intercept(shared)[self.owner])
         if derived.size:
             blocks = self._derive(store, gaps, np.flatnonzero(~shared))
             added = store_blocks(blocks, derived.size, rows)[0]

@@ -2,13 +2,13 @@
 
 import difflib
 import re
-from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from ssdstats.errors import SsdError
 from ssdstats.forking import before_using_polars
+from ssdstats.lazy import cached_property
 
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}
 _PADDING = " \t\r\n\xa0\ufeff"

@@ -127,7 +127,7 @@ def _new_move(size: int) -> _Move:
     )
 
 
-@step
+@helper
 def _backtrack(
     problem: Problem,
     columns: Array,
@@ -150,7 +150,7 @@ def _backtrack(
     return loss
 
 
-@step
+@helper
 def _accept(move: _Move, beta: Array, score: Array) -> None:
     """Go there, and correct the inverse by BFGS."""
     for k in range(beta.size):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, step
+from ssdstats.kernels.compiler import as_variable, helper, inlined, leaf, step
 from ssdstats.kernels.linalg import BACKTRACK, assign, dot, fill, update_hessian
 from ssdstats.kernels.newton import floored_variance
 from ssdstats.kernels.passes import (
@@ -311,21 +311,11 @@ def _check_outside(
     return excess, jumps
 
 
-@kernel
-def descend(
-    problem: Problem,
-    working: WorkingSet,
-    rest: Groups,
-    shape: Shape,
-    lams: Array,
-    stop: Stop,
-    trace: Trace,
-) -> int:
-    """Follow the path over the working set, into `trace`; return the number of lams finished.
+Workspace = tuple[_Work, Quadratic, _Outside]
 
-    It returns early when a group of the `rest` needs to enter.
-    """
-    groups = working.groups
+
+def new_workspace(problem: Problem, groups: Groups, rest: Groups) -> Workspace:
+    """Made in Python, so that `descend` allocates nothing and needs no reference counts."""
     size = groups.columns.size
     count = groups.factors.size
     work = _Work(
@@ -345,21 +335,38 @@ def descend(
         may_jump=np.empty(count, np.bool_),
         jumped=np.empty(count, np.bool_),
         factor=np.empty((size, size)),
-        factored=np.empty(size + 1, np.int64),
+        factored=np.zeros(size + 1, np.int64),
         step=np.empty(size),
         change=np.empty(size),
         trial=np.empty(size),
     )
     outside = _Outside(
         groups=rest,
-        bounds=np.empty(rest.factors.size),
-        residual=np.empty(problem.y.size),
+        bounds=np.zeros(rest.factors.size),
+        residual=np.zeros(problem.y.size),
         score=np.empty(rest.columns.size),
     )
-    model.factored[-1] = 0
-    fill(outside.bounds, 0.0)
-    fill(outside.residual, 0.0)
+    return work, model, outside
 
+
+@leaf
+def descend(
+    problem: Problem,
+    working: WorkingSet,
+    workspace: Workspace,
+    shape: Shape,
+    lams: Array,
+    stop: Stop,
+    trace: Trace,
+) -> int:
+    """Follow the path over the working set, into `trace`; return the number of lams finished.
+
+    It returns early when a group outside it needs to enter.
+    """
+    groups = working.groups
+    size = groups.columns.size
+    count = groups.factors.size
+    work, model, outside = workspace
     loss = _mean_sweep(problem, groups.columns, working.beta, work.score, work.rows)
     renew = True
     for index in range(lams.size):
@@ -369,7 +376,7 @@ def descend(
         start = _Progress(lam, stop.tolerance, loss, renew, math.inf, 0)
         _, _, loss, renew, worst, steps = _solve_at(problem, working, shape, model, work, start)
         trace.steps[index] += steps
-        if rest.columns.size:
+        if outside.score.size:
             excess, would_jump = _check_outside(problem, outside, shape, lam, work.rows)
             if excess > stop.tolerance or (shape.bend < NEVER and would_jump and index > 0):
                 return index

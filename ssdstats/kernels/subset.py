@@ -15,10 +15,8 @@ Only a proven bound prunes. The surrogate just decides where the effort goes.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, step
+from ssdstats.kernels.compiler import as_variable, helper, inlined, leaf, step
 from ssdstats.kernels.linalg import assign, fill, multiply
 from ssdstats.kernels.newton import ABOVE_TARGET, BELOW_TARGET, Curvature, Goal, Workspace, newton
 from ssdstats.kernels.passes import Problem
@@ -69,6 +67,8 @@ class Stack(NamedTuple):
     variance: Array  # of the rows, behind a Hessian formed at that width
     # Scratch:
     rows: Array
+    score: Array  # for each column of a surrogate
+    importance: Array  # for each term
 
 
 class _Targets(NamedTuple):
@@ -99,10 +99,11 @@ def _targets(problem: Problem, space: Space, stack: Stack, depth: int, cutoff: f
 
 
 @helper
-def _branching_term(space: Space, stack: Stack, depth: int, importance: Array) -> int:
+def _branching_term(space: Space, stack: Stack, depth: int) -> int:
     """The free term that would cost most to drop, by its Wald statistic if there is one."""
     state = stack.state[depth]
     width = stack.width[depth]
+    importance = stack.importance
     assign(importance, space.priority)
     if stack.knowledge[depth] != UNKNOWN:
         fill(importance, 0.0)
@@ -189,13 +190,13 @@ def _curvature(stack: Stack, depth: int, width: int) -> Curvature:
 
 @step
 def _solve_leaf(
-    problem: Problem, space: Space, stack: Stack, depth: int, best: Best, scratch: Array
+    problem: Problem, space: Space, stack: Stack, depth: int, best: Best
 ) -> tuple[float, bool]:
     """Offer the model of the terms that are in. Returns the work, and whether the fit failed."""
     width = 0 if stack.knowledge[depth] == UNKNOWN else stack.width[depth]
     known = _curvature(stack, depth, width)
-    multiply(known.hessian, stack.beta[width, :width], scratch[:width])
-    surrogate = Surrogate(stack.columns[width, :width], known.hessian, scratch, known.variance)
+    multiply(known.hessian, stack.beta[width, :width], stack.score[:width])
+    surrogate = Surrogate(stack.columns[width, :width], known.hessian, stack.score, known.variance)
     return offer(problem, space, surrogate, stack.state[depth : depth + 1], best, stack.rows)
 
 
@@ -237,7 +238,7 @@ def _tighten_bound(
     return work_done(problem.y.size, width, outcome.steps, outcome.renewed)
 
 
-@kernel
+@leaf
 def explore(
     problem: Problem, space: Space, stack: Stack, best: Best, budget: float
 ) -> tuple[int, int, float]:
@@ -248,8 +249,6 @@ def explore(
     """
     terms = len(space.needs)
     widest = len(stack.beta) - 1
-    scratch = np.empty(widest)
-    importance = np.empty(terms)
     depth = as_variable(0)
     nodes = 0
     least_failed = math.inf
@@ -260,7 +259,7 @@ def explore(
         if lower > targets.any_model:
             depth -= 1
         elif lower > targets.larger_model:
-            work, failed = _solve_leaf(problem, space, stack, depth, best, scratch)
+            work, failed = _solve_leaf(problem, space, stack, depth, best)
             if failed:
                 least_failed = min(least_failed, fit_cost(problem, lower) + targets.least_cost)
             budget -= work
@@ -269,7 +268,7 @@ def explore(
         elif _worth_fitting(stack, depth, targets):
             budget -= _tighten_bound(problem, space, stack, depth, targets)
         else:
-            _branch(space, stack, depth, _branching_term(space, stack, depth, importance))
+            _branch(space, stack, depth, _branching_term(space, stack, depth))
             depth += 1
             nodes += 1
     return depth, nodes, least_failed

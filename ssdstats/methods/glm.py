@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ssdstats.families.table import require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
+from ssdstats.lazy import cached_property
 from ssdstats.methods.intervals import Intervals
 from ssdstats.models.assembly import cautions_of
 from ssdstats.models.unpenalized import fit_terms

@@ -1,11 +1,12 @@
 """Tests and intervals for an unpenalized fit. Each is worked out once, when first asked for."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.lazy import cached_property
 from ssdstats.models.fitted import FittedModel
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.profile import Profile

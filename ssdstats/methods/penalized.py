@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
 from ssdstats.frame.uncentring import uncentred
+from ssdstats.lazy import cached_property
 from ssdstats.methods.cross_validation import cross_validate
 from ssdstats.methods.tuning import Path, PathOptions, trace_path
 from ssdstats.models.assembly import aliased_terms, cautions_of

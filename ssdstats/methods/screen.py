@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
 from ssdstats.frame.outcomes import read_outcomes
 from ssdstats.frame.stream import Stream, head_rows
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import ADJUSTMENTS, adjusted
 from ssdstats.numerics.ties import at_most, strongest_first

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import check_between, check_choice, refuse_unused
 from ssdstats.frame.options import DataOptions, Keep
+from ssdstats.lazy import cached_property
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import ADJUSTMENTS, calibrated_p, null_pass_rates

@@ -1,13 +1,13 @@
 """Choosing lam along a penalized path."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.path import Trace
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
 from ssdstats.numerics.newton import maximize
@@ -123,13 +123,16 @@ class Path:
         is_last = np.append((self.terms[1:] != self.terms[:-1]).any(axis=1), True)
         counts = self._chosen_counts
         values = np.full(self.lams.size, np.nan)
-        for i in np.flatnonzero(is_last & self.eligible(AUTO)):
-            if np.isfinite(values).any() and counts[i] > 2 * counts[np.nanargmin(values)] + _REACH:
+        best = None
+        for i in np.flatnonzero(is_last & self.eligible(AUTO)).tolist():
+            if best is not None and counts[i] > 2 * counts[best] + _REACH:
                 break
             columns = basis.positions(self.terms[i])
             start = self.trace.beta[i, columns]
             loss = maximize(self.solver.problem, columns, start, tolerance=1e-8).loss
             values[i] = criterion.value(loss, self.df[i], counts[i])
+            if best is None or values[i] < values[best]:
+                best = i
         return values
 
     def best_by(self, name: str) -> int:

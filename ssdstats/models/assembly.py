@@ -13,7 +13,7 @@ from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.models.fitted import FittedModel
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.estimate import Estimate
-from ssdstats.numerics.regression import Regression
+from ssdstats.numerics.regression import Regression, with_intercept
 
 
 def fitted_model(frame: ModelFrame, estimate: Estimate) -> FittedModel:
@@ -42,7 +42,7 @@ def for_new_rows(model: FittedModel, frame: ModelFrame) -> FittedModel:
     terms = frame.formula.with_parents(model.terms)
     narrowed = frame.with_terms(terms)
     spec = learn_spec(narrowed, fillable=np.full(narrowed.gaps.size, frame.imputes))
-    kept_columns = np.flatnonzero(np.append(terms, True)[model.spec.owner])
+    kept_columns = np.flatnonzero(with_intercept(terms)[model.spec.owner])
     columns = np.searchsorted(kept_columns, model.columns)
     return replace(model, spec=spec, columns=columns, candidates=columns)
 

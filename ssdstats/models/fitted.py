@@ -1,7 +1,6 @@
 """The FittedModel: coefficients and their covariance, with all that is needed to predict."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.uncentring import uncentring
 from ssdstats.frame.variables import Reader
 from ssdstats.kernels.columns import Columns
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import column_values, pick_columns
 from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.regression import columns_only, linear_predictor

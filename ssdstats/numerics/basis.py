@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.linalg import DEPENDENT
 from ssdstats.kernels.passes import Problem, add_products
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import join_columns
 from ssdstats.numerics.regression import (
     Regression,
@@ -17,6 +17,7 @@ from ssdstats.numerics.regression import (
     dense,
     independent,
     with_columns,
+    with_intercept,
 )
 
 
@@ -34,7 +35,7 @@ class Basis:
     def widths(self) -> Array:
         return np.diff(self.starts)
 
-    @property
+    @cached_property
     def owner(self) -> Array:
         return np.append(-1, np.repeat(np.arange(self.terms.size), self.widths))
 
@@ -96,7 +97,7 @@ class Basis:
 
     def positions(self, chosen: Array) -> Array:
         """Places in `columns` of the intercept and the terms flagged."""
-        return np.flatnonzero(np.append(True, np.repeat(chosen, self.widths)))
+        return with_intercept(chosen)[self.owner].nonzero()[0]
 
     def products_with(self, i: int) -> Array:
         """Cross products of a term's orthonormal columns with all of them."""

@@ -169,6 +169,8 @@ def _new_stack(subsets: Subsets) -> Stack:
         inverse=np.empty((widths, widths**2)),
         variance=np.empty((widths, rows)),
         rows=row_scratch(subsets.problem),
+        score=np.empty(widths),
+        importance=np.empty(subsets.forced.size),
     )
 
 

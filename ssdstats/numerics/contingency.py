@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.tables import count
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import column_values, pick_columns
 
 _MOST_CELLS = 10**8

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
 
 from ssdstats.arrays import Array
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.regression import Regression
 
 AUTO = "auto"

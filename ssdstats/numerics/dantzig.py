@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.regression import inverse_of
 from ssdstats.numerics.ties import strongest_first
 

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.path import Groups, Stop, Trace, WorkingSet, descend
+from ssdstats.kernels.path import Groups, Stop, Trace, WorkingSet, descend, new_workspace
 from ssdstats.kernels.penalty import entry_score
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.penalties import Penalty
@@ -178,17 +178,18 @@ class PathSolver:
             terms = self._working_terms(held, entry_lams)
             outside = self.candidates.copy()
             outside[terms] = False
-            rest = self._groups(np.flatnonzero(outside), intercept=False)
-            groups = self._groups(terms, intercept=True)
+            rest = self._groups(outside.nonzero()[0] + 1)
             places = np.append(0, terms + 1)
+            groups = self._groups(places)
             working = WorkingSet(groups, beta[groups.columns], jump_below[places])
 
             size = groups.columns.size
             cost = self.problem.y.size * (3 * size + rest.columns.size) + size**3
             batch = slice(done, done + max(1, int(_BATCH / cost)))
             shape = self.penalty.shape
+            workspace = new_workspace(self.problem, groups, rest)
             finished = descend(
-                self.problem, working, rest, shape, lams[batch], stop, cut_trace(trace, batch)
+                self.problem, working, workspace, shape, lams[batch], stop, cut_trace(trace, batch)
             )
             beta[groups.columns] = working.beta
             jump_below[places] = working.jump_below
@@ -213,10 +214,17 @@ class PathSolver:
         terms = np.sort(np.argpartition(-ranking, room - 1)[:room]) if room else np.arange(0)
         return terms[np.argsort(-entry_lams[terms].astype(np.float32), kind="stable")]
 
-    def _groups(self, terms: Array, intercept: bool) -> Groups:
-        leading = np.zeros(int(intercept), np.int64)
-        firsts = np.append(leading, self.basis.starts[terms])
-        widths = np.append(leading + 1, self.basis.widths[terms])
-        starts = np.append(0, np.cumsum(widths))
-        columns = np.repeat(firsts - starts[:-1], widths) + np.arange(starts[-1])
-        return Groups(columns, starts, np.append(leading, self.factors[terms]))
+    @cached_property
+    def _all_groups(self) -> Groups:
+        """The intercept is group 0, and term t is group t + 1."""
+        basis = self.basis
+        return Groups(basis.columns, np.append(0, basis.starts), np.append(0, self.factors))
+
+    def _groups(self, numbers: Array) -> Groups:
+        every = self._all_groups
+        firsts = every.starts[numbers]
+        widths = every.starts[numbers + 1] - firsts
+        starts = np.zeros(numbers.size + 1, np.int64)
+        widths.cumsum(out=starts[1:])
+        columns = (firsts - starts[:-1]).repeat(widths) + np.arange(starts[-1])
+        return Groups(columns, starts, every.factors[numbers])

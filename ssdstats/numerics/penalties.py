@@ -1,12 +1,12 @@
 """The table of penalties. A new one is one entry."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.penalty import NEVER, Shape
+from ssdstats.lazy import cached_property
 
 
 @dataclass(frozen=True)

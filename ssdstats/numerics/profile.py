@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
 from ssdstats.arrays import Array
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from ssdstats.kernels.passes import (
     sweep,
 )
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import InfiniteValue
 from ssdstats.rows.observations import Observations
 
@@ -71,7 +72,7 @@ class Regression:
 
     def columns_of(self, terms: Array) -> Array:
         """The intercept and the varying columns of the terms flagged."""
-        return self.varying[np.append(terms, True)[self.owner[self.varying]]]
+        return self.varying[with_intercept(terms)[self.owner[self.varying]]]
 
     def terms_of(self, columns: Array) -> Array:
         flags = np.zeros(self.keep.size + 1, bool)
@@ -119,6 +120,14 @@ class Regression:
 
     def quantile(self, probability: float, model_df: int) -> float:
         return self.family.quantile(probability, self.residual_df(model_df))
+
+
+def with_intercept(terms: Array) -> Array:
+    """Flags of terms, and a last one that the intercept's owner, -1, finds set."""
+    flags = np.empty(terms.size + 1, bool)
+    flags[:-1] = terms
+    flags[-1] = True
+    return flags
 
 
 @lru_cache(maxsize=2)

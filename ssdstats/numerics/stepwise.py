@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offer
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.newton import maximize, null_start

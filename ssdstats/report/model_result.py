@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,12 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.frame.table import as_table
+from ssdstats.lazy import cached_property
 from ssdstats.models.assembly import fitted_model, for_new_rows
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.model_file import FilePath
 from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.regression import with_intercept
 from ssdstats.report.model_tables import (
     AFTER_SELECTION,
     INFERENCE,
@@ -149,7 +150,7 @@ class ModelResult(Selection):
                 pl.Series("term", model.names),
                 pl.Series("factor", [*labels, "Intercept"]).gather(owner),
                 *(floats(name, values) for name, values in figures.items()),
-                pl.Series("selected", np.append(self._chosen_in_model, True)[owner]),
+                pl.Series("selected", with_intercept(self._chosen_in_model)[owner]),
                 aliases.gather(owner).alias("aliased_with"),
             ]
         )

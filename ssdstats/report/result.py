@@ -4,7 +4,6 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
@@ -15,6 +14,7 @@ from ssdstats.errors import SsdWarning, check_choice, listing
 from ssdstats.frame.chain import SelectedFormula, Source
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
+from ssdstats.lazy import cached_property
 from ssdstats.parallel import Run
 from ssdstats.report.notes import chain_note, describe_sample
 from ssdstats.report.numbers import counted

@@ -36,6 +36,11 @@ class Values:
     logical: bool = False
     note: str = ""
 
+    def label(self, number: float) -> str:
+        if self.levels is not None:
+            return self.levels[int(number)]
+        return str(bool(number)).lower() if self.logical else number_label(number)
+
 
 class NotAVariable(SsdError):
     """A column that no model can use as it stands, such as a date."""
@@ -108,8 +113,7 @@ def to_factor(values: Values) -> Values:
     distinct, codes = np.unique(values.numbers[present], return_inverse=True)
     numbers = np.full(present.size, np.nan)
     numbers[present] = codes
-    label = (lambda number: str(bool(number)).lower()) if values.logical else number_label
-    return Values(numbers, tuple(map(label, distinct)))
+    return Values(numbers, tuple(map(values.label, distinct)))
 
 
 def _read_text(name: str, column: pl.Series, as_factor: bool) -> Values:

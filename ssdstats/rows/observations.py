@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.lazy import cached_property
 from ssdstats.rows.units import Units
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import listing
 from ssdstats.kernels.roc import rank_quality
+from ssdstats.lazy import cached_property
 from ssdstats.report import plots
 from ssdstats.report.numbers import counted, fixed
 from ssdstats.report.result import Plots, Result

@@ -1,7 +1,6 @@
 """The next runs of an experiment, chosen for what they would tell about the active terms."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -9,6 +8,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_count
 from ssdstats.frame.formula import columns_of, label_of
+from ssdstats.lazy import cached_property
 from ssdstats.methods.bayes_screen import BayesScreenResult
 from ssdstats.numerics.columns import store_blocks
 from ssdstats.numerics.regression import columns_only, dense

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -11,6 +10,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.families.family import Family
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.lazy import cached_property
 from ssdstats.methods.penalized import PenalizedResult
 from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.penalties import PENALTIES

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
+from ssdstats.lazy import cached_property
 from ssdstats.models.assembly import aliased_terms, cautions_of
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.lazy import cached_property
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.regression import with_intercept
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run
 from ssdstats.report import plots
@@ -118,7 +120,7 @@ class SubsampleResult(ModelResult):
     def coef(self) -> dict[str, float]:
         """The final model's estimates by column; 0 for a rejected column."""
         read = self.evidence.frame
-        rejected = np.flatnonzero(np.append(~self.chosen, True)[read.spec.owner])
+        rejected = np.flatnonzero(with_intercept(~self.chosen)[read.spec.owner])
         return {read.spec.names[j]: 0.0 for j in rejected} | super().coef
 
     @property
