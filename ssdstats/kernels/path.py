@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, inlined, leaf, step
+from ssdstats.kernels.compiler import as_variable, helper, leaf, step
 from ssdstats.kernels.linalg import BACKTRACK, assign, dot, fill, update_hessian
 from ssdstats.kernels.newton import floored_variance
 from ssdstats.kernels.passes import (
@@ -102,7 +102,7 @@ class _Outside(NamedTuple):
     score: Array  # scratch
 
 
-@inlined
+@step
 def _mean_sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Array) -> float:
     loss = sweep(problem, columns, beta, score, rows)
     for j in range(score.size):

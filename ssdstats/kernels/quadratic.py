@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import helper, inlined
+from ssdstats.kernels.compiler import helper, inlined, step
 from ssdstats.kernels.linalg import (
     BACKTRACK,
     add_scaled,
@@ -163,7 +163,7 @@ def _newton_direction(model: Quadratic, shape: Shape) -> float:
     return decrement
 
 
-@helper
+@step
 def _newton_step(model: Quadratic, shape: Shape, reuse: bool) -> bool:
     """Move the non-zero groups at once. Returns whether a coefficient reached zero on the way.
 
