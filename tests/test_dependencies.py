@@ -3,7 +3,6 @@
 import gc
 import inspect
 
-import formulaic
 import numba
 import numpy as np
 import pytest
@@ -42,26 +41,3 @@ def test_the_garbage_collector_resumes_even_if_compiling_fails():
     with pytest.raises(numba.core.errors.NumbaError):
         linalg.cholesky("not", "a", "matrix")
     assert gc.isenabled()
-
-
-def shape_of(node):
-    if not hasattr(node, "args"):
-        return node.token
-    return node.operator.symbol, *map(shape_of, node.args)
-
-
-@pytest.mark.parametrize(
-    "text, tree",
-    [
-        ("v0 + v1 - v2", ("-", ("+", "v0", "v1"), "v2")),
-        ("- v0", ("-", "v0")),
-        ("v0 * v1 : v2", ("*", "v0", (":", "v1", "v2"))),
-        ("( v0 + v1 ) ^ 2", ("^", ("+", "v0", "v1"), "2")),
-        ("v0 / v1", ("/", "v0", "v1")),
-        ("v0 %in% v1", ("in", "v0", "v1")),
-        ("v0 + 0", ("-", "v0", "1")),
-    ],
-)
-def test_the_syntax_tree_of_formulaic(text, tree):
-    parser = formulaic.parser.DefaultFormulaParser(include_intercept=False)
-    assert shape_of(parser.get_ast(text)) == tree

@@ -57,7 +57,7 @@ def test_one_worker_two_workers_and_dask_agree():
 
 def test_importing_loads_no_heavy_library():
     loaded = python("import sys, ssdstats; print(*sys.modules)").stdout.split()
-    assert not {"numpy", "polars", "numba", "scipy", "matplotlib", "formulaic"} & set(loaded)
+    assert not {"numpy", "polars", "numba", "scipy", "matplotlib", "pandas"} & set(loaded)
 
 
 FORKED = """

@@ -34,7 +34,7 @@ def test_the_kernel_is_the_familys_likelihood(name, plain):
     y = family.draw(family.mean(x[1]), rng, Spread(trials=trials))
     frequency = rng.integers(1, 4, ROWS) * 1.0
     observations = Observations(name="y", y=y, frequency=frequency, trials=trials, offset=offset)
-    terms = Terms(np.arange(-1, 6), np.zeros(6, bool), np.ones(6, int))
+    terms = Terms(np.arange(-1, 6), np.zeros(6, bool), np.ones(6, int), np.zeros(6, bool))
     regression = standardize(store_blocks([x], 7, ROWS)[0], terms, observations, family)
 
     problem, columns, beta = regression.problem, np.arange(7), rng.normal(0, 0.5, 7)

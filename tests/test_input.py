@@ -197,7 +197,7 @@ def test_small_integers_do_not_overflow():
         ("y ~ 2", "not a term"),
         ("y ~ z^0.5", "whole number"),
         ("y ~ I(z.real)", "not a column"),
-        ("y ~ I([z][0])", "Cannot compute"),
+        ("y ~ I([z][0])", "Cannot read"),
         ("y ~ open('f')", "do not support"),
         ("y ~ I(9**9**9 * z)", "inf"),
         ("y ~ poly(x, 3)", "poly"),

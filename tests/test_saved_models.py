@@ -71,13 +71,14 @@ def test_its_size_does_not_grow_with_the_rows(name, tmp_path):
     assert sizes[1] < 1.1 * sizes[0] < 20_000
 
 
-def test_a_level_of_dropped_rows_is_not_stored(tmp_path):
+def test_a_level_that_only_dropped_rows_have(tmp_path):
     data = mixed_table(0)
     data = pl.concat([data, data[:1].with_columns(site=pl.lit("annex"), a=None)])
     fit = ssd.stepwise("y ~ a * site + flag", data, keep="a:site")
     loaded = reloaded(fit, tmp_path)
-    assert "annex" not in (tmp_path / "model.json").read_text()
-    assert loaded.predict(data[:-1]).to_list() == fit.predict(data[:-1]).to_list()
+    assert loaded.predict(data).to_list() == fit.predict().to_list()
+    with pytest.raises(ssd.SsdError, match="annex"):
+        loaded.predict(data.fill_null(0))
 
 
 def test_odd_names_and_cautions_survive(tmp_path):

@@ -11,10 +11,10 @@ from ssdstats.designs.design import Design
 from ssdstats.designs.search import FLIP_CRITERIA, best_balanced, best_by_flips
 from ssdstats.errors import SsdError, check_choice, check_count, listing
 from ssdstats.frame.outcomes import empty_rows
+from ssdstats.frame.set_aside import named_like_identifier
 from ssdstats.frame.table import as_table
-from ssdstats.frame.variables import named_like_identifier
 from ssdstats.parallel import Run, Seed
-from ssdstats.rows.cells import read_column, to_factor
+from ssdstats.rows.cells import read_column, to_factor, without_unused_levels
 
 MOST_RUNS, MOST_FACTORS = 256, 1000
 _MOST_EVALUATED = 3000
@@ -128,7 +128,7 @@ def evaluate_design(frame: Any) -> Design:
     named = {}
     aside = []
     for column in table:
-        values = read_column(column)
+        values = without_unused_levels(read_column(column))
         factor = to_factor(values)
         numeric = values.levels is None
         labels = factor.levels or ()
@@ -139,7 +139,7 @@ def evaluate_design(frame: Any) -> Design:
             found = "missing values" if len(labels) == 2 else f"{len(labels)}: {listing(labels)}"
             raise SsdError(f"Every factor needs two levels, but {column.name!r} has {found}.")
         high = factor.numbers > 0
-        if not (numeric or factor.declared) and labels[1].casefold() in _LOW_WORDS:
+        if not (numeric or factor.ordered) and labels[1].casefold() in _LOW_WORDS:
             high = ~high
         columns.append(np.where(high, 1, -1))
         named[column.name] = (column[int(high.argmin())], column[int(high.argmax())])

@@ -104,14 +104,11 @@ def check_counts(numbers: Array, complaint: str) -> None:
         raise SsdError(f"{complaint} {numbers[wrong][0]:g}.")
 
 
-def read_weights(column: pl.Series, unneeded: Array) -> Array:
-    """A weight may be missing in the rows flagged `unneeded`, and is then 1."""
+def read_weights(column: pl.Series) -> Array:
+    """NaN where missing."""
     values = read_column(column)
     complaint = f"Weights are frequencies (whole numbers of rows), but {column.name!r} holds"
     if values.levels is not None:
         raise SsdError(f"{complaint} {listing(values.levels, 3, quote=True)}.")
-    weights = np.where(unneeded & np.isnan(values.numbers), 1.0, values.numbers)
-    if np.isnan(weights).any():
-        raise SsdError(f"{complaint} missing values.")
-    check_counts(weights, complaint)
-    return np.round(weights)
+    check_counts(values.numbers, complaint)
+    return np.round(values.numbers)

@@ -44,7 +44,7 @@ def read_without_family(response: ResponseColumns) -> Observations:
     if ends is None:
         return response.observed(response.values.numbers.copy(), classes=response.values.levels)
     labels = labels_of(response.values, ends)
-    if obvious_event(labels, response.values.declared) is not None:
+    if obvious_event(labels, response.values.ordered) is not None:
         return read_event(response)
     is_high = response.values.numbers == ends[1]
     return response.observed(is_high.astype(np.float64), classes=tuple(labels))

@@ -17,6 +17,8 @@ from ssdstats.rows.quantiles import interpolated_quantiles
 MOST_COLUMNS = 50
 _CUBIC = 3
 _INWARD = 1 / 8  # of the way to the next knot, for a knot that falls on a boundary
+_HEAP = 0.05  # of the rows
+_SMALL_SAMPLE = 100
 _TOO_FEW = "the column has too few distinct values"
 Numbers = tuple[float, ...]
 
@@ -163,7 +165,7 @@ class BSplines(Expansion):
     boundary: Numbers
     degree: int
 
-    arguments = ("df", "knots", "degree", "Boundary_knots")
+    arguments = ("df", "knots", "degree", "Boundary.knots")
 
     @classmethod
     def learn(
@@ -197,7 +199,7 @@ class NaturalSplines(Expansion):
     knots: Numbers
     boundary: Numbers
 
-    arguments = ("df", "knots", "Boundary_knots")
+    arguments = ("df", "knots", "Boundary.knots")
 
     @classmethod
     def learn(
@@ -228,9 +230,70 @@ class NaturalSplines(Expansion):
         return _knot_note(self.knots, self.boundary)
 
 
+@dataclass(frozen=True)
+class RestrictedSplines(Expansion):
+    """Harrell's form of natural splines: x, and a truncated cubic for each knot but two."""
+
+    knots: Numbers
+
+    arguments = ("parms",)
+
+    @classmethod
+    def learn(cls, x: Array, frequency: Array, parms: Any = 5) -> "RestrictedSplines":
+        """`parms` is the knots, or their number."""
+        if np.ndim(parms):
+            knots = np.unique(np.array(parms, float))
+        else:
+            knots = _harrell_knots(x, frequency, _whole("the number of knots", parms, _CUBIC))
+        if knots.size < _CUBIC:
+            raise ValueError("it needs three distinct knots; give them, as c(2, 5, 9)")
+        _whole("the number of knots", knots.size, _CUBIC)
+        return cls(tuple(knots.tolist()))
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) - 1
+
+    def columns(self, x: Array) -> Array:
+        knots = np.array(self.knots)
+        cubes = np.maximum(x - knots[:, None], 0) ** 3 / (knots[-1] - knots[0]) ** 2
+        share = (knots[-1] - knots[:-2, None]) / (knots[-1] - knots[-2])
+        return np.vstack([x, cubes[:-2] - share * cubes[-2] + (share - 1) * cubes[-1]])
+
+    def describe(self) -> str:
+        return ", ".join(f"{knot:.6g}" for knot in self.knots)
+
+
+def _harrell_knots(x: Array, frequency: Array, count: int) -> Array:
+    """Evenly spaced quantiles. A heap of values at either end gets a knot just inside it."""
+    values, rows = np.unique(x, return_inverse=True)
+    counts = np.bincount(rows, frequency)
+    if values.size <= count + 2:
+        return values[1:-1]
+    outer = 0.1 if count == 3 else 0.05 if count <= 6 else 0.025
+    heaped = counts >= _HEAP * counts.sum()
+    low, high = (bool(heaped[end] and not heaped[1:-1].any()) for end in (0, -1))
+    fixed = [values[1]] * low + [values[-2]] * high
+    inside = slice(2 * low, values.size - 2 * high)
+    values, counts = values[inside], counts[inside]
+    free = count - len(fixed)
+    if free == 1:
+        return np.unique([*fixed, *interpolated_quantiles(values, counts, np.array([0.5]))])
+    shares = np.linspace(0.5 if free == 2 else outer, 1 - outer, free)
+    knots = interpolated_quantiles(values, counts, shares)
+    if np.unique(knots).size < min(free, _CUBIC):
+        raise ValueError("most values are tied, so give the knots, as c(2, 5, 9)")
+    if counts.sum() < _SMALL_SAMPLE:  # The outer knots are then the fifth value from each end.
+        ordered = np.repeat(values, counts.astype(np.int64))
+        knots[0] = knots[0] if low else ordered[4]
+        knots[-1] = knots[-1] if high else ordered[-5]
+    return np.unique([*fixed, *knots])
+
+
 BASES: dict[str, type[Expansion]] = {
     "scale": Scale,
     "poly": Polynomial,
     "bs": BSplines,
     "ns": NaturalSplines,
+    "rcs": RestrictedSplines,
 }

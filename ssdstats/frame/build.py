@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ssdstats.errors import SsdError, listing
 from ssdstats.families.table import family_named, natural_family
 from ssdstats.frame.calls import Call
 from ssdstats.frame.chain import EarlierStage
-from ssdstats.frame.formula import Formula, label_of
+from ssdstats.frame.formula import label_of
 from ssdstats.frame.held import HeldTable
+from ssdstats.frame.missing import settle_missing
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import DataOptions
 from ssdstats.frame.outcomes import Outcomes, read_outcomes, weights_column
+from ssdstats.frame.set_aside import Candidates, set_aside_lines
 from ssdstats.frame.table import Header
-from ssdstats.frame.variables import Reader, reasons_to_set_aside
+from ssdstats.frame.variables import Reader
 from ssdstats.numerics.columns import erase_column
-
-_MOST_LOST = 0.2
 
 
 def model_frame(formula: str, data: Any, *, family: str, **options: Any) -> ModelFrame:
@@ -31,41 +30,50 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
     formula = outcomes.formula
     options = outcomes.options
     table = outcomes.header.table
-    reader = Reader(outcomes.header, outcomes.rows if outcomes.rows.size < table.height else None)
+    observations = outcomes.observations
+    rows = outcomes.rows if outcomes.rows.size < table.height else None
+    reader = Reader(outcomes.header, rows, observations.frequency, dict(outcomes.memory))
     store, gaps = reader.store(formula.variables)
     keep = formula.find_terms(options.keep, "keep=")
-    wanted = frozenset(
-        formula.variables[v] for t in np.flatnonzero(keep).tolist() for v in formula.terms[t]
-    )
-    frequency = outcomes.observations.frequency
-    reasons = reasons_to_set_aside(
-        reader, formula.variables, formula.named | wanted, store, gaps, frequency
-    )
+    kept = (formula.variables[v] for t in np.flatnonzero(keep).tolist() for v in formula.terms[t])
+    reasons = Candidates(
+        reader=reader,
+        variables=formula.variables,
+        named=formula.named.union(kept),
+        store=store,
+        gaps=gaps,
+        weights=observations.weights,
+        repeats=None if outcomes.repeats is None else outcomes.repeats[outcomes.rows],
+    ).reasons_to_set_aside()
     for v in reasons:  # Nothing of a column that is set aside, such as names, may stay in a result.
         erase_column(store, v + 1)
-        if isinstance(name := formula.variables[v], str):
-            reader.notes.pop(name, None)
+        reader.notes.pop(label_of(formula.variables[v]), None)
+        reader.memory.pop(formula.variables[v], None)
+    set_aside = {label_of(formula.variables[v]): why for v, why in sorted(reasons.items())}
     frame = ModelFrame(
         formula=formula,
         given_family=options.family,
         given_event=options.event,
-        observations=outcomes.observations,
+        observations=observations,
         store=store,
         gaps=gaps,
         levels=reader.levels,
+        memory=reader.memory,
         keep=keep,
         imputes=options.missing == "impute",
         held=HeldTable(table, formula, weights_column(outcomes.header, options)),
         rows=outcomes.rows,
         n_dropped=sum(outcomes.dropped.values()),
-        notes=(*outcomes.notes, *reader.notes.values(), *_set_aside_notes(formula, reasons)),
+        set_aside=set_aside,
+        cautions=set_aside_lines(set_aside, unnamed=False),
+        notes=(*outcomes.notes, *reader.notes.values(), *set_aside_lines(set_aside, unnamed=True)),
         earlier=outcomes.earlier,
     )
     if reasons:
         usable = [reasons.keys().isdisjoint(term) for term in formula.terms]
         frame = frame.with_terms(np.array(usable))
         frame = replace(frame, held=replace(frame.held, formula=frame.formula))
-    return frame if options.family is None else _settle_missing(frame, outcomes)
+    return frame if options.family is None else settle_missing(frame, outcomes)
 
 
 def read_again(held: HeldTable, options: DataOptions, earlier: EarlierStage | None) -> ModelFrame:
@@ -80,60 +88,15 @@ def read_again(held: HeldTable, options: DataOptions, earlier: EarlierStage | No
     return read_predictors(replace(outcomes, earlier=earlier))
 
 
-def _set_aside_notes(formula: Formula, reasons: dict[int, str]) -> list[str]:
-    names: dict[str, list[str]] = {}
-    for v, reason in sorted(reasons.items()):
-        names.setdefault(reason, []).append(label_of(formula.variables[v]) or "the unnamed column")
-    return [f"Set aside as {reason}: {listing(group, 30)}." for reason, group in names.items()]
-
-
-def _settle_missing(frame: ModelFrame, outcomes: Outcomes) -> ModelFrame:
-    """Impute or drop incomplete rows; by default, refuse to lose many without being told to."""
-    policy = outcomes.options.missing
-    incomplete = np.zeros(frame.y.size, bool)
-    blame = {}
-    for v in np.flatnonzero(frame.gaps).tolist():
-        lacking = np.isnan(frame.values(v))
-        incomplete |= lacking
-        blame[frame.formula.variable_labels[v]] = int(frame.frequency[lacking].sum())
-    lost = int(frame.frequency[incomplete].sum())
-    total = frame.n + frame.n_dropped
-
-    def worst() -> str:
-        ranked = sorted(blame.items(), key=lambda item: -item[1])
-        return listing((f"{name} ({count:,})" for name, count in ranked), 6)
-
-    if policy is None and lost + frame.n_dropped > _MOST_LOST * total:
-        blame |= outcomes.dropped
-        raise SsdError(
-            f"Only {frame.n - lost:,} of {total:,} rows are complete. Missing values: {worst()}. "
-            "Leave those columns out, or pass missing='impute' (the median, or a level of its own) "
-            "or missing='drop' (complete rows only)."
-        )
-    if not lost:
-        return frame
-    if policy == "impute":
-        note = f"Imputed missing values by the median, or as a level of their own: {worst()}."
-        return replace(frame, notes=(*frame.notes, note))
-    complete = frame.reweighted(frame.frequency * ~incomplete)
-    if not complete.observations.varies:
-        raise SsdError(
-            f"The {complete.n:,} complete rows leave no variation in {frame.observations.name!r}. "
-            f"Missing values: {worst()}. Leave those columns out, or pass missing='impute'."
-        )
-    notes = (*frame.notes, f"Dropped {lost:,} row(s) with missing values: {worst()}.")
-    return replace(
-        complete, gaps=np.zeros_like(frame.gaps), n_dropped=frame.n_dropped + lost, notes=notes
-    )
-
-
 def with_offsets(frame: ModelFrame, offsets: tuple[Call, ...]) -> ModelFrame:
     """The frame with these offsets in place of its own, less any rows that lack them."""
     if offsets == frame.formula.offsets:
         return frame
-    offset = Reader(Header(frame.data), frame.rows).offset(offsets)
+    reader = Reader(Header(frame.data), frame.rows, frame.frequency, dict(frame.memory))
+    offset = reader.offset(offsets)
     frame = replace(
         frame,
+        memory=reader.memory,
         formula=replace(frame.formula, offsets=offsets),
         observations=replace(frame.observations, offset=offset),
     )

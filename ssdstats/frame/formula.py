@@ -11,21 +11,21 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.algebra import Term
-from ssdstats.frame.calls import CBIND, Call
+from ssdstats.frame.calls import Call
+from ssdstats.frame.functions import CBIND
+from ssdstats.frame.syntax import NAME_PATTERN
 from ssdstats.frame.table import nearest_name
 from ssdstats.lazy import cached_property
 
 Variable = str | Call  # A string is a column's name.
 TermKey = frozenset[Variable]  # A term, in any formula.
 
-NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
-
 
 def quote(variable: Variable) -> str:
     """A variable as a formula must spell it."""
     if isinstance(variable, Call):
         return variable.label
-    if re.fullmatch(NAME, variable):
+    if re.fullmatch(NAME_PATTERN, variable):
         return variable
     return "`" + re.sub(r"([`\\])", r"\\\1", variable) + "`"
 
@@ -74,6 +74,12 @@ class Formula:
         if all(isinstance(variable, str) for variable in self.named):
             return []
         return [v for v, variable in enumerate(self.variables) if isinstance(variable, Call)]
+
+    @cached_property
+    def computed(self) -> Array:
+        """Flags the terms that are not a column as it stands."""
+        flags = self.main_effect < 0
+        return flags | np.isin(self.main_effect, self.calls) if self.calls else flags
 
     @cached_property
     def variable_labels(self) -> list[str]:

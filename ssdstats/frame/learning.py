@@ -16,14 +16,19 @@ from ssdstats.rows.quantiles import weighted_median
 if TYPE_CHECKING:
     from ssdstats.frame.model_frame import ModelFrame
 
+_TRUTHS = ("false", "true")
+
 
 def learn_spec(frame: "ModelFrame", fillable: Array) -> ModelSpec:
     """`fillable` flags the variables that need a value for their gaps."""
     formula = frame.formula
-    counts = {v: _level_counts(frame, v) for v in frame.levels}
+    booleans = _booleans_to_code(frame)
+    levels = frame.levels | dict.fromkeys(booleans, _TRUTHS)
+    counts = {v: _level_counts(frame, v, len(own), v in booleans) for v, own in levels.items()}
     spec = ModelSpec(
         formula=formula,
-        factors={v: _factor(frame.levels[v], own) for v, own in counts.items()},
+        memory=frame.memory,
+        factors={v: _factor(levels[v], own, v in booleans) for v, own in counts.items()},
         bases={},
         imputes=frame.imputes,
         medians={
@@ -36,7 +41,8 @@ def learn_spec(frame: "ModelFrame", fillable: Array) -> ModelSpec:
     for v in formula.calls:
         call = formula.variables[v]
         if isinstance(call, Call) and call.function in BASES:
-            bases[v] = call.learn_basis(spec.filled(frame.store, frame.gaps, v), frame.frequency)
+            numbers = spec.filled(frame.store, frame.gaps, v)
+            bases[v] = call.learn_basis(numbers, frame.frequency, frame.memory[call])
     spec = replace(spec, bases=bases) if bases else spec
 
     means = {}
@@ -49,15 +55,31 @@ def learn_spec(frame: "ModelFrame", fillable: Array) -> ModelSpec:
     return replace(spec, means=means) if means else spec
 
 
-def _level_counts(frame: "ModelFrame", v: int) -> Array:
-    """Missing values count as one more level."""
-    levels = len(frame.levels[v])
+def _booleans_to_code(frame: "ModelFrame") -> set[int]:
+    """A Boolean is a factor, but that shows only in an interaction whose rest is not a term."""
+    formula = frame.formula
+    logical = {variable for variable, memory in frame.memory.items() if memory.logical}
+    crossed = (formula.terms[t] for t in np.flatnonzero(formula.main_effect < 0).tolist())
+    return {
+        v
+        for term in (crossed if logical else ())
+        for v in term
+        if formula.variables[v] in logical and tuple(u for u in term if u != v) not in formula.place
+    }
+
+
+def _level_counts(frame: "ModelFrame", v: int, levels: int, logical: bool) -> Array:
+    """Missing values count as one more level. A Boolean's go to its median, as elsewhere."""
     codes = np.nan_to_num(frame.values(v), nan=levels).astype(np.int64)
-    return np.bincount(codes, frame.frequency, levels + 1)
+    counts = np.bincount(codes, frame.frequency, levels + 1)
+    if logical:
+        counts[counts[:levels].argmax()] += counts[levels]
+        counts[levels] = 0
+    return counts
 
 
-def _factor(levels: tuple[str, ...], counts: Array) -> Factor:
-    return Factor(levels, tuple(np.flatnonzero(counts).tolist()), int(counts.argmax()))
+def _factor(levels: tuple[str, ...], counts: Array, logical: bool) -> Factor:
+    return Factor(levels, tuple(np.flatnonzero(counts).tolist()), int(counts.argmax()), logical)
 
 
 def _median(frame: "ModelFrame", v: int) -> float:

@@ -9,9 +9,10 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.families.family import Family
 from ssdstats.frame.chain import EarlierStage
-from ssdstats.frame.formula import Formula, columns_of, is_cbind
+from ssdstats.frame.formula import Formula, Variable, columns_of, is_cbind
 from ssdstats.frame.held import HeldTable
 from ssdstats.frame.learning import learn_spec
+from ssdstats.frame.scope import Memory
 from ssdstats.frame.spec import ModelSpec
 from ssdstats.kernels.columns import Columns
 from ssdstats.lazy import cached_property
@@ -40,6 +41,7 @@ class Sample:
     n_dropped: int
     events: int | None
     trials: int | None
+    cautions: tuple[str, ...]  # about what was lost
     notes: tuple[str, ...]
     earlier: EarlierStage | None
 
@@ -58,11 +60,14 @@ class ModelFrame:
     store: Columns  # a column of ones, then the variables
     gaps: Array  # the variables that may have missing values
     levels: dict[int, tuple[str, ...]]  # of the variables that are factors
+    memory: dict[Variable, Memory]  # of those that are not plain numbers, and of the offsets
     keep: Array  # terms
     imputes: bool
     held: HeldTable[pl.DataFrame]
     rows: Array  # of `data`
     n_dropped: int
+    set_aside: dict[str, str]  # the reason, by column
+    cautions: tuple[str, ...]
     notes: tuple[str, ...]
     earlier: EarlierStage | None = None
     simulated: bool = False
@@ -102,6 +107,7 @@ class ModelFrame:
             n_dropped=self.n_dropped,
             events=observations.events,
             trials=None if observations.trials is None else observations.total,
+            cautions=self.cautions,
             notes=self.notes,
             earlier=self.earlier,
         )
@@ -129,7 +135,7 @@ class ModelFrame:
     def regression(self) -> Regression:
         self.check_response()
         columns = self.spec.encode(self.store, self.gaps)
-        terms = Terms(self.spec.owner, self.keep, self.formula.degree)
+        terms = Terms(self.spec.owner, self.keep, self.formula.degree, self.formula.computed)
         try:
             return standardize(columns, terms, self.observations, self.family)
         except InfiniteValue as error:

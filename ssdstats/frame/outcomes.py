@@ -12,9 +12,10 @@ from ssdstats.errors import SsdError
 from ssdstats.families.reading import ResponseColumns, read_weights
 from ssdstats.families.table import read_without_family, require
 from ssdstats.frame.chain import EarlierStage, earlier_stage
-from ssdstats.frame.formula import Formula, is_cbind, label_of
+from ssdstats.frame.formula import Formula, Variable, is_cbind, label_of
 from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.frame.parsing import parse
+from ssdstats.frame.scope import Memory
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.variables import Reader
 from ssdstats.rows.cells import Values, is_missing, take
@@ -30,6 +31,8 @@ class Outcomes:
     options: DataOptions
     observations: Observations
     rows: Array
+    repeats: Array | None  # of a tally's rows, the unused ones too
+    memory: dict[Variable, Memory]  # of the offsets
     dropped: dict[str, int]  # rows, by what they lack
     blank: int  # rows
     untried: int  # rows of no trials
@@ -83,8 +86,7 @@ def read_outcomes(
         )
     header = Header(as_table(data))
     parsed = parse_against(formula, header, options) if isinstance(formula, str) else formula
-    reader = Reader(header)
-    response = _whole_response(reader, parsed, options, repeats)
+    response, notes = _whole_response(header, parsed, options, repeats)
 
     lacking = response.missing
     gaps = np.flatnonzero(lacking)
@@ -95,7 +97,10 @@ def read_outcomes(
     rows = np.flatnonzero(~lacking & ~untried & (counts > 0))
 
     # An offset is read from these rows alone, so that log(0) in another is no error.
-    offset = Reader(header, rows).offset(parsed.offsets)
+    memory: dict[Variable, Memory] = {}
+    offset = None
+    if parsed.offsets:
+        offset = Reader(header, rows, counts[rows], memory).offset(parsed.offsets)
     if offset is not None:
         known = ~np.isnan(offset)
         left_out[" + ".join(map(label_of, parsed.offsets))] = rows[~known]
@@ -115,30 +120,39 @@ def read_outcomes(
         options=options,
         observations=observations,
         rows=rows,
+        repeats=repeats,
+        memory=memory,
         dropped=dropped,
         blank=blank.size,
         untried=int(counts[untried].sum()),
-        reading_notes=tuple(reader.notes.values()),
+        reading_notes=notes,
         earlier=earlier_stage(formula, parsed, options.weights, data, header.table),
     )
 
 
 def _whole_response(
-    reader: Reader, formula: Formula, options: DataOptions, repeats: Array | None
-) -> ResponseColumns:
-    """Of every row, with gaps and all."""
+    header: Header, formula: Formula, options: DataOptions, repeats: Array | None
+) -> tuple[ResponseColumns, tuple[str, ...]]:
+    """Of every row, with gaps and all; and the notes on reading it."""
+    repeats = np.ones(header.table.height) if repeats is None else repeats
+    weights = None
+    frequency = repeats
+    if (column := weights_column(header, options)) is not None:
+        weights = read_weights(header.table.get_column(column))
+        frequency = repeats * np.nan_to_num(weights)
+    reader = Reader(header, frequency=frequency)
     variable = formula.response
     own: dict[str, Any]
     if is_cbind(variable):
         if options.family is not None:
             require(options.family, lambda family: family.takes_trials, "cbind()")
-        successes, failures = variable.arguments(reader.values, count=2)
+        successes, failures = reader.arguments(variable, count=2)
         own = {"values": Values(successes), "failures": failures, "parts": variable.argument_labels}
     else:
         own = {"values": reader.values(variable)}
-    repeats = np.ones(reader.height) if repeats is None else repeats
     response = ResponseColumns(name=label_of(variable), repeats=repeats, event=options.event, **own)
-    if options.weights is None:
-        return response
-    weights = read_weights(reader.column(options.weights), unneeded=response.missing)
-    return replace(response, weights=weights)
+    if weights is not None:  # A row that is dropped anyway needs no weight, and counts once.
+        if np.isnan(weights[~response.missing]).any():
+            raise SsdError(f"Weights are frequencies, but {column!r} holds missing values.")
+        response = replace(response, weights=np.nan_to_num(weights, nan=1.0))
+    return response, tuple(reader.notes.values())

@@ -10,7 +10,8 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.frame.algebra import Term, check_width
 from ssdstats.frame.bases import Expansion
-from ssdstats.frame.formula import Formula
+from ssdstats.frame.formula import Formula, Variable
+from ssdstats.frame.scope import Memory
 from ssdstats.kernels.columns import Columns
 from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import (
@@ -32,6 +33,7 @@ class Factor:
     levels: tuple[str, ...]
     seen: tuple[int, ...]  # in the training rows; the first is the reference
     commonest: int
+    logical: bool = False
 
     def name(self, code: int) -> str:
         return (*self.levels, MISSING_LEVEL)[code]
@@ -48,6 +50,7 @@ class ModelSpec:
     """How variables become model columns. Variable v is column v + 1 of a store."""
 
     formula: Formula
+    memory: dict[Variable, Memory]  # how to read the variables and offsets from new rows
     factors: dict[int, Factor]
     bases: dict[int, Expansion]
     imputes: bool
@@ -71,6 +74,8 @@ class ModelSpec:
         choices = self.choices(term, v)
         if v in self.factors:
             factor = self.factors[v]
+            if factor.logical and len(choices) < len(factor.seen):
+                return [""] * len(choices)
             mark = "T." if len(choices) < len(factor.seen) else ""
             return [f"[{mark}{factor.name(code)}]" for code in choices]
         return [f"[{k + 1}]" for k in choices] if len(choices) > 1 else [""]

@@ -9,6 +9,7 @@ from ssdstats.frame.bases import BASES
 from ssdstats.frame.calls import Call
 from ssdstats.frame.formula import Formula, Variable, label_of
 from ssdstats.frame.parsing import parse_call
+from ssdstats.frame.scope import Memory
 from ssdstats.frame.spec import Factor, ModelSpec
 
 Record = dict[str, Any]
@@ -19,25 +20,27 @@ def spec_to_record(spec: ModelSpec) -> Record:
     return {
         "response": label_of(formula.response),
         "variables": [
-            _source(variable) | _learnt(spec, v) for v, variable in enumerate(formula.variables)
+            _source(spec, variable) | _learnt(spec, v)
+            for v, variable in enumerate(formula.variables)
         ],
         "terms": [
             {"variables": term, "centred": spec.centred_in.get(t, ())}
             for t, term in enumerate(formula.terms)
         ],
-        "offsets": list(map(_source, formula.offsets)),
+        "offsets": [_source(spec, offset) for offset in formula.offsets],
         "imputes": spec.imputes,
     }
 
 
-def _source(variable: Variable) -> Record:
+def _source(spec: ModelSpec, variable: Variable) -> Record:
+    lessons = {"lessons": spec.memory.get(variable, Memory()).lessons}
     if isinstance(variable, Call):
-        return {"call": variable.label, "columns": variable.columns}
-    return {"column": variable}
+        return {"call": variable.label, "columns": variable.columns} | lessons
+    return {"column": variable} | lessons
 
 
 def _learnt(spec: ModelSpec, v: int) -> Record:
-    """A level that only unused rows had is left out, and the others close ranks."""
+    """The levels that the fitted rows had close ranks."""
     learnt: Record = {}
     if v in spec.means:
         learnt["means"] = spec.means[v]
@@ -47,6 +50,7 @@ def _learnt(spec: ModelSpec, v: int) -> Record:
         learnt["basis"] = asdict(spec.bases[v])
     if factor := spec.factors.get(v):
         learnt["levels"] = [(*factor.levels, None)[code] for code in factor.seen]
+        learnt["logical"] = factor.logical
         learnt["commonest"] = factor.seen.index(factor.commonest)
         if v in spec.means:
             learnt["means"] = spec.means[v][list(factor.seen)]
@@ -66,8 +70,12 @@ def spec_from_record(record: Record) -> ModelSpec:
         named=frozenset(variables),
         offsets=tuple(map(_call, record["offsets"])),
     )
+    sources = zip(
+        [*variables, *formula.offsets], record["variables"] + record["offsets"], strict=True
+    )
     return ModelSpec(
         formula=formula,
+        memory={variable: Memory(entry["lessons"]) for variable, entry in sources},
         factors={v: _factor(entry) for v, entry in entries.items() if "levels" in entry},
         bases={
             v: BASES[_call(entry).function](**entry["basis"])
@@ -90,4 +98,4 @@ def _call(entry: Record) -> Call:
 def _factor(entry: Record) -> Factor:
     levels = entry["levels"]
     named = tuple(level for level in levels if level is not None)
-    return Factor(named, tuple(range(len(levels))), entry["commonest"])
+    return Factor(named, tuple(range(len(levels))), entry["commonest"], entry["logical"])

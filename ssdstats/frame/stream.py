@@ -21,6 +21,7 @@ from ssdstats.frame.held import HeldTable
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
 from ssdstats.frame.outcomes import Outcomes, parse_against, read_outcomes, weights_column
+from ssdstats.frame.set_aside import EMPTY, IDENTIFIER, set_aside_lines
 from ssdstats.frame.table import Header
 from ssdstats.numerics.contingency import side_by_side
 from ssdstats.parallel import Run
@@ -100,10 +101,10 @@ class Stream:
         return read_predictors(replace(outcomes, blank=blank, dropped=dropped)).sample
 
     def _whole(self, terms: list[int]) -> ModelFrame:
-        """Exact quantiles need a whole column, though an identifier shows in its first rows."""
-        with suppress(SsdError):  # Those rows may all have one outcome.
+        """Exact quantiles need a whole column. Text with too many levels shows it at once."""
+        with suppress(SsdError):  # The first rows may all have one outcome.
             frame = self._frame(terms, self._query(terms).head(_MOST_DISTINCT).collect())
-            if not frame.formula.terms:
+            if any(reason not in (IDENTIFIER, EMPTY) for reason in frame.set_aside.values()):
                 return frame
         return self._frame(terms, self._query(terms).collect(engine="streaming"))
 
@@ -124,14 +125,16 @@ class Stream:
         groups = [[t] for t in range(len(self.formula.terms))]
         sample = self._sample()
         notes = dict.fromkeys(sample.notes)
+        set_aside: dict[str, str] = {}
         usable: list[int] = []
         cuts: dict[int, Array] = {}
         tables = []
         with run.bar("Screening", len(groups)) as advance:
             for terms, tally in zip(groups, self._tallies(groups), strict=True):
                 frame = self._whole(terms) if tally is None else self._frame(terms, tally)
-                notes |= dict.fromkeys(frame.notes)
+                set_aside |= frame.set_aside
                 if frame.formula.terms:
+                    notes |= dict.fromkeys(frame.notes)
                     counted = Discrete.of(frame, bins).counted
                     notes |= dict.fromkeys(counted.notes)
                     cuts |= {len(usable): term_cuts for term_cuts in counted.cuts.values()}
@@ -140,9 +143,13 @@ class Stream:
                 del frame  # It may hold a whole column.
                 advance(1)
         formula = self.formula.with_terms(self.formula.terms[t] for t in usable)[0]
-        return replace(sample, formula=formula, notes=tuple(notes)), Counted(
-            side_by_side(tables), cuts, ()
+        sample = replace(
+            sample,
+            formula=formula,
+            cautions=set_aside_lines(set_aside, unnamed=False),
+            notes=(*notes, *set_aside_lines(set_aside, unnamed=True)),
         )
+        return sample, Counted(side_by_side(tables), cuts, ())
 
     def partitions(self, terms: list[int]) -> Iterator[bytes]:
         """As `Discrete.partitions`, on the distinct combinations of these terms' values."""

@@ -2,13 +2,19 @@
 
 import difflib
 import re
+import sys
+from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from ssdstats.errors import SsdError
 from ssdstats.forking import before_using_polars
 from ssdstats.lazy import cached_property
+from ssdstats.rows.cells import number_label
 
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}
 _PADDING = " \t\r\n\xa0\ufeff"
@@ -26,31 +32,83 @@ def as_table(data: Any) -> pl.DataFrame:
     try:
         if isinstance(data, pl.LazyFrame):
             return data.collect()
-        if type(data).__module__.startswith("pandas") and data.ndim == 2:
-            return _from_pandas(data)
+        if hasattr(type(data), "_asdict"):
+            data = data._asdict()
+        elif _is_pandas(data):
+            return _from_pandas(data if data.ndim == 2 else data.to_frame().T)
+        elif isinstance(data, np.void):
+            data = np.array([data])
+        if isinstance(data, Mapping):
+            return pl.DataFrame({str(name): _column(own) for name, own in data.items()})
+        if isinstance(data, list) and data and isinstance(data[0], Mapping):
+            names = dict.fromkeys(name for row in data for name in row)
+            return as_table({name: [row.get(name) for row in data] for name in names})
         return pl.DataFrame(data)
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
         raise SsdError(f"data could not be made into a table: {error}") from error
 
 
+def _is_pandas(data: Any) -> bool:
+    return type(data).__module__.startswith("pandas")
+
+
+def _column(values: Any) -> Any:
+    """From a dict's entry. polars repeats a single value, and makes a row if all are such."""
+    if _is_pandas(values) and hasattr(values, "__len__"):
+        return _from_pandas_column(sys.modules["pandas"].Series(values))
+    if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object):
+        return _from_cells(values)
+    return values if hasattr(values, "__len__") and np.ndim(values) else _cell(values)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.kind}8[us]")
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    is_gap = type(value).__name__ in ("NAType", "NaTType") or value != value
+    return None if is_gap else value
+
+
+def _from_cells(cells: Any) -> pl.Series:
+    """Cells may differ in type, as spreadsheets give them. Text among numbers makes all text."""
+    kinds = set(map(type, cells))
+    if len(kinds - {type(None)}) > 1 or not kinds <= {int, float, str, bool, type(None)}:
+        cells = list(map(_cell, cells))
+        kinds = set(map(type, cells))
+    kinds.discard(type(None))
+    if len(kinds) < 2:
+        return pl.Series(list(cells))
+    if all(issubclass(kind, Real | Decimal) for kind in kinds):
+        return pl.Series([None if cell is None else float(cell) for cell in cells])
+    return pl.Series([None if cell is None else str(cell) for cell in cells])
+
+
 def _from_pandas(data: Any) -> pl.DataFrame:
-    columns = []
-    for name, named in data.items():
-        values = named.rename(None)
-        if values.dtype == "category":
-            levels = [str(level) for level in values.cat.categories]
-            column = pl.Series(levels, dtype=pl.String).append(pl.Series([None], dtype=pl.String))
-            column = column.gather(values.cat.codes.to_numpy().astype(int))
-            # pandas sorts categories by itself, so only another order is the user's choice.
-            chosen = values.cat.ordered or not values.cat.categories.is_monotonic_increasing
-            numbered = values.cat.categories.dtype.kind in "iuf" and levels != sorted(levels)
-            column = column.cast(pl.Enum(levels) if chosen or numbered else pl.Categorical)
-        elif values.dtype == object:  # Cells of several types, as spreadsheets give.
-            column = pl.Series(values.astype("string"))
-        else:
-            column = pl.Series(values.sparse.to_dense() if hasattr(values, "sparse") else values)
-        columns.append(column.alias(str(name)))
-    return pl.DataFrame(columns)
+    return pl.DataFrame([_from_pandas_column(own).alias(str(name)) for name, own in data.items()])
+
+
+def _from_pandas_column(values: Any) -> pl.Series:
+    values = values.rename(None)
+    if values.dtype == object:
+        return _from_cells(values.to_numpy())
+    if values.dtype == "category":
+        return _from_categories(values.cat)
+    if str(values.dtype).startswith("period"):
+        return pl.Series(values.dt.to_timestamp())
+    if str(values.dtype).startswith("interval"):
+        return _from_categories(values.astype("category").cat)
+    return pl.Series(values.sparse.to_dense() if hasattr(values, "sparse") else values)
+
+
+def _from_categories(factor: Any) -> pl.Series:
+    """pandas sorts categories by itself, so only another order is the user's choice."""
+    categories = factor.categories
+    numeric = categories.dtype.kind in "iuf"
+    levels = list(map(number_label if numeric else str, categories))
+    column = pl.Series([*levels, None], dtype=pl.String).gather(factor.codes.to_numpy().astype(int))
+    chosen = factor.ordered or not categories.is_monotonic_increasing
+    lost_as_text = categories.inferred_type != "string" and levels != sorted(levels)
+    return column.cast(pl.Enum(levels) if chosen or lost_as_text else pl.Categorical)
 
 
 class Header:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdError, check_between, check_choice
+from ssdstats.errors import SsdError, check_between, check_choice, listing
 from ssdstats.families.table import require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
@@ -49,14 +49,19 @@ class Glm:
         if self.firth:
             require(frame.family, lambda family: family.has_firth_fit, "firth=True")
         estimate = fit_terms(frame, np.ones(frame.keep.size, bool), self.firth)
+        chosen = frame.regression.terms_of(estimate.columns)
+        cautions = cautions_of(frame, estimate) + naive_p_cautions(frame.sample)
+        if not chosen.all():
+            names = listing(frame.formula.labels[t] for t in np.flatnonzero(~chosen))
+            cautions += (f"No estimate for {names}: constant, or determined by the other terms.",)
         return GlmResult(
             sample=frame.sample,
-            chosen=frame.regression.terms_of(estimate.columns),
+            chosen=chosen,
             scores=wald_tests(frame.regression, estimate)[0],
             selector=self,
             origin=frame,
             estimate=estimate,
-            cautions=cautions_of(frame, estimate) + naive_p_cautions(frame.sample),
+            cautions=cautions,
             run=run,
         )
 

@@ -14,10 +14,9 @@ from ssdstats.frame.spec import ModelSpec
 from ssdstats.frame.spec_record import Record, spec_from_record, spec_to_record
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.uncentring import uncentring
-from ssdstats.frame.variables import Reader
 from ssdstats.kernels.columns import Columns
 from ssdstats.lazy import cached_property
-from ssdstats.numerics.columns import column_values, pick_columns
+from ssdstats.numerics.columns import pick_columns
 from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.regression import columns_only, linear_predictor
 
@@ -120,13 +119,10 @@ class FittedModel:
 
     def link_for_table(self, new: Any) -> Array:
         """NaN where an offset is missing, or a variable unless the fit imputed."""
-        header = Header(as_table(new))
-        store, gaps = read_new_rows(header, self.spec)
-        offset = Reader(header, training=False).offset(self.spec.formula.offsets)
-        link = self.link(store, gaps, offset) if header.table.height else np.empty(0)
-        for v in np.flatnonzero(gaps & (not self.spec.imputes)).tolist():
-            link[np.isnan(column_values(store, v + 1))] = np.nan
-        return link
+        rows = read_new_rows(Header(as_table(new)), self.spec)
+        if not rows.incomplete.size:
+            return np.empty(0)
+        return np.where(rows.incomplete, np.nan, self.link(rows.store, rows.gaps, rows.offset))
 
     def to_record(self) -> Record:
         """For the model file. The columns that were not fitted are left out."""

@@ -4,10 +4,20 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.linalg import DEPENDENT
+from ssdstats.kernels.passes import Problem
 from ssdstats.numerics.basis import Basis
-from ssdstats.numerics.regression import Regression, cross_products, independent, inverse_of
+from ssdstats.numerics.regression import (
+    Regression,
+    cross_products,
+    dense,
+    independent,
+    inverse_of,
+    linear_predictor,
+)
 
 _NEGLIGIBLE = 1e-6  # a standardized coefficient in a combination
+_ROUNDING = 1e-11  # of a computed column's values, as R's glm allows
+_LEAST_RESIDUAL = 1e-9
 
 
 def estimable(regression: Regression, columns: Array, products: Array) -> Array:
@@ -24,7 +34,51 @@ def estimable(regression: Regression, columns: Array, products: Array) -> Array:
     order = 1 + np.lexsort((-widths, ~regression.keep[owner], regression.degree[owner]))
     order = np.append(0, order)
     usable[order] = independent(products[np.ix_(order, order)])
+    doubtful = ~usable & np.append(False, regression.computed[owner])
+    if doubtful.any() and _leave_a_residual(regression, columns, products, usable, doubtful):
+        usable[order] = _independent_by_rows(
+            regression, columns[order], usable[order], doubtful[order]
+        )
     return usable
+
+
+def _least_residual(problem: Problem, columns: Array) -> Array:
+    """That is more than rounding error, in standard deviations of each column."""
+    distance = np.abs(problem.center[columns]) * problem.scale[columns]
+    return np.maximum(_ROUNDING * distance, _LEAST_RESIDUAL)
+
+
+def _leave_a_residual(
+    regression: Regression, columns: Array, products: Array, usable: Array, doubtful: Array
+) -> bool:
+    """Cross products resolve only half the digits, too few for the cube of a year."""
+    problem = regression.problem
+    inverse = inverse_of(products[np.ix_(usable, usable)])
+    for k in np.flatnonzero(doubtful):
+        combination = np.append(inverse @ products[usable, k], -1.0)
+        residual = linear_predictor(problem, np.append(columns[usable], columns[k]), combination)
+        size = np.sqrt(problem.weights @ residual**2 / problem.total)
+        if size > _least_residual(problem, columns[k]):
+            return True
+    return False
+
+
+def _independent_by_rows(
+    regression: Regression, columns: Array, usable: Array, doubtful: Array
+) -> Array:
+    """Gram-Schmidt on the columns that might stay, each projected twice for full precision."""
+    problem = regression.problem
+    values = dense(problem, columns) * np.sqrt(problem.weights / problem.total)
+    least = _least_residual(problem, columns)
+    kept = np.zeros(columns.size, bool)
+    for k in np.flatnonzero(usable | doubtful):
+        earlier = values[kept]
+        for _ in range(2):
+            values[k] -= (earlier @ values[k]) @ earlier
+        size = np.linalg.norm(values[k])
+        kept[k] = size > least[k]
+        values[k] /= max(size, least[k])
+    return kept
 
 
 def combinations(regression: Regression, columns: Array, aliased: Array) -> Array:

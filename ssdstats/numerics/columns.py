@@ -58,8 +58,14 @@ def erase_column(store: Columns, j: int) -> None:
     (store.wide[~slot] if slot < 0 else store.narrow[slot]).fill(0)
 
 
-def row_values(store: Columns, row: int) -> Array:
-    return np.concatenate([store.narrow[:, row], store.wide[::-1, row]])[store.slot]
+def rows_of(store: Columns, columns: Array, count: int) -> Array:
+    """The first rows of some columns as they are stored, (columns, rows)."""
+    slots = store.slot[columns]
+    block = np.empty((slots.size, min(count, store.narrow.shape[1])))
+    narrow = slots >= 0
+    block[narrow] = store.narrow[slots[narrow], :count]
+    block[~narrow] = store.wide[~slots[~narrow], :count]
+    return block
 
 
 def pick_columns(store: Columns, columns: Array) -> Columns:

@@ -10,6 +10,7 @@ from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.regression import cross_products, dense, lower_factor
 
 _WELL_CONDITIONED = 1e-6  # The least share of a column's square that earlier columns may leave.
+_DEPENDENT = 1e-10  # of its length
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +27,17 @@ class Coordinates:
         """The columns as they are if that is safe, or else an orthonormal basis of them."""
         products = cross_products(problem, columns) if products is None else products
         factor = lower_factor(products / problem.total)
-        if not 0 < factor.diagonal().min() ** 2 < _WELL_CONDITIONED:
+        if factor.diagonal().min() ** 2 >= _WELL_CONDITIONED or columns.size > problem.y.size:
             return cls(problem, columns, products)
-        rotation = np.triu(np.linalg.inv(factor).T)
+        values = dense(problem, columns)
+        weighted = values * np.sqrt(problem.weights / problem.total)
+        triangle = np.asarray(np.linalg.qr(weighted.T, mode="r"))
+        if np.abs(triangle.diagonal()).min() < _DEPENDENT:
+            return cls(problem, columns, products)
+        rotation = np.triu(np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None]))
         own = np.arange(columns.size)
         rotated = problem._replace(
-            wide=rotation.T @ dense(problem, columns),
+            wide=rotation.T @ values,
             slot=~own,
             center=np.zeros(own.size),
             scale=np.ones(own.size),

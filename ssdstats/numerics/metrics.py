@@ -36,7 +36,8 @@ def calibration_slope(link: Array, observations: Observations, family: Family) -
     if not observations.varies or np.ptp(link) <= rounding:
         return np.nan
     store = store_blocks([np.ones((1, link.size)), link[None]], 2, link.size)[0]
-    one_term = Terms(owner=np.array([-1, 0]), keep=np.zeros(1, bool), degree=np.ones(1, int))
+    no = np.zeros(1, bool)
+    one_term = Terms(owner=np.array([-1, 0]), keep=no, degree=np.ones(1, int), computed=no)
     regression = standardize(store, one_term, observations, family)
     columns = regression.varying
     maximum = maximize(regression.problem, columns)

@@ -46,6 +46,7 @@ class Regression:
     owner: Array  # each column's term, ascending; -1 for the intercept
     keep: Array  # terms that are always in
     degree: Array  # how many variables each term crosses
+    computed: Array  # the terms that the formula works out, which no one has rounded
     signature: Array  # each standardized column's product with one fixed random vector
     y_center: float
     y_scale: float
@@ -193,6 +194,7 @@ class Terms(NamedTuple):
     owner: Array
     keep: Array
     degree: Array
+    computed: Array
 
 
 def standardize(

@@ -105,6 +105,7 @@ class ModelResult(Selection):
             "standardized": self._coefficient_table(standardized=True),
             "glance": one_row(ModelResult._figures(self)),
         }
+        losses = self.sample.cautions  # They need no warning each time that it is loaded.
         saved = SavedModel(
             model=self._model_for_new_rows,
             title=self._title,
@@ -113,8 +114,10 @@ class ModelResult(Selection):
             coefficients=self.coef,
             tables=tables,
             alpha=self._alpha,
-            notes=tuple(note for note in self._footer() if note and isinstance(note, str)),
-            cautions=self.cautions,
+            notes=tuple(
+                note for note in (*losses, *self._footer()) if note and isinstance(note, str)
+            ),
+            cautions=tuple(caution for caution in self.cautions if caution not in losses),
         )
         saved.save(path)
 

@@ -100,7 +100,7 @@ def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:
     references = [
         f"{formula.variable_labels[v]} = {factor.name(factor.seen[0])}"
         for v, factor in sorted(spec.factors.items())
-        if len(factor.seen) > 1
+        if len(factor.seen) > 1 and not factor.logical
     ]
     varying = regression.terms_of(regression.varying)
     constant = [formula.labels[t] for t in np.flatnonzero(~varying)]

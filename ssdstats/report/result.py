@@ -160,6 +160,11 @@ class Selection(Result):
     origin: ModelFrame | Callable[[], ModelFrame]
     method: ClassVar[str]
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sample.cautions:
+            vars(self)["cautions"] = tuple(dict.fromkeys(self.sample.cautions + self.cautions))
+
     @cached_property
     def frame(self) -> ModelFrame:
         """The rows and candidate terms on which `selector` can repeat this selection."""

@@ -1,29 +1,29 @@
-"""Making sense of one column as people type it: missing marks, numbers in text, and levels."""
+"""One column as numbers or as a factor: read afresh for a fit, or as the fit read it."""
 
-import re
-import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
-
-YES_WORDS = ("yes", "y", "true", "t")
-NO_WORDS = ("no", "n", "false", "f")
-_MISSING = r"^(|NA|\.|\?|(?i:#?n/a|nan))$"
-_INVISIBLE = re.compile("[\0\u200b\ufeff]")
-_EXPONENT = r"([eE][+-]?\d+)?$"
-_POINT_STYLE = rf"^[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+|(?i:inf(inity)?)){_EXPONENT}"
-_COMMA_STYLE = rf"^[+-]?((\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d+)?|,\d+){_EXPONENT}"
-_SPACED = "^[+-]?[1-9]\\d{0,2}([ '\u2019\xa0\u202f]\\d{3})+([.,]\\d+)?$"
-_UNIT = r"^[$€£]\s?|\s?[%$€£]$"
-_DATE = (
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)"
-    r"|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d{2,4}"
-    r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})([ T]\d\d?:\d\d.*)?$"
+from ssdstats.rows.text import (
+    NumberStyle,
+    alphabetical,
+    as_plain_numbers,
+    guess_numbers,
+    level_key,
+    marks_missing,
+    may_be_north_america,
+    merge_spellings,
+    read_numbers_as,
 )
+
+_DAY = 86_400e6  # microseconds
+_SECOND = 1e9  # nanoseconds
+_MIDNIGHT = r" 00:00:00(\.0+)?$"
+_EXACT_INTEGERS = 2**53
+_TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,11 @@ class Values:
 
     numbers: Array
     levels: tuple[str, ...] | None = None
-    declared: bool = False  # the order of the levels is the user's
+    declared: bool = False  # the user made it a factor
+    ordered: bool = False  # and chose the order of its levels
     logical: bool = False
+    dated: bool = False  # days since 1970
+    style: NumberStyle = field(default_factory=NumberStyle)  # of numbers that came as text
     note: str = ""
 
     def label(self, number: float) -> str:
@@ -41,9 +44,13 @@ class Values:
             return self.levels[int(number)]
         return str(bool(number)).lower() if self.logical else number_label(number)
 
+    def recoded(self, codes: Array) -> Array:
+        """Each row's entry in `codes`, which has one for each level."""
+        return np.append(codes, np.nan)[np.nan_to_num(self.numbers, nan=-1).astype(np.int64)]
+
 
 class NotAVariable(SsdError):
-    """A column that no model can use as it stands, such as a date."""
+    """A column that no model can use as it stands, such as one of lists."""
 
     def __init__(self, name: str, kind: str) -> None:
         super().__init__(name, kind)
@@ -54,15 +61,11 @@ class NotAVariable(SsdError):
         return f"Column {self.name!r} is {self.kind}. Turn it into a number or a factor first."
 
 
-def level_key(label: str) -> str:
-    """Labels with one key are one level. Short labels such as genotypes keep their case."""
-    label = _INVISIBLE.sub("", unicodedata.normalize("NFKC", label)).strip()
-    folded = label.casefold()
-    return folded if len(label) > 2 or folded in ("no", "y", "n") else label
-
-
 def number_label(number: float) -> str:
-    return str(int(number)) if number == int(number) and abs(number) < 1e16 else repr(float(number))
+    """Rounding error in the 16th digit makes no new level."""
+    if isinstance(number, int) or (abs(number) < _EXACT_INTEGERS and number == int(number)):
+        return str(int(number))
+    return f"{number:.15g}"
 
 
 def take(column: pl.Series, rows: Array) -> pl.Series:
@@ -74,27 +77,7 @@ def is_missing(column: pl.Series) -> Array:
     column = column.alias("")
     if column.dtype.is_float():
         return column.is_nan().fill_null(True).to_numpy()
-    if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-        text = column.cast(pl.String).str.strip_chars()
-        return text.str.contains(_MISSING).fill_null(True).to_numpy()
-    return column.is_null().to_numpy()
-
-
-def read_column(column: pl.Series, as_factor: bool = False) -> Values:
-    name = column.name
-    dtype = column.dtype
-    column = column.alias("")
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
-        values = _read_text(name, column, as_factor)
-    elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
-        values = Values(column.cast(pl.Float64).to_numpy(), logical=dtype == pl.Boolean)
-    elif dtype.is_temporal() and as_factor:
-        values = _read_text(name, column.cast(pl.String), as_factor)
-    else:
-        kind = "a date or time" if dtype.is_temporal() else f"data of type {dtype}"
-        raise NotAVariable(name, kind)
-    check_finite(name, values.numbers)
-    return to_factor(values) if as_factor else values
+    return marks_missing(column) if column.dtype == pl.String else column.is_null().to_numpy()
 
 
 def check_finite(name: str, numbers: Array) -> None:
@@ -111,96 +94,200 @@ def to_factor(values: Values) -> Values:
         return values
     present = ~np.isnan(values.numbers)
     distinct, codes = np.unique(values.numbers[present], return_inverse=True)
+    place: dict[str, int] = {}
+    merged = [place.setdefault(values.label(number), len(place)) for number in distinct.tolist()]
     numbers = np.full(present.size, np.nan)
-    numbers[present] = codes
-    return Values(numbers, tuple(map(values.label, distinct)))
+    numbers[present] = np.array(merged)[codes]
+    return Values(numbers, tuple(place))
 
 
-def _read_text(name: str, column: pl.Series, as_factor: bool) -> Values:
-    """Work on the distinct spellings, then spread the result over the rows."""
-    declared = isinstance(column.dtype, pl.Enum)
-    if isinstance(column.dtype, pl.Enum):
-        spellings = column.dtype.categories
-        coded = column
+def without_unused_levels(values: Values) -> Values:
+    if values.levels is None:
+        return values
+    codes = values.numbers[~np.isnan(values.numbers)].astype(np.int64)
+    used = np.bincount(codes, minlength=len(values.levels)) > 0
+    if used.all():
+        return values
+    levels = tuple(values.levels[code] for code in np.flatnonzero(used).tolist())
+    return replace(values, numbers=values.recoded(used.cumsum() - 1), levels=levels)
+
+
+def read_column(column: pl.Series, as_factor: bool = False, counts: Array | None = None) -> Values:
+    """An Enum keeps its unused levels. `counts` are the rows' frequencies, if not all 1."""
+    name = column.name
+    column = _as_labels(column) if as_factor else column.alias("")
+    if column.dtype not in _TEXT:
+        values = _typed(name, column)
+        return replace(to_factor(values), declared=True) if as_factor else values
+    spelt = _spellings(column)
+    if column.dtype in (pl.Enum, pl.Categorical):
+        return replace(spelt, declared=True, ordered=column.dtype == pl.Enum)
+    if as_factor:
+        return _declared_text(spelt)
+    rows = np.nan_to_num(spelt.numbers, nan=len(spelt.levels or ())).astype(np.int64)
+    values = _guessed_text(name, spelt, np.bincount(rows, counts))
+    check_finite(name, values.numbers)
+    return values
+
+
+def read_like(column: pl.Series, model: Values) -> Values:
+    """New rows of a column, given what the fit made of it. Only `model.numbers` is not used."""
+    name = column.name
+    if model.levels is not None:
+        column = _as_labels(column)
+        own = _spellings(column) if column.dtype in _TEXT else to_factor(_typed(name, column))
+        return replace(model, numbers=codes_among(name, own, model.levels))
+    if column.dtype not in _TEXT:
+        numbers = _typed(name, column.alias("")).numbers
     else:
-        spellings = column.unique().cast(pl.String).drop_nulls().sort()
-        coded = column.cast(pl.Enum(spellings))
-    codes = coded.to_physical().cast(pl.Int64).fill_null(len(spellings)).to_numpy()
-    counts = np.bincount(codes, minlength=len(spellings) + 1)[:-1]
-    usable = np.flatnonzero(~is_missing(spellings) & (counts > 0))
-    text = spellings.gather(usable).str.strip_chars()
-    counts = counts[usable]
-    lookup = np.full(len(spellings) + 1, np.nan)
-    if column.dtype == pl.String:
-        lower = text.str.to_lowercase()
-        if len(text) and lower.is_in(["true", "false"]).all():
-            lookup[usable] = (lower == "true").to_numpy()
-            return Values(lookup[codes], logical=True)
-        try:
-            numbers = _read_numbers(name, text, counts)
-        except SsdError:
-            if not as_factor:
-                raise
-            numbers = None
-        if numbers is not None:
-            lookup[usable] = numbers
-            return Values(lookup[codes])
-        if not as_factor and text.str.contains(_DATE).to_numpy() @ counts > 0.9 * counts.sum():
-            raise NotAVariable(name, "a date or time")
-    levels, lookup[usable], merged = _merge_levels(text.to_list(), counts, declared)
-    note = f"Merged spellings in {name}: {listing(merged, 4)}." if merged else ""
-    return Values(lookup[codes], levels, declared, note=note)
+        spelt = without_unused_levels(_spellings(column.alias("")))
+        text = _trimmed(spelt)
+        usable = ~marks_missing(text)
+        lookup = np.full(len(text), np.nan)
+        lookup[usable] = _numbers_like(name, text.filter(usable), model)
+        numbers = spelt.recoded(lookup)
+        check_finite(name, numbers)
+    logical = model.logical and np.isin(numbers[~np.isnan(numbers)], (0, 1)).all()
+    return replace(model, numbers=numbers, logical=bool(logical))
 
 
-def _merge_levels(
-    labels: list[str], counts: Array, declared: bool
-) -> tuple[tuple[str, ...], list[int], list[str]]:
-    keys = [level_key(label) for label in labels]
-    spellings: dict[str, list[int]] = {}
-    for i, key in enumerate(keys):
-        spellings.setdefault(key, []).append(i)
-    order = (
-        list(spellings) if declared else sorted(spellings, key=lambda key: (key.casefold(), key))
+def find_level(label: str, levels: tuple[str, ...]) -> int | None:
+    """The level of that very label, or else the only one that it could be a spelling of."""
+    if label in levels:
+        return levels.index(label)
+    alike = [k for k, level in enumerate(levels) if level_key(level) == level_key(label)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def codes_among(name: str, factor: Values, levels: tuple[str, ...]) -> Array:
+    """A factor's rows, coded by the levels of the fit."""
+    factor = without_unused_levels(factor)
+    labels = factor.levels or ()
+    exact = {level: code for code, level in enumerate(levels)}
+    codes = [exact.get(label, np.nan) for label in labels]
+    unknown = np.isnan(codes) & ~marks_missing(pl.Series(labels, dtype=pl.String))
+    for k in np.flatnonzero(unknown).tolist():
+        code = find_level(labels[k], levels)
+        if code is None:
+            raise unseen_level(name, labels[k], levels)
+        codes[k] = code
+    return factor.recoded(np.array(codes, float))
+
+
+def unseen_level(name: str, label: str, known: tuple[str, ...]) -> SsdError:
+    return SsdError(
+        f"Column {name!r} has the level {label!r}, which the model has not seen. "
+        f"It knows {listing(known, quote=True)}."
     )
-    levels = tuple(labels[max(spellings[key], key=counts.__getitem__)] for key in order)
-    merged = [
-        f"{len(spellings[key])} as {level!r}"
-        for key, level in zip(order, levels, strict=True)
-        if len(spellings[key]) > 1
-    ]
-    place = {key: i for i, key in enumerate(order)}
-    return levels, [place[key] for key in keys], merged
 
 
-def _read_numbers(name: str, original: pl.Series, counts: Array) -> Array | None:
-    """The values as numbers, or None if they are not meant as numbers."""
-    text = original.str.replace("\u2212", "-")
-    if text.str.extract(f"({_UNIT})").str.strip_chars().n_unique() == 1:
-        text = text.str.replace(_UNIT, "")
-    text = text.zip_with(~text.str.contains(_SPACED), text.str.replace_all(r"[^\d.,+-]", ""))
-    point, comma = (text.str.contains(style).to_numpy() for style in (_POINT_STYLE, _COMMA_STYLE))
-    numeric = point | comma
-    if not numeric.all():
-        if 2 * counts[numeric].sum() <= counts.sum() and 2 * numeric.sum() <= numeric.size:
-            return None
+def days_of(text: pl.Series) -> Array:
+    """From dates written as 2024-01-31, with or without a time; NaN for any other text."""
+    text = text.str.replace(r"^(\d{4}-\d\d-\d\d)$", "$1 00:00:00").str.replace("T", " ")
+    times = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+    return _typed("", times).numbers
+
+
+def _typed(name: str, column: pl.Series) -> Values:
+    """Dates and durations count days, since pandas and polars type the same dates differently."""
+    dtype = column.dtype
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        values = Values(column.cast(pl.Float64).to_numpy(), logical=dtype == pl.Boolean)
+        check_finite(name, values.numbers)
+        return values
+    if dtype == pl.Time:
+        note = f"{name} is counted in seconds."
+        return Values(column.to_physical().to_numpy() / _SECOND, note=note)
+    if dtype == pl.Duration:
+        note = f"{name} is counted in days."
+        return Values(column.dt.total_microseconds().to_numpy() / _DAY, note=note)
+    if dtype.is_temporal():
+        note = f"{name} is counted in days since 1970."
+        return Values(column.dt.epoch("us").to_numpy() / _DAY, dated=True, note=note)
+    raise NotAVariable(name, f"data of type {dtype}")
+
+
+def as_typed(column: pl.Series) -> pl.Series:
+    """A narrow float as the decimal that it shows, so that it equals a formula's 0.1."""
+    if not column.dtype.is_float() or column.dtype == pl.Float64:
+        return column
+    return column.alias("").cast(pl.String).cast(pl.Float64).alias(column.name)
+
+
+def _as_labels(column: pl.Series) -> pl.Series:
+    """As text, if a float would make a poor label for its values."""
+    column = as_typed(column).alias("")
+    if column.dtype in (pl.Date, pl.Datetime, pl.Time):
+        return column.cast(pl.String).str.replace(_MIDNIGHT, "")
+    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= _EXACT_INTEGERS).any():
+        return column.cast(pl.String)
+    return column
+
+
+def _spellings(column: pl.Series) -> Values:
+    """Text as a factor of exactly what its cells hold."""
+    if isinstance(column.dtype, pl.Enum):
+        levels = column.dtype.categories.to_list()
+    else:
+        column = column.cast(pl.String) if column.dtype == pl.Binary else column
+        levels = sorted(column.unique().drop_nulls().to_list(), key=alphabetical)
+        column = column.cast(pl.Enum(levels))
+    return Values(column.to_physical().cast(pl.Float64).to_numpy(), tuple(levels))
+
+
+def _trimmed(spelt: Values) -> pl.Series:
+    return pl.Series(spelt.levels, dtype=pl.String).str.strip_chars()
+
+
+def _declared_text(spelt: Values) -> Values:
+    """Under factor(), labels are trimmed, and those that are numbers go in the order of those."""
+    text = _trimmed(spelt)
+    usable = ~marks_missing(text) | ((text == "NA").to_numpy() & may_be_north_america(text))
+    levels = sorted(set(text.filter(usable)), key=alphabetical)
+    if (numbers := as_plain_numbers(pl.Series(levels, dtype=pl.String))) is not None:
+        levels = [levels[k] for k in np.argsort(numbers, kind="stable")]
+    place = {level: code for code, level in enumerate(levels)}
+    codes = np.array([place.get(label, np.nan) for label in text])
+    return Values(spelt.recoded(codes), tuple(levels), declared=True)
+
+
+def _truth_values(text: pl.Series) -> Array | None:
+    lower = text.str.to_lowercase()
+    is_logical = len(text) and lower.is_in(["true", "false"]).all()
+    return (lower == "true").to_numpy() if is_logical else None
+
+
+def _guessed_text(name: str, spelt: Values, counts: Array) -> Values:
+    """True and false, numbers, or else labels whose spellings may vary."""
+    text = _trimmed(spelt)
+    if may_be_north_america(text):
         raise SsdError(
-            f"Column {name!r} holds mostly numbers, but also "
-            f"{listing(original.filter(~numeric), 4, quote=True)}. Replace that with a number or a "
-            "missing value, or put the column in factor() if these are categories."
+            f"Column {name!r} holds 'NA' among codes of regions, so it could be North America or "
+            "missing. To keep it, put the column in factor() or make it an Enum; or else replace "
+            "it with null."
         )
-    by_point = text.str.replace_all(",", "").cast(pl.Float64, strict=False).to_numpy()
-    commas = text.str.replace_all(r"\.", "").str.replace(",", ".")
-    by_comma = commas.cast(pl.Float64, strict=False).to_numpy()
-    two_ways = point & comma & (by_point != by_comma)
-    # A plain "1.234" is what any reader takes it for, unless commas elsewhere say otherwise.
-    if point.all() and not (comma.all() and text.str.contains(",").any()):
-        return by_point
-    if comma.all() and not point.all():
-        return by_comma
-    if two_ways.any():
-        raise SsdError(
-            f"Column {name!r} holds {original.filter(two_ways)[0]!r}, where the mark could "
-            "be a decimal or a thousands separator, and no other value settles it. Convert the "
-            "column to numbers (see decimal_comma= in polars.read_csv)."
-        )
-    return np.where(point, by_point, by_comma)
+    lookup = np.full(len(text), np.nan)
+    usable = ~marks_missing(text)
+    counts = counts[: len(text)][usable]
+    text = text.filter(usable)
+    if (truths := _truth_values(text)) is not None:
+        lookup[usable] = truths
+        return Values(spelt.recoded(lookup), logical=True)
+    if guess := guess_numbers(name, text, counts):
+        lookup[usable] = guess[0]
+        return Values(spelt.recoded(lookup), style=guess[1])
+    levels, lookup[usable], merged = merge_spellings(text.to_list(), counts)
+    note = f"Merged spellings in {name}: {listing(merged, 4)}." if merged else ""
+    return Values(spelt.recoded(lookup), tuple(levels), note=note)
+
+
+def _numbers_like(name: str, text: pl.Series, model: Values) -> Array:
+    if (truths := _truth_values(text)) is not None:
+        return truths
+    if not model.dated:
+        return read_numbers_as(name, text, model.style)
+    days = days_of(text)
+    if np.isnan(days).any():
+        found = listing(text.filter(np.isnan(days)), 3, quote=True)
+        raise SsdError(f"Column {name!r} held dates in the fit, but here holds {found}.")
+    return days

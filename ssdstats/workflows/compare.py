@@ -114,7 +114,11 @@ class Comparison(Result):
 
     def _footer(self) -> Iterable[Block]:
         frames = [result.fitted_frame for result in self.results.values()]
-        coding = (note for frame in frames for note in (*frame.notes, *coding_notes(frame)))
+        coding = (
+            note
+            for frame in frames
+            for note in (*frame.cautions, *frame.notes, *coding_notes(frame))
+        )
         return describe_sample(frames[0].sample), *self.notes, *dict.fromkeys(coding)
 
     def _plots(self) -> Plots:

@@ -157,8 +157,10 @@ class Subsample:
         run: Run,
     ) -> SubsampleResult:
         notes = tuple(dict.fromkeys((*evidence.frame.notes, *final.frame.notes)))
+        lost = evidence.frame.cautions + final.frame.cautions
+        formula = evidence.frame.formula
         return SubsampleResult(
-            sample=replace(final.frame.sample, formula=evidence.frame.formula, notes=notes),
+            sample=replace(final.frame.sample, formula=formula, cautions=lost, notes=notes),
             chosen=evidence.chosen,
             scores=evidence.scores,
             selector=self,
