@@ -103,7 +103,8 @@ def test_the_papers_plans(trauma):
         row for rows in (*result.plans["rows"], *result.rejected["rows"]) for row in rows
     }
     passed_over = result.rejected.filter(pl.col("reason").str.contains("more correlated"))
-    assert result.plans["max_correlation"].max() <= passed_over["max_correlation"].min()
+    worst_kept = result.plans["max_correlation"].max()
+    assert round(worst_kept, 12) <= round(passed_over["max_correlation"].min(), 12)  # They may tie.
     for plan in result.plans.to_dicts():
         x = trauma[plan["rows"]].drop("death").to_numpy()
         x = x[:, x.std(axis=0) > 0]
