@@ -20,6 +20,7 @@ from ssdstats.numerics.independence import (
     fisher_p,
 )
 from ssdstats.parallel import Run
+from ssdstats.report.notes import name_list
 from ssdstats.report.numbers import fixed, floats, p_value
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
@@ -114,7 +115,10 @@ class ChisqScreenResult(ScreenResult):
             ["Statistic", "df", "p"],
             lambda t: [fixed(statistics[t], 2), str(df[t]), p_value(self.p_values[t])],
         )
-        if self._sparse.any() and self.selector.test != "fisher":
+        if self.selector.test == "fisher":
+            larger = self._names(np.flatnonzero(df > 1))
+            yield name_list("Larger than 2 x 2, so p is estimated from random tables", larger)
+        elif self._sparse.any():
             names = listing(self._names(np.flatnonzero(self._sparse)))
             outcome = (
                 f"gives an exact or permutation p-value to {names}."
