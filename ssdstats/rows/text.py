@@ -18,6 +18,7 @@ _MISSING = r"^(|NA|\.|\?|(?i:#?n/a|nan))$"
 # Beside one of these, NA may well be North America.
 _REGIONS = ("EU", "EUR", "EMEA", "APAC", "APJ", "LATAM", "MEA", "MENA", "ANZ", "ROW", "OC")
 _INVISIBLE = re.compile("[\0\u200b\ufeff]")
+_NUMERAL = re.compile(r"(?i)\d|inf")  # Most labels have none, and need no closer look.
 _EXPONENT = r"([eE][+-]?\d+)?$"
 _STYLES = {
     ".": rf"^[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+|(?i:inf(inity)?)){_EXPONENT}",
@@ -120,6 +121,8 @@ def as_plain_numbers(text: pl.Series) -> Array | None:
 
 def guess_numbers(name: str, text: pl.Series, counts: Array) -> tuple[Array, NumberStyle] | None:
     """None if the text is not meant as numbers. A leading zero marks a code."""
+    if len(text) and not _NUMERAL.search(" ".join(text.to_list())):
+        return None
     digits = _Digits(text)
     numeric = _numeric(digits)
     few = 2 * counts[numeric].sum() <= counts.sum() and 2 * numeric.sum() <= numeric.size
@@ -178,6 +181,8 @@ def read_numbers_as(name: str, text: pl.Series, style: NumberStyle) -> Array:
 
 def are_dates(labels: Sequence[str]) -> bool:
     """Whether nearly all the labels parse as dates, in one format."""
+    if not _NUMERAL.search(" ".join(labels)):
+        return False
     text = pl.Series(labels, dtype=pl.String).str.replace(_TIME_OF_DAY, "")
     text = text.str.replace_all(r"[-/., ]+", "-")
     text = text.filter(text.str.contains(_DATE_SHAPE))
