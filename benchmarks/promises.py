@@ -18,7 +18,21 @@ from tabulate import tabulate
 
 import ssdstats as ssd
 from benchmarks.audit import Check, Limit, logged_audit, worst_cells
-from benchmarks.studies import DESIGNED, RATES, TRIALS, Cell, design
+from benchmarks.studies import (
+    BETA_TRIALS,
+    CLUSTERS,
+    DESIGNED,
+    FEW_CLUSTERS,
+    GAMMA_COUNTS,
+    LUMPY_COUNTS,
+    OPTIONS,
+    RATES,
+    SURVEY,
+    TRIALS,
+    WEIGHTED_CLUSTERS,
+    Cell,
+    design,
+)
 from ssdstats.frame.build import model_frame
 from ssdstats.methods.screen import MarginalScreen, Screened
 from ssdstats.numerics.metrics import calibration_slope
@@ -37,7 +51,7 @@ MEASURED = (GAUSSIAN, HEAVY, UNEQUAL)
 
 
 def frame_of(study):
-    return model_frame(study.formula, study.data, family=study.family)
+    return model_frame(study.formula, study.data, family=study.family, **study.options)
 
 
 def select(name, study, rng):
@@ -181,7 +195,24 @@ def crossed(tables, truths, responses):
     ]
 
 
+def studies(rows, columns, truths, kind="independent"):
+    """Every way in which real rows depart from a simple random sample of one family."""
+    return [
+        Cell(rows, columns, truth, response, kind, sampling)
+        for truth in truths
+        for response, sampling in [
+            *((response, "") for response in (GAMMA_COUNTS, LUMPY_COUNTS, BETA_TRIALS)),
+            *((response, CLUSTERS) for response in (BINOMIAL, GAUSSIAN)),
+            *((response, FEW_CLUSTERS) for response in (BINOMIAL, GAUSSIAN)),
+            *((response, SURVEY) for response in (BINOMIAL, GAUSSIAN)),
+            (BINOMIAL, WEIGHTED_CLUSTERS),
+        ]
+    ]
+
+
 SELECTION_CELLS = [
+    *studies(300, 25, [NOTHING, STRONG]),
+    *studies(100, 98, [NOTHING]),
     *crossed(SHAPES + OTHER_COLUMNS, [NOTHING, STRONG], [GAUSSIAN, BINOMIAL]),
     *crossed([(14, 24), (100, 98), (100, 300), (300, 25)], [NOTHING, STRONG], [POISSON, HEAVY]),
     *crossed([(100, 98), (300, 25), (100, 98, "rare")], [NOTHING], [UNEQUAL]),
@@ -191,12 +222,16 @@ SELECTION_CELLS = [
 ]
 WEAK_CELLS = crossed([(24, 22), (100, 50), (300, 25)], [WEAK, MANY], [GAUSSIAN, BINOMIAL])
 SCREEN_CELLS = [
+    *studies(300, 25, [NOTHING]),
+    *studies(300, 25, [NOTHING], "rare"),
     *crossed(SHAPES + OTHER_COLUMNS, [NOTHING], [BINOMIAL]),
     *crossed([(24, 22), (100, 50), (300, 25), (300, 25, "rare")], [NOTHING], [HEAVY, POISSON]),
     *crossed([(100, 50), (300, 25), (2000, 70, "rare")], [STRONG, MANY], [BINOMIAL]),
     *crossed([(14, 24), (300, 25)], [NOTHING], [TRIALS]),
 ]
 GLM_CELLS = [
+    *studies(300, 6, [STRONG]),
+    *studies(300, 25, [WEAK]),
     Cell(100, 50),
     *crossed([(300, 25), (2000, 70)], [NOTHING, STRONG, MANY], [BINOMIAL]),
     *crossed([(24, 22), (100, 98), (300, 25)], [STRONG], [GAUSSIAN, HEAVY]),
@@ -207,6 +242,7 @@ GLM_CELLS = [
 ]
 INFER_CELLS = {
     ("scad",): [
+        *studies(300, 6, [WEAK]),
         *crossed([(24, 22), (100, 300)], [NOTHING, STRONG], [GAUSSIAN]),
         *crossed([(300, 25)], [NOTHING, STRONG, MANY], [BINOMIAL]),
         Cell(100, 50, STRONG),
@@ -229,6 +265,7 @@ INFER_CELLS = {
 }
 VALIDATE_CELLS = {
     ("scad",): [
+        *studies(300, 10, [STRONG]),
         *crossed([(300, 25), (2000, 70)], [NOTHING, STRONG], [BINOMIAL]),
         *crossed([(300, 25)], [WEAK, MANY], [BINOMIAL]),
         *crossed([(300, 25)], [STRONG], [GAUSSIAN, POISSON, RATES, TRIALS]),
@@ -236,12 +273,16 @@ VALIDATE_CELLS = {
         Cell(300, 7, STRONG, BINOMIAL, "pairs"),
         Cell(300, 13, STRONG, BINOMIAL, "boston"),
     ],
-    ("glm",): crossed([(300, 25)], [NOTHING, STRONG, MANY], [BINOMIAL]),
+    ("glm",): [
+        *crossed([(300, 25)], [NOTHING, STRONG, MANY], [BINOMIAL]),
+        Cell(300, 25, sampling=CLUSTERS),
+    ],
     ("lasso",): [Cell(300, 25, STRONG)],
     ("su", "glm"): crossed([(300, 25)], [NOTHING, STRONG], [BINOMIAL]),
     ("stepwise", "best_subset"): [Cell(300, 25, STRONG)],
 }
 STABILITY_CELLS = [
+    *studies(300, 10, [NOTHING]),
     *crossed([(24, 22), (100, 300)], [NOTHING], [GAUSSIAN]),
     *crossed([(100, 98), (300, 25)], [NOTHING, STRONG], [BINOMIAL]),
     Cell(300, 25, STRONG, GAUSSIAN, "correlated"),
@@ -261,7 +302,9 @@ def few_terms(name, cell):
     if cell.truth == NOTHING:
         return {"terms on noise": Limit(high=1.5)}
     limits = {"others beside them": Limit(high=2.5)}
-    if cell.kind == "independent" and (cell.family != BINOMIAL or cell.rows >= cell.columns):
+    # A dozen clusters cannot tell which of a dozen traits of theirs matter.
+    findable = cell.kind == "independent" and cell.sampling != FEW_CLUSTERS
+    if findable and (cell.family != BINOMIAL or cell.rows >= cell.columns):
         limits["strong effects found"] = Limit(low=2.4)
     return limits
 
@@ -272,12 +315,18 @@ def family_wise(cell):
 
 COVERS = dict.fromkeys(["coverage, idle", "coverage, active"], Limit(low=0.93, is_rate=True))
 NO_PROMISE = {"fcbf", "cmim", "ssd"}  # They state no error rate.
-REFUSED_FAMILIES = {"dantzig": (BINOMIAL, POISSON), "bayes": (POISSON,)}
+REFUSED = {
+    "dantzig": {BINOMIAL, POISSON, "cox", "cluster", "sampling_weights"},
+    "bayes": {POISSON, "cox", "cluster", "sampling_weights"},
+}
 
 
 def selector_checks(name):
     def usable(cells):
-        return [cell for cell in cells if cell.family not in REFUSED_FAMILIES.get(name, ())]
+        refused = REFUSED.get(name, set())
+        return [
+            cell for cell in cells if refused.isdisjoint([cell.family, *OPTIONS[cell.sampling]])
+        ]
 
     measure = partial(counts, name)
     if name == "glm":

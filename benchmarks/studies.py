@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 import ssdstats as ssd
 
@@ -18,13 +18,32 @@ REAL_TABLES = {
     "boston": ("MASS", "Boston", ["medv"]),
 }
 RATES, TRIALS = "rates", "trials"  # counts with an exposure; successes out of 2 to 20 trials
+# Extra variation: a negative binomial of size 2; counts in lumps of 4; beta-binomial trials.
+GAMMA_COUNTS, LUMPY_COUNTS, BETA_TRIALS = "negative binomial", "lumpy counts", "beta-binomial"
+CENSORED = "censored"
 FAMILIES = {
     "heavy tails": "gaussian",
     "unequal errors": "gaussian",
-    RATES: "poisson",
-    TRIALS: "binomial",
+    **dict.fromkeys([RATES, GAMMA_COUNTS, LUMPY_COUNTS], "poisson"),
+    **dict.fromkeys([TRIALS, BETA_TRIALS], "binomial"),
+    CENSORED: "cox",
 }
-LEFT_SIDES = {RATES: "y ~ offset(log(years)) +", TRIALS: "cbind(y, failures) ~"}
+LEFT_SIDES = {
+    RATES: "y ~ offset(log(years)) +",
+    **dict.fromkeys([TRIALS, BETA_TRIALS], "cbind(y, failures) ~"),
+    CENSORED: "Surv(time, y) ~",
+}
+# How rows are sampled. In a cluster, every other column is constant and errors correlate by a half.
+CLUSTERS, FEW_CLUSTERS, SURVEY = "clusters of 5", "12 uneven clusters", "survey"
+WEIGHTED_CLUSTERS, GAPS = "weighted clusters", "gaps"
+OPTIONS = {
+    "": {},
+    CLUSTERS: {"cluster": "site"},
+    FEW_CLUSTERS: {"cluster": "site"},
+    SURVEY: {"sampling_weights": "weight"},
+    WEIGHTED_CLUSTERS: {"cluster": "site", "sampling_weights": "weight"},
+    GAPS: {"missing": "impute"},
+}
 
 
 @cache
@@ -77,6 +96,7 @@ class Study:
     unseen: pl.DataFrame  # more rows from the same source
     active: frozenset[str]  # terms
     coef: dict[str, float]  # of the active terms' columns
+    options: dict[str, str]  # that describe the data
 
 
 @dataclass(frozen=True)
@@ -88,12 +108,13 @@ class Cell:
     truth: str = "nothing"  # or "one weak", "three strong", "many weak"
     response: str = "binomial"
     kind: str = "independent"
+    sampling: str = ""
 
     def __str__(self):
         shape = f"{self.rows:,} rows of {self.kind}"
         if self.kind not in REAL_TABLES:
             shape = f"{self.rows:,}x{self.columns} {self.kind}"
-        return f"{shape}, {self.response}, {self.truth}"
+        return ", ".join(filter(None, [shape, self.response, self.truth, self.sampling]))
 
     @property
     def family(self):
@@ -124,11 +145,26 @@ class Cell:
             "many weak": [weak] * min(terms // 3, 15),
         }[self.truth]
 
-    def _respond(self, eta, table, rng):
+    def _sites(self, rows, rng):
+        """Each row's cluster, if there are any. Unseen rows come from others."""
+        if self.sampling == FEW_CLUSTERS:
+            shares = np.arange(2, 14) / 90
+            return rng.choice(12, rows, p=shares) + 12 * (np.arange(rows) // self.rows)
+        return np.arange(rows) // 5 if "cluster" in OPTIONS[self.sampling] else None
+
+    def _respond(self, eta, table, sites, rng):
+        """Within clusters only the errors correlate, so the model still holds for each row."""
+        if sites is not None:
+            error = (rng.standard_normal(eta.size) + rng.standard_normal(eta.size)[sites]) / 2**0.5
+            return 1 * (ndtr(error) < expit(eta)) if self.family == "binomial" else eta + error
         if self.family == "binomial":
             if self.rare_events:
                 eta = eta + brentq(lambda a: expit(a + eta).mean() - 0.05, -60, 10)
             return 1 * (rng.random(eta.size) < expit(eta))
+        if self.response == GAMMA_COUNTS:
+            return rng.poisson(5 * np.exp(eta) * rng.gamma(2, 0.5, eta.size))
+        if self.response == LUMPY_COUNTS:
+            return 4 * rng.poisson(np.exp(eta))
         if self.family == "poisson":
             return rng.poisson(np.exp(eta))
         if self.response == "heavy tails":
@@ -139,16 +175,39 @@ class Cell:
             spread = 0.5 + np.minimum(np.abs(first - first.mean()) / (first.std() or 1), 2)
         return eta + spread * rng.standard_normal(eta.size)
 
-    def _outcome(self, eta, table, rng):
+    def _outcome(self, eta, table, sites, rng):
         """The response's columns. The exposure goes with the first column, as if a cause."""
         if self.response == RATES:
             years = np.exp(table.to_series(0).to_numpy() / 2 + rng.standard_normal(eta.size))
             return {"y": rng.poisson(years * np.exp(eta)), "years": years}
-        if self.response == TRIALS:
+        if self.response in (TRIALS, BETA_TRIALS):
             trials = rng.integers(2, 21, eta.size)
-            successes = rng.binomial(trials, expit(eta))
+            chance = expit(eta)
+            if self.response == BETA_TRIALS:
+                chance = rng.beta(3 * chance, 3 * (1 - chance))
+            successes = rng.binomial(trials, chance)
             return {"y": successes, "failures": trials - successes}
-        return {"y": self._respond(eta, table, rng)}
+        if self.response == CENSORED:  # About half are, and times are in whole days.
+            error = self._respond(0 * eta, table, sites, rng)
+            time = -np.log(ndtr(error)) / np.exp(eta)
+            end = rng.exponential(size=eta.size)
+            return {"y": 1 * (time <= end), "time": np.ceil(365 * np.minimum(time, end))}
+        return {"y": self._respond(eta, table, sites, rng)}
+
+    def _sampled(self, table, sites, rng):
+        """The table with its clusters, weights or gaps. The last two depend on the response."""
+        high = table["y"].to_numpy() > table["y"].mean()
+        if sites is not None:
+            table = table.with_columns(site=sites)
+        if "sampling_weights" in OPTIONS[self.sampling]:
+            chance = np.exp(-0.7 * np.abs(rng.standard_normal(high.size))) * np.where(high, 1, 0.4)
+            table = table.with_columns(weight=1 / chance).filter(rng.random(high.size) < chance)
+        if self.sampling == GAPS:
+            seen = np.arange(high.size) < self.rows
+            for name in table.columns[: self.columns : 3]:
+                lost = seen & (rng.random(high.size) < np.where(high, 0.45, 0.25))
+                table = table.with_columns(table[name].scatter(np.flatnonzero(lost), None))
+        return table
 
     def draw(self, rng, unseen=0):
         """A study whose response varies."""
@@ -160,7 +219,10 @@ class Cell:
         if self.rows < DESIGNED:
             table = design(self.rows, self.columns)
         else:
-            table = draw_columns(self.kind, self.rows + unseen, self.columns, rng)
+            rows = (self.rows + unseen) * (4 if "sampling_weights" in OPTIONS[self.sampling] else 1)
+            table = draw_columns(self.kind, rows, self.columns, rng)
+        if (sites := self._sites(table.height, rng)) is not None:
+            table = table.with_columns(table[name][sites] for name in table.columns[::2])
         effects = self._effects(table.width)
         terms = [table.columns[j] for j in rng.permutation(table.width)[: len(effects)]]
         blocks = {term: model_columns(table[term]) for term in terms}
@@ -175,13 +237,16 @@ class Cell:
             scale = effect / (part.std() or np.inf)
             eta += scale * (part - part.mean())
             coef |= dict(zip(block, scale * slopes, strict=True))
-        outcome = self._outcome(eta, table, rng)
+        outcome = self._outcome(eta, table, sites, rng)
         if self.kind == "pairs" and self.truth == "three strong":
             for own, other in ((a, b), (b, a)):  # A main effect is at its partner's mean.
                 coef[own] += coef[f"{a}:{b}"] * table[other][: self.rows].mean()
         if self.kind == "pairs":  # in units of their own, as on a run sheet
             table = table.with_columns(pl.all() + 10)
-        table = table.with_columns(**outcome)
+        table = self._sampled(table.with_columns(**outcome), sites, rng)
         formula = LEFT_SIDES.get(self.response, "y ~") + (" .^2" if self.kind == "pairs" else " .")
         seen = table[: self.rows]
-        return Study(formula, self.family, seen, table[self.rows :], frozenset(blocks), coef)
+        rest = table[self.rows :]
+        return Study(
+            formula, self.family, seen, rest, frozenset(blocks), coef, OPTIONS[self.sampling]
+        )

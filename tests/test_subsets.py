@@ -77,7 +77,8 @@ def test_equal_to_enumeration(batch, monkeypatch):
     for seed in range(30 * batch, 30 * batch + 30):
         family, criterion = FAMILIES[seed % 3], ["aic", "bic", "ebic"][seed // 3 % 3]
         data, limits = awkward(seed, family), [{}, {}, {"keep": ["x2"]}, {"max_size": 2}][seed % 4]
-        fit = ssd.best_subset("y ~ .", data, family=family, criterion=criterion, top=6, **limits)
+        options = limits | ({"dispersion": 1} if family == "poisson" else {})
+        fit = ssd.best_subset("y ~ .", data, family=family, criterion=criterion, top=6, **options)
         everything = enumerate_models(data, family, criterion, **limits)
         assert fit.models["criterion"].to_list() == approx(
             sorted(everything.values())[:6], abs=1e-5

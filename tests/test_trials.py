@@ -102,7 +102,7 @@ def test_both_forms_agree_and_find_the_effects(name):
 def test_a_screen_counts_every_trial(name):
     data = batches(1).with_columns(pl.when(pl.col("a") < 1).then("b"))
     expected = SCREENS[name]("y ~ .^2", trial_by_trial(data)).tidy()
-    assert_frame_equal(SCREENS[name]("cbind(ok, bad) ~ .^2", data).tidy(), expected)
+    assert_frame_equal(SCREENS[name]("cbind(ok, bad) ~ .^2", data, dispersion=1).tidy(), expected)
 
 
 @pytest.mark.parametrize("separated", [False, True])

@@ -79,4 +79,7 @@ class Binomial(Family):
             return 0.0
         events = observations.y * trials
         log_ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
-        return float(observations.frequency @ log_ways) - _entropy(observations)
+        return float(observations.weights @ (log_ways / trials)) - _entropy(observations)
+
+    def may_overdisperse(self, observations: Observations) -> bool:
+        return observations.trials is not None

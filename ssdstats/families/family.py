@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtri
 
 from ssdstats.arrays import Array
 from ssdstats.families.reading import ResponseColumns
@@ -51,7 +50,6 @@ class Family(ABC):
     # Its words.
     model_name: ClassVar[str]
     ratio_name: ClassVar[str | None]  # of an exponentiated coefficient, if that means anything
-    test_name: ClassVar[str] = "Wald"
     statsmodels_name: ClassVar[str]
 
     # What it is like, and what it supports.
@@ -120,13 +118,9 @@ class Family(ABC):
     def dispersion(self, deviance: float, residual_df: float) -> float:
         return 1.0
 
-    def tail(self, statistic: Array, df: Array, residual_df: float) -> Array:
-        """The p-value of a Wald or likelihood-ratio statistic."""
-        return chdtrc(df, statistic)
-
-    def quantile(self, probability: float, residual_df: float) -> float:
-        """Of an estimate's error, in standard errors."""
-        return float(ndtri(probability))
+    def may_overdisperse(self, observations: Observations) -> bool:
+        """Whether outcomes could vary more than `variance` says. A single yes or no cannot."""
+        return False
 
 
 def offset_of(observations: Observations) -> Array:

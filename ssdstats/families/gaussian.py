@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.special import fdtrc, stdtrit
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
@@ -31,7 +30,6 @@ class Gaussian(Family):
     mean_range = (-math.inf, math.inf)
     model_name = "Linear"
     ratio_name = None
-    test_name = "t tests"
     statsmodels_name = "Gaussian"
     least_squares = True
     discrete = False
@@ -80,9 +78,3 @@ class Gaussian(Family):
 
     def dispersion(self, deviance: float, residual_df: float) -> float:
         return deviance / residual_df
-
-    def tail(self, statistic: Array, df: Array, residual_df: float) -> Array:
-        return fdtrc(df, residual_df, statistic / df)
-
-    def quantile(self, probability: float, residual_df: float) -> float:
-        return float(stdtrit(residual_df, probability))

@@ -59,3 +59,6 @@ class Poisson(Family):
     def saturated_log_likelihood(self, observations: Observations) -> float:
         y = observations.y
         return float(observations.weights @ (xlogy(y, y) - y - gammaln(y + 1)))
+
+    def may_overdisperse(self, observations: Observations) -> bool:
+        return bool(observations.y.max() > 1)

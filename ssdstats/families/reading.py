@@ -98,10 +98,10 @@ def read_numbers(response: ResponseColumns, family: str) -> Observations:
     return observations
 
 
-def check_counts(numbers: Array, complaint: str) -> None:
+def check_counts(numbers: Array, complaint: str, advice: str = "") -> None:
     wrong = (numbers < 0) | (numbers > MOST_COUNT) | (np.abs(numbers - np.round(numbers)) > 1e-9)
     if wrong.any():
-        raise SsdError(f"{complaint} {numbers[wrong][0]:g}.")
+        raise SsdError(f"{complaint} {numbers[wrong][0]:g}.{advice}")
 
 
 def read_weights(column: pl.Series) -> Array:
@@ -110,5 +110,6 @@ def read_weights(column: pl.Series) -> Array:
     complaint = f"Weights are frequencies (whole numbers of rows), but {column.name!r} holds"
     if values.levels is not None:
         raise SsdError(f"{complaint} {listing(values.levels, 3, quote=True)}.")
-    check_counts(values.numbers, complaint)
+    advice = " For survey or inverse-probability weights, pass sampling_weights= instead."
+    check_counts(values.numbers, complaint, advice)
     return np.round(values.numbers)

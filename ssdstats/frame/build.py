@@ -13,7 +13,8 @@ from ssdstats.frame.held import HeldTable
 from ssdstats.frame.missing import settle_missing
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import DataOptions
-from ssdstats.frame.outcomes import Outcomes, read_outcomes, weights_column
+from ssdstats.frame.outcomes import Outcomes, read_outcomes
+from ssdstats.frame.sampling import repeated_subjects
 from ssdstats.frame.set_aside import Candidates, set_aside_lines
 from ssdstats.frame.table import Header
 from ssdstats.frame.variables import Reader
@@ -42,7 +43,7 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         named=formula.named.union(kept),
         store=store,
         gaps=gaps,
-        weights=observations.weights,
+        weights=observations.counts,
         repeats=None if outcomes.repeats is None else outcomes.repeats[outcomes.rows],
     ).reasons_to_set_aside()
     for v in reasons:  # Nothing of a column that is set aside, such as names, may stay in a result.
@@ -61,7 +62,7 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         memory=reader.memory,
         keep=keep,
         imputes=options.missing == "impute",
-        held=HeldTable(table, formula, weights_column(outcomes.header, options)),
+        held=HeldTable(table, formula, options.roles(outcomes.header)),
         rows=outcomes.rows,
         n_dropped=sum(outcomes.dropped.values()),
         set_aside=set_aside,
@@ -73,7 +74,13 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         usable = [reasons.keys().isdisjoint(term) for term in formula.terms]
         frame = frame.with_terms(np.array(usable))
         frame = replace(frame, held=replace(frame.held, formula=frame.formula))
-    return frame if options.family is None else settle_missing(frame, outcomes)
+    if options.family is None:
+        return frame
+    if options.cluster is None and (
+        doubt := repeated_subjects(outcomes.header, formula, frame.rows)
+    ):
+        frame = replace(frame, cautions=frame.cautions + doubt)
+    return settle_missing(frame, outcomes)
 
 
 def read_again(held: HeldTable, options: DataOptions, earlier: EarlierStage | None) -> ModelFrame:

@@ -45,11 +45,10 @@ class EarlierStage:
 
     source: Source
     rows: Array | None  # each row's place in the source's table, if not its own
-    weights: str | None  # the later analysis's
 
 
 def earlier_stage(
-    text: object, formula: Formula, weights: str | None, data: Any, table: pl.DataFrame | None
+    text: object, formula: Formula, data: Any, table: pl.DataFrame | None
 ) -> EarlierStage | None:
     """None if the formula was typed, or if the rows are new to the selection.
 
@@ -59,7 +58,7 @@ def earlier_stage(
         return None
     source, earlier = text.source, text.table
     if data is earlier:
-        return EarlierStage(source, None, weights)
+        return EarlierStage(source, None)
     if table is None:
         return None
     if isinstance(earlier, pl.LazyFrame):  # It may be far too large to hold whole.
@@ -69,7 +68,7 @@ def earlier_stage(
             pl.nth(k) for k, name in enumerate(names) if name in wanted
         ).collect()
     rows = _same_rows(table, earlier, columns_of(formula.response))
-    return None if rows is None else EarlierStage(source, rows, weights)
+    return None if rows is None else EarlierStage(source, rows)
 
 
 def _same_rows(

@@ -15,7 +15,9 @@ from ssdstats.kernels.tables import byte_ranges
 from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import join_columns, pick_columns, store_blocks
 from ssdstats.numerics.contingency import Factors, Tables
+from ssdstats.numerics.rao_scott import design_correction, dispersion_correction
 from ssdstats.rows.quantiles import in_order
+from ssdstats.rows.units import Blocks
 
 _MOST_NUMERIC_LEVELS = 10
 _CONTRAST_DECIMALS = 9  # Products that differ only by rounding error are one level.
@@ -87,12 +89,13 @@ def cut_numbers(numbers: Array, weights: Array, bins: int | None) -> tuple[Array
 @dataclass(frozen=True, eq=False)
 class Discrete:
     frame: ModelFrame
+    source: ModelFrame  # before its rows were split into single trials
     bins: int | None = None
 
     @classmethod
     def of(cls, frame: ModelFrame, bins: int | None = None) -> "Discrete":
         refuse_offsets(frame.formula)
-        return cls(frame.single_trials(), bins)
+        return cls(frame.single_trials(), frame, bins)
 
     @cached_property
     def _coded(self) -> tuple[Factors, dict[int, Array]]:
@@ -125,7 +128,11 @@ class Discrete:
         if recoded.size:
             source[recoded] = store.slot.size + np.arange(recoded.size)
             store = join_columns(store, store_blocks(blocks(), recoded.size, frame.y.size)[0])
-        return Factors(pick_columns(store, source), low, levels, frame.frequency), cuts
+        observations = frame.observations
+        weighted = observations.sampling_weight is not None
+        return Factors(
+            pick_columns(store, source), low, levels, observations.weights, weighted
+        ), cuts
 
     @property
     def factors(self) -> Factors:
@@ -197,7 +204,32 @@ class Discrete:
             if cuts is None
             else (f"The response {name} was cut into classes at {show_cuts(cuts)}.",)
         )
-        return Counted(self.factors.cross(self.classes[None]), self._coded[1], notes)
+        return Counted(
+            self._corrected(self.factors.cross(self.classes[None])), self._coded[1], notes
+        )
+
+    def _corrected(self, tables: Tables) -> Tables:
+        """For a design, or for any extra variation between rows of trials."""
+        whole = self.source.observations
+        if not whole.has_design and (whole.trials is None or whole.dispersion == 1):
+            return tables
+        observations = self.frame.observations
+        origin = np.searchsorted(self.source.rows, self.frame.rows)
+        firsts = np.searchsorted(origin, np.arange(whole.y.size))
+        blocks = observations.blocks
+        if whole.cluster is None:  # The trials of one row stay together.
+            blocks = Blocks(origin, whole.frequency, observations.weights / whole.frequency[origin])
+        corrections = []
+        counts = np.empty(self.factors.levels.size)
+        for t in range(counts.size):
+            levels = self.factors.codes(t)
+            counts[t] = observations.counts[levels >= 0].sum()
+            corrections.append(
+                design_correction(levels, self.classes, blocks, observations.counts)
+                if whole.has_design
+                else dispersion_correction(levels[firsts], whole)
+            )
+        return tables.corrected(corrections, counts)
 
     def partitions(self, terms: list[int]) -> Iterator[bytes]:
         """Equal for two terms exactly when they split the rows alike."""

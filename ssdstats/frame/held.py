@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import polars as pl
 
 from ssdstats.frame.formula import Formula
+from ssdstats.frame.options import Roles
 from ssdstats.lazy import cached_property
 
 AnyTable = TypeVar("AnyTable", pl.DataFrame, pl.LazyFrame)
@@ -18,17 +19,17 @@ class HeldTable(Generic[AnyTable]):
 
     table: AnyTable
     formula: Formula
-    weights: str | None  # a column
+    roles: Roles
 
     @cached_property
     def names(self) -> list[str]:
         return self.table.collect_schema().names()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        used = {self.weights, *self.formula.columns}
+        used = {*self.roles.columns, *self.formula.columns}
         places = [k for k, name in enumerate(self.names) if name in used]
         table = self.table.select(pl.nth(places))
         # A query's pickle holds every column of any DataFrame that it starts from.
         if isinstance(table, pl.LazyFrame) and _IN_MEMORY in table.explain(optimized=False):
             table = table.collect().lazy()
-        return HeldTable, (table, self.formula, self.weights)
+        return HeldTable, (table, self.formula, self.roles)

@@ -12,6 +12,7 @@ from ssdstats.frame.chain import EarlierStage
 from ssdstats.frame.formula import Formula, Variable, columns_of, is_cbind
 from ssdstats.frame.held import HeldTable
 from ssdstats.frame.learning import learn_spec
+from ssdstats.frame.options import Roles
 from ssdstats.frame.scope import Memory
 from ssdstats.frame.spec import ModelSpec
 from ssdstats.kernels.columns import Columns
@@ -41,6 +42,8 @@ class Sample:
     n_dropped: int
     events: int | None
     trials: int | None
+    roles: Roles
+    clusters: int | None
     cautions: tuple[str, ...]  # about what was lost
     notes: tuple[str, ...]
     earlier: EarlierStage | None
@@ -107,6 +110,8 @@ class ModelFrame:
             n_dropped=self.n_dropped,
             events=observations.events,
             trials=None if observations.trials is None else observations.total,
+            roles=self.held.roles,
+            clusters=None if observations.cluster is None else observations.blocks.size,
             cautions=self.cautions,
             notes=self.notes,
             earlier=self.earlier,
@@ -188,7 +193,7 @@ class ModelFrame:
         response = self.formula.response
         columns = [self.y]
         if is_cbind(response):
-            trials = self.observations.weights / self.frequency
+            trials = self.observations.counts / self.frequency
             columns = [np.round(share * trials) for share in (self.y, 1 - self.y)]
         kind = np.int64 if self.family.discrete else float
         named = zip(columns_of(response), columns, strict=True)

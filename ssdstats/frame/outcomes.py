@@ -10,11 +10,12 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.families.reading import ResponseColumns, read_weights
-from ssdstats.families.table import read_without_family, require
+from ssdstats.families.table import natural_family, read_without_family, require
 from ssdstats.frame.chain import EarlierStage, earlier_stage
 from ssdstats.frame.formula import Formula, Variable, is_cbind, label_of
 from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.frame.parsing import parse
+from ssdstats.frame.sampling import read_sampling_weights, with_design, with_dispersion
 from ssdstats.frame.scope import Memory
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.variables import Reader
@@ -59,12 +60,7 @@ class Outcomes:
 
 
 def parse_against(formula: str, header: Header, options: DataOptions) -> Formula:
-    weights = weights_column(header, options)
-    return parse(formula, header, reserved=[] if weights is None else [weights])
-
-
-def weights_column(header: Header, options: DataOptions) -> str | None:
-    return None if options.weights is None else header.find(options.weights, "weights=")
+    return parse(formula, header, reserved=options.roles(header).columns)
 
 
 def empty_rows(columns: Iterable[pl.Series], suspects: Array) -> Array:
@@ -94,7 +90,16 @@ def read_outcomes(
     counts = response.frequency
     left_out = {response.name: np.setdiff1d(gaps, blank) if blank.size else gaps}
     untried = response.untried
-    rows = np.flatnonzero(~lacking & ~untried & (counts > 0))
+    roles = options.roles(header)
+    sampling_weights = None
+    weightless = np.zeros(counts.size, bool)
+    if roles.sampling_weights is not None:
+        sampling_weights = read_sampling_weights(header.table.get_column(roles.sampling_weights))
+        weightless = (sampling_weights == 0) & ~lacking
+        notes += (f"Ignored {weightless.sum():,} row(s) of sampling weight 0.",) * int(
+            weightless.any()
+        )
+    rows = np.flatnonzero(~lacking & ~untried & ~weightless & (counts > 0))
 
     # An offset is read from these rows alone, so that log(0) in another is no error.
     memory: dict[Variable, Memory] = {}
@@ -111,6 +116,9 @@ def read_outcomes(
 
     read = read_without_family if options.family is None else options.family.read
     observations = read(replace(response.take(rows), offset=offset))
+    observations = with_design(observations, header, roles, rows, sampling_weights)
+    family = options.family or natural_family(observations)
+    observations = with_dispersion(observations, family, options.dispersion)
     if observations.trials is not None and response.failures is None:  # The weights were trials.
         counts = response.repeats * (counts > 0)
     dropped = {name: lost for name, own in left_out.items() if (lost := int(counts[own].sum()))}
@@ -126,7 +134,7 @@ def read_outcomes(
         blank=blank.size,
         untried=int(counts[untried].sum()),
         reading_notes=notes,
-        earlier=earlier_stage(formula, parsed, options.weights, data, header.table),
+        earlier=earlier_stage(formula, parsed, data, header.table),
     )
 
 
@@ -137,7 +145,7 @@ def _whole_response(
     repeats = np.ones(header.table.height) if repeats is None else repeats
     weights = None
     frequency = repeats
-    if (column := weights_column(header, options)) is not None:
+    if (column := options.roles(header).weights) is not None:
         weights = read_weights(header.table.get_column(column))
         frequency = repeats * np.nan_to_num(weights)
     reader = Reader(header, frequency=frequency)

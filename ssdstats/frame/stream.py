@@ -20,7 +20,7 @@ from ssdstats.frame.formula import Formula, columns_of
 from ssdstats.frame.held import HeldTable
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
-from ssdstats.frame.outcomes import Outcomes, parse_against, read_outcomes, weights_column
+from ssdstats.frame.outcomes import Outcomes, parse_against, read_outcomes
 from ssdstats.frame.set_aside import EMPTY, IDENTIFIER, set_aside_lines
 from ssdstats.frame.table import Header
 from ssdstats.numerics.contingency import side_by_side
@@ -51,7 +51,7 @@ class Stream:
         header = Header(head.head(100))
         parsed = parse_against(formula, header, options)
         refuse_offsets(parsed)
-        return cls(HeldTable(data, parsed, weights_column(header, options)), options)
+        return cls(HeldTable(data, parsed, options.roles(header)), options)
 
     @property
     def data(self) -> pl.LazyFrame:
@@ -66,7 +66,7 @@ class Stream:
         formula = self.formula
         variables = [formula.variables[v] for t in terms for v in formula.terms[t]]
         names = [name for own in (formula.response, *variables) for name in columns_of(own)]
-        names += [] if self.held.weights is None else [self.held.weights]
+        names += self.held.roles.columns
         places = map(self.held.names.index, dict.fromkeys(names))
         return self.data.select(pl.nth(place).alias(str(place)) for place in places)
 

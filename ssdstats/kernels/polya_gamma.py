@@ -1,7 +1,8 @@
 """Polya-Gamma variates (Polson, Scott and Windle 2013).
 
-A few are drawn one by one, by the alternating-series sampler. The sum of many is drawn at once,
-from its series of gamma variates, so that a row's cost does not grow with its trials.
+A few are drawn one by one, by the alternating-series sampler. The sum of many, or of a fractional
+number, is drawn at once from its series of gamma variates, so that a row's cost does not grow with
+its trials.
 """
 
 import math
@@ -80,7 +81,7 @@ def draw_polya_gamma(eta: Array, counts: Array, rng: np.random.Generator, out: A
     """For each row, the mean of `counts` independent PG(1, eta) variates."""
     for i in range(eta.size):
         z = min(abs(eta[i]) / 2, _LARGEST_TILT)
-        if counts[i] > _MOST_SINGLY:
+        if counts[i] > _MOST_SINGLY or counts[i] != int(counts[i]):
             out[i] = _add_at_once(z, counts[i], rng) / counts[i]
         else:
             out[i] = _add_singly(z, counts[i], rng) / counts[i]

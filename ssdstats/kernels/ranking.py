@@ -26,6 +26,7 @@ class Space(NamedTuple):
     needs: Array  # needs[t, u]: term t may enter only with term u
     priority: Array  # branching order where there is no surrogate
     column_cost: Array  # by number of columns, the intercept aside; convex
+    surcharge: Array  # for each term, from 0 up
     size_cost: Array  # by number of terms; infinite where not allowed
     least_size_cost: Array  # the least that this many terms or more cost, at a column each
     most_columns: int
@@ -150,9 +151,12 @@ def offer(
         state = states[m]
         count = list_columns(space, state, as_variable(IN), listed)
         terms = 0
+        cost = space.column_cost[count - 1]
         for t in range(state.size):
-            terms += state[t] == IN
-        cost = space.column_cost[count - 1] + space.size_cost[terms]
+            if state[t] == IN:
+                terms += 1
+                cost += space.surcharge[t]
+        cost += space.size_cost[terms]
         if count - 1 > space.most_columns or cost == math.inf:
             continue
         columns = listed[:count]

@@ -83,11 +83,13 @@ class _Targets(NamedTuple):
 def _targets(problem: Problem, space: Space, stack: Stack, depth: int, cutoff: float) -> _Targets:
     state = stack.state[depth]
     terms = columns = 0
+    extra = 0.0
     for t in range(state.size):
         if state[t] == IN:
             terms += 1
             columns += space.starts[t + 1] - space.starts[t]
-    extra = width_cost(space, terms, columns)
+            extra += space.surcharge[t]
+    extra += width_cost(space, terms, columns)
     least_cost = extra + space.least_size_cost[terms]
     larger_cost = extra + space.least_size_cost[terms + 1]
     any_model = larger_model = NO_LOSS

@@ -13,10 +13,13 @@ from ssdstats.families.table import require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
+from ssdstats.frame.sampling import refuse_design
 from ssdstats.methods.heredity import heredity_name
 from ssdstats.numerics.aliasing import determined_by
 from ssdstats.numerics.decision import Decision
+from ssdstats.numerics.design_effects import design_effects
 from ssdstats.numerics.posterior import (
+    Chains,
     Posterior,
     make_prior,
     prior_of_empty_model,
@@ -52,6 +55,7 @@ class BayesScreen:
 
     def __call__(self, frame: ModelFrame, run: Run) -> "BayesScreenResult":
         require(frame.family, lambda f: f.slab_prior, "bayes_screen", "Use penalized().")
+        refuse_design(frame.observations, "bayes_screen")
         slab = frame.family.slab_prior
         assert slab is not None
         if frame.spec.owner.size > _MOST_COLUMNS:
@@ -62,8 +66,8 @@ class BayesScreen:
         frame = frame.centred
         basis = frame.basis
         prior = make_prior(basis, slab, frame.formula.parents, heredity_name(self.heredity))
-        sweeps = self.draws or slab.sweeps
-        posterior = sample_posterior(basis, prior, self.chains, sweeps, self.draws is None, run)
+        chains = Chains(self.chains, self.draws or slab.sweeps, extend=self.draws is None)
+        posterior = sample_posterior(basis, prior, chains, design_effects(frame.basis).common, run)
         variables = [frame.formula.terms[t] for t in basis.terms.tolist()]
         decision = Decision(basis, posterior, variables, self.costs, prior_of_empty_model(prior))
         chosen = decision.chosen()
@@ -179,6 +183,9 @@ def bayes_screen(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     missing: str | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
@@ -203,6 +210,15 @@ def bayes_screen(
     method = BayesScreen(costs, heredity, chains, draws)
     run = Run(seed, n_jobs, progress)
     frame = model_frame(
-        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+        formula,
+        data,
+        family=family,
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+        missing=missing,
     )
     return announce(method(frame, run))

@@ -59,7 +59,7 @@ class BestSubset(SubsetOptions):
                 doubt = f"A model better by up to {found.gap:.2f} may exist"
             cautions += (f"The search was cut short. {doubt}; raise time_limit or set max_size.",)
         # Terms that are in the same models must tie, whatever the order of the sum.
-        shares = (_weights(found.best.value) @ found.best.state).round(_SCORE_DECIMALS)
+        shares = (_weights(found.best.value, subsets) @ found.best.state).round(_SCORE_DECIMALS)
         scores = frame.basis.for_all_terms(shares)
         return BestSubsetResult(
             sample=frame.sample,
@@ -74,8 +74,8 @@ class BestSubset(SubsetOptions):
         )
 
 
-def _weights(values: Array) -> Array:
-    weights = np.exp((values[0] - values) / 2)
+def _weights(values: Array, subsets: Subsets) -> Array:
+    weights = np.exp((values[0] - values) / (2 * subsets.criterion.effects.common))
     return weights / weights.sum()
 
 
@@ -105,7 +105,7 @@ class BestSubsetResult(ModelResult):
     def models(self) -> pl.DataFrame:
         """The top models: `terms`, `criterion`, its `delta` from the best, and `weight`.
 
-        Weights are proportional to exp(-delta / 2) and sum to 1 over the models listed.
+        Weights are proportional to exp(-delta / 2), with delta over any dispersion, and sum to 1.
         """
         states = self._states
         best = self.search.best
@@ -120,7 +120,7 @@ class BestSubsetResult(ModelResult):
                 "deviance": self.frame.regression.deviance(best.loss[: values.size]),
                 "criterion": self.subsets.reported(values),
                 "delta": np.maximum(values - values[0], 0.0),
-                "weight": _weights(values),
+                "weight": _weights(values, self.subsets),
                 "formula": list(map(self.sample.formula.text, terms)),
             }
         )
@@ -178,6 +178,9 @@ def best_subset(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     missing: str | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
@@ -203,6 +206,15 @@ def best_subset(
     )
     run = Run(None, n_jobs, progress)
     frame = model_frame(
-        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+        formula,
+        data,
+        family=family,
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+        missing=missing,
     )
     return announce(method(frame, run))

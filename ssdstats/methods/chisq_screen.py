@@ -14,10 +14,10 @@ from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, scre
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import (
     SMALL_EXPECTED,
-    chi_square_p,
     evidence,
     exact_if_sparse_p,
     fisher_p,
+    large_sample_p,
 )
 from ssdstats.parallel import Run
 from ssdstats.report.notes import name_list
@@ -55,9 +55,12 @@ class ChisqScreen(MarginalScreen["ChisqScreenResult"]):
         far_tail = self.adjust is not None
         if self.test == "fisher":
             return fisher_p(tables, far_tail)
-        if self.exact:
-            return exact_if_sparse_p(tables, "pearson" if self.test == "pearson" else "g", far_tail)
-        return chi_square_p(self.statistic(tables), tables.distinct.df)
+        name = "pearson" if self.test == "pearson" else "g"
+        return (
+            exact_if_sparse_p(tables, name, far_tail)
+            if self.exact
+            else large_sample_p(tables, name)
+        )
 
     def decide(self, tables: Tables, n: int) -> tuple[Array, Array]:
         scores = evidence(self.p(tables), self.statistic(tables), tables.distinct.df)
@@ -89,7 +92,7 @@ class ChisqScreenResult(ScreenResult):
 
     @property
     def _sparse(self) -> Array:
-        measures = self._tables.first
+        measures = self._tables.effective.first
         return (measures.least_expected < SMALL_EXPECTED) & (measures.df > 0)
 
     def tidy(self) -> pl.DataFrame:
@@ -145,6 +148,9 @@ def chisq_screen(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     progress: bool = True,
 ) -> ChisqScreenResult:
     """Test each term for independence of the response. Input is read as in `su_screen`.
@@ -160,5 +166,12 @@ def chisq_screen(
     ('dw',)
     """
     method = ChisqScreen(test=test, exact=exact, alpha=alpha, adjust=adjust, bins=bins)
-    options = DataOptions(event=event, keep=keep, weights=weights)
+    options = DataOptions(
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+    )
     return announce(method.judge(screened(formula, data, options, bins, Run(progress=progress))))

@@ -104,6 +104,9 @@ def cmim(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     progress: bool = True,
 ) -> CmimResult:
     """Take terms one at a time, each the most informative given any one already taken.
@@ -116,6 +119,13 @@ def cmim(
     5
     """
     method = Cmim(k=k, bins=bins)
-    options = DataOptions(event=event, keep=keep, weights=weights)
+    options = DataOptions(
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+    )
     run = Run(progress=progress)
     return announce(method.judge(screened(formula, data, options, bins, run, streams=False)))

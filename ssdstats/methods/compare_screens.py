@@ -130,6 +130,9 @@ def compare_screens(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     progress: bool = True,
 ) -> ScreenComparison:
     """Run the SU screen and the three tests on the same tables, and show where they disagree.
@@ -141,5 +144,12 @@ def compare_screens(
     ()
     """
     method = CompareScreens(threshold=threshold, alpha=alpha, adjust=adjust, exact=exact, bins=bins)
-    options = DataOptions(event=event, keep=keep, weights=weights)
+    options = DataOptions(
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+    )
     return announce(method.judge(screened(formula, data, options, bins, Run(progress=progress))))

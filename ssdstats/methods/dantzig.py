@@ -13,6 +13,7 @@ from ssdstats.families.table import require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
+from ssdstats.frame.sampling import refuse_design
 from ssdstats.methods.dantzig_steps import Refits, program_of
 from ssdstats.methods.heredity import heredity_name
 from ssdstats.models.assembly import cautions_of
@@ -43,6 +44,7 @@ class Dantzig:
     def __call__(self, frame: ModelFrame, run: Run) -> "DantzigResult":
         advice = "It is for a continuous response; for yes/no, use bayes_screen."
         require(frame.family, lambda family: family.least_squares, "dantzig", advice)
+        refuse_design(frame.observations, "dantzig")
         if frame.spec.owner.size > MOST_COLUMNS + 1:
             raise SsdError(f"dantzig takes at most {MOST_COLUMNS:,} columns. Use penalized().")
         frame = frame.centred
@@ -135,6 +137,8 @@ def dantzig(
     heredity: str | bool = "weak",
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
     missing: str | None = None,
     progress: bool = True,
 ) -> DantzigResult:
@@ -159,5 +163,14 @@ def dantzig(
     """
     method = Dantzig(criterion, threshold, heredity)
     run = Run(progress=progress)
-    frame = model_frame(formula, data, family=family, keep=keep, weights=weights, missing=missing)
+    frame = model_frame(
+        formula,
+        data,
+        family=family,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        missing=missing,
+    )
     return announce(method(frame, run))

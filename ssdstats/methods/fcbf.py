@@ -100,6 +100,9 @@ def fcbf(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     progress: bool = True,
 ) -> FcbfResult:
     """Select relevant terms, less those that resemble a stronger term more than the response.
@@ -112,6 +115,13 @@ def fcbf(
     True
     """
     method = Fcbf(threshold=threshold, bins=bins)
-    options = DataOptions(event=event, keep=keep, weights=weights)
+    options = DataOptions(
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+    )
     run = Run(progress=progress)
     return announce(method.judge(screened(formula, data, options, bins, run, streams=False)))

@@ -22,16 +22,13 @@ from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.model_tables import fit_line, inference_table, interval_forest
-from ssdstats.report.notes import coding_notes, naive_p_cautions
+from ssdstats.report.notes import coding_notes, naive_p_cautions, name_list
 from ssdstats.report.numbers import counted, number, p_value
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_LEAST_RESIDUAL_DF = 5  # to judge the dispersion by
-_OVERDISPERSED = 1.5
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,11 @@ class Glm:
     def __call__(self, frame: ModelFrame, run: Run) -> "GlmResult":
         if self.firth:
             require(frame.family, lambda family: family.has_firth_fit, "firth=True")
+        if self.interval == "profile" and not frame.regression.observations.has_likelihood:
+            raise SsdError(
+                "interval='profile' needs a true likelihood, which clustered, weighted or imputed "
+                "rows do not have. Leave it out."
+            )
         estimate = fit_terms(frame, np.ones(frame.keep.size, bool), self.firth)
         chosen = frame.regression.terms_of(estimate.columns)
         cautions = cautions_of(frame, estimate) + naive_p_cautions(frame.sample)
@@ -128,7 +130,8 @@ class GlmResult(ModelResult):
     def term_tests(self) -> pl.DataFrame:
         """A likelihood-ratio test of each whole term that no interaction contains, as R's drop1.
 
-        The likelihood is penalized for a Firth fit. A linear model uses F = statistic / df.
+        The likelihood is penalized for a Firth fit. A linear or overdispersed model uses
+        F = statistic / df. Clustered, weighted or imputed rows get Wald's test.
         """
         return self._test_terms(self.chosen)
 
@@ -136,6 +139,10 @@ class GlmResult(ModelResult):
         """The same model as fitted statsmodels GLM results, for its diagnostics."""
         if self.estimate.firth:
             raise SsdError("statsmodels has no Firth fit; pass firth=False for maximum likelihood.")
+        if not self.frame.regression.observations.has_likelihood:
+            raise SsdError(
+                "to_statsmodels() cannot pass on clusters, sampling weights or imputations."
+            )
         import pandas
         import statsmodels.api as sm
 
@@ -156,7 +163,9 @@ class GlmResult(ModelResult):
             offset=observations.offset,
             freq_weights=observations.frequency,
         )
-        return glm.fit(self.model.estimates()[0], use_t=frame.family.least_squares)
+        dispersion = self.estimate.dispersion
+        scale = None if frame.family.least_squares or dispersion.value == 1 else dispersion.value
+        return glm.fit(self.model.estimates()[0], scale=scale, use_t=dispersion.df < np.inf)
 
     def _blocks(self) -> Iterable[Block]:
         intervals = self.intervals
@@ -170,8 +179,12 @@ class GlmResult(ModelResult):
             )
             return
         kind = "penalized likelihood" if self.estimate.firth else "likelihood"
-        how = f"profile {kind}" if intervals.profiled else self.frame.family.test_name
+        how = f"profile {kind}" if intervals.profiled else self._wald_kind
         yield f"Intervals and p-values: {how}."
+        if self.converged and self.frame.observations.has_design:
+            untested = np.flatnonzero(np.isnan(self._inference(False)[1]))
+            names = [self.model.names[k] for k in untested]
+            yield name_list("No test, as too few clusters or rows hold the contrast", names)
         if biased := int(np.count_nonzero(intervals.material_bias(False)[1:])):
             yield (
                 "With this many columns, maximum likelihood is biased. Intervals and p-values "
@@ -182,23 +195,16 @@ class GlmResult(ModelResult):
         rows = [
             [term, str(df), number(statistic, 2), p_value(p)] for term, df, statistic, p in tests
         ]
-        yield Table(f"Whole factors, by {kind} ratio", ["Term", "df", "Statistic", "p"], rows)
-        yield self._dispersion_note()
+        test = f"{kind} ratio" if intervals.by_likelihood else "Wald's test"
+        yield Table(f"Whole factors, by {test}", ["Term", "df", "Statistic", "p"], rows)
 
-    def _dispersion_note(self) -> str:
-        """A linear model estimates its own variance, and a single yes or no can have no other."""
-        frame = self.frame
-        judged = not (frame.family.least_squares or frame.observations.binary)
-        if not judged or frame.n - self.estimate.columns.size < _LEAST_RESIDUAL_DF:
-            return ""
-        dispersion = self.intervals.pearson_dispersion
-        if dispersion < _OVERDISPERSED:
-            return ""
-        return (
-            f"The counts vary {number(dispersion, 1)} times as much as a "
-            f"{frame.family.model_name} model allows, so these standard errors are too small by a "
-            f"factor of about {number(dispersion**0.5, 1)}."
-        )
+    @property
+    def _wald_kind(self) -> str:
+        if self.frame.observations.has_design and not self.selector.interval:
+            return "t tests, corrected for few or uneven clusters and weights"
+        if self.intervals.widened:
+            return "t tests, widened since the rows that tell most are the most overdispersed"
+        return "Wald" if self.estimate.covariance.df == np.inf else "t tests"
 
     def _notes(self) -> Iterable[str]:
         return *coding_notes(self.frame, with_aliases=False), *self._model_notes()
@@ -222,6 +228,9 @@ def glm(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     missing: str | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
@@ -235,7 +244,7 @@ def glm(
         firth: True or False forces Firth's fit or maximum likelihood.
         interval: "wald", or "profile" for profile intervals and likelihood-ratio p-values. The
             default is "profile" for a Firth fit of up to 60 coefficients. Otherwise it is Wald's,
-            widened where few events a column bias an estimate.
+            widened where bias, few clusters or uneven dispersion would make it too short.
         alpha: Intervals have confidence 1 - alpha.
 
     >>> fit = ssd.glm("death ~ unconscious + ambulance_arrival", ssd.load_trauma())
@@ -245,6 +254,15 @@ def glm(
     method = Glm(firth, interval, alpha)
     run = Run(None, n_jobs, progress)
     frame = model_frame(
-        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+        formula,
+        data,
+        family=family,
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+        missing=missing,
     )
     return announce(method(frame, run))

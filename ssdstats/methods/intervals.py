@@ -8,10 +8,19 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.lazy import cached_property
 from ssdstats.models.fitted import FittedModel
+from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.profile import Profile
-from ssdstats.numerics.regression import Regression, evaluate
-from ssdstats.numerics.wald import cautious_covariance, first_order_bias, reaches, tempered
+from ssdstats.numerics.reference import quantile, tail
+from ssdstats.numerics.regression import Regression
+from ssdstats.numerics.wald import (
+    cautious_covariance,
+    first_order_bias,
+    reaches,
+    tempered,
+    uneven_variances,
+    wald_tests,
+)
 from ssdstats.parallel import Run
 
 _WORTH_WORKERS = 1e7  # operations
@@ -44,29 +53,48 @@ class Intervals:
         return estimate.firth and not self.kind and estimate.columns.size > _MOST_PROFILED
 
     @property
+    def by_likelihood(self) -> bool:
+        """Whether likelihood ratios can be trusted."""
+        if not self.regression.observations.has_likelihood:
+            return False
+        return bool(self.kind) or not self.widened
+
+    @cached_property
+    def widened(self) -> bool:
+        """Whether the rows that tell most are also the most overdispersed."""
+        return not self.kind and uneven_variances(self.regression, self.estimate) is not None
+
+    @property
     def profiled(self) -> bool:
         """For a linear model the t interval is the exact profile interval."""
         usual = "profile" if self.estimate.firth and not self.too_large_to_profile else "wald"
-        return (self.kind or usual) == "profile" and not self.model.family.least_squares
+        wanted = (self.kind or usual) == "profile"
+        return wanted and self.by_likelihood and not self.model.family.least_squares
+
+    @cached_property
+    def _covariance(self) -> Covariance:
+        """interval="wald" asks for the textbook's."""
+        if self.kind:
+            return self.estimate.covariance
+        return cautious_covariance(self.regression, self.estimate)
+
+    @cached_property
+    def _wald_tests(self) -> tuple[Array, Array]:
+        return wald_tests(self.regression, self.estimate, self._covariance)
 
     @cached_property
     def _profile(self) -> Profile:
         return Profile(self.regression, self.estimate)
 
     def term_test(self, term: int) -> tuple[float, float]:
-        """The likelihood-ratio statistic and its p-value."""
+        """The likelihood-ratio statistic, or else Wald's, and its p-value."""
+        if not self.by_likelihood:
+            statistics, p = self._wald_tests
+            return float(statistics[term]), float(p[term])
         if term not in self._term_tests:
             dropped = self.regression.owner[self.estimate.columns] == term
             self._term_tests[term] = self._profile.ratio_test(dropped)
         return self._term_tests[term]
-
-    @cached_property
-    def pearson_dispersion(self) -> float:
-        """How many times the residuals' variance is the family's own."""
-        problem = self.regression.problem
-        fitted = evaluate(problem, self.estimate.columns, self.estimate.beta)
-        statistic = problem.weights @ (fitted.residual**2 / np.maximum(fitted.variance, 1e-12))
-        return float(statistic / self.regression.residual_df(self.estimate.columns.size))
 
     def figures(self, standardized: bool) -> Array:
         """Statistic, p-value, low and high end, for each coefficient."""
@@ -92,15 +120,10 @@ class Intervals:
         p, low, high = np.array([known.get(row.tobytes(), (np.nan,) * 3) for row in contrasts]).T
         return np.array([p, low * factor, high * factor])
 
-    @cached_property
-    def _cautious_model(self) -> FittedModel:
-        return replace(self.model, covariance=cautious_covariance(self.regression, self.estimate))
-
     def _wald_figures(self, standardized: bool) -> Array:
-        model = self.model
+        model = replace(self.model, covariance=self._covariance)
         divergence = np.zeros(model.places.size)
-        if self.too_large_to_profile:
-            model = self._cautious_model
+        if self.estimate.firth and not self.kind:
             signs = np.zeros(self.regression.owner.size)
             signs[self.estimate.columns] = self.estimate.divergence
             divergence = signs[model.reported[model.places]]
@@ -108,10 +131,10 @@ class Intervals:
         z = tempered(estimate / error, divergence)
         bias = self.material_bias(standardized)
         toward_zero = np.maximum(np.abs(z) - np.maximum(np.sign(z) * bias, 0), 0)
-        df = model.columns.size
-        p = self.regression.p_value(toward_zero**2, 1, df)
-        quantile = self.regression.quantile(1 - self.alpha / 2, df)
-        below, above = (reaches(quantile, divergence) + np.maximum([bias, -bias], 0)) * error
+        df = self._covariance.degrees_of_freedom(model.contrasts(standardized)[0])
+        p = tail(toward_zero**2, 1, df)
+        reach = reaches(quantile(1 - self.alpha / 2, df), divergence)
+        below, above = (reach + np.maximum([bias, -bias], 0)) * error
         return np.array([z, p, estimate - below, estimate + above])
 
     @cached_property

@@ -17,7 +17,8 @@ from ssdstats.lazy import cached_property
 from ssdstats.methods.cross_validation import cross_validate
 from ssdstats.methods.tuning import Path, PathOptions, trace_path
 from ssdstats.models.assembly import aliased_terms, cautions_of
-from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES, Criterion
+from ssdstats.numerics.criteria import AUTO, CRITERIA, CRITERION_NAMES
+from ssdstats.numerics.design_effects import criterion_for
 from ssdstats.numerics.path import PathSolver
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.sandwich import diverging, penalized_estimate
@@ -68,7 +69,11 @@ class Penalized(PathOptions):
     def __call__(self, frame: ModelFrame, run: Run) -> "PenalizedResult":
         frame = frame.centred
         path = trace_path(frame, self, self.lams, self.lams is None, run)
-        tune = Criterion.of(frame.regression, self.tune).name
+        tune = (
+            criterion_for(frame.basis, self.tune).name
+            if self.tune in (None, AUTO)
+            else str(self.tune)
+        )
         validated = np.full((2, path.lams.size), np.nan)
         cautions: tuple[str, ...] = ()
         if tune == "gcv":
@@ -252,6 +257,9 @@ def penalized(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     missing: str | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
@@ -281,6 +289,15 @@ def penalized(
     )
     run = Run(seed, n_jobs, progress)
     frame = model_frame(
-        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+        formula,
+        data,
+        family=family,
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+        missing=missing,
     )
     return announce(method(frame, run))

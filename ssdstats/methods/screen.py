@@ -69,12 +69,12 @@ def screened(
     formula: str, data: Any, options: DataOptions, bins: int | None, run: Run, streams: bool = True
 ) -> Screened:
     """Count the tables. With `streams`, a long LazyFrame is not collected."""
-    if streams and isinstance(data, pl.LazyFrame):
+    if streams and isinstance(data, pl.LazyFrame) and not options.has_design:
         head = data.head(head_rows(data) + 1).collect()
         if head.height > head_rows(data):
             stream = Stream.open(formula, data, head, options)
             del head
-            earlier = earlier_stage(formula, stream.formula, options.weights, data, None)
+            earlier = earlier_stage(formula, stream.formula, data, None)
             return _streamed(stream, earlier, bins, run)
         data = head
     frame = read_predictors(read_outcomes(formula, data, options))
@@ -114,8 +114,10 @@ class ScreenResult(Selection):
     def _screen_table(self, **columns: Any) -> pl.DataFrame:
         cuts = self.screened.counted.cuts
         table = self._term_table(
-            n=self._tables.first.n.astype(np.int64), **columns, p_value=self.p_values
+            n=self._tables.first.n.round().astype(np.int64), **columns, p_value=self.p_values
         )
+        if (corrections := self._tables.corrections) is not None:
+            table = table.with_columns(design_effect=corrections[:, 0])
         return table.with_columns(
             aliased_with=alias_column(self.sample.formula.labels, self.screened.first_alias),
             cuts=pl.Series(
@@ -149,7 +151,15 @@ class ScreenResult(Selection):
         labels = self.sample.formula.labels
         measures = self._tables.first
         yield from counted.notes
-        if (measures.n < self.sample.total).any():
+        corrections = self._tables.corrections
+        if corrections is not None and corrections[:, 1].any():
+            effects = corrections[:, 0]
+            cause = "the design" if self.sample.roles.has_design else "extra variation between rows"
+            yield (
+                f"P-values allow for {cause}, by Rao and Scott's correction. The design effects, "
+                f"in tidy(), range from {effects.min():.3g} to {effects.max():.3g}."
+            )
+        if (measures.n.round() < self.sample.total).any():
             yield "Each term is judged on the rows where it is present (n)."
         if counted.cuts:
             cuts = [

@@ -152,6 +152,9 @@ def stepwise(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     missing: str | None = None,
     progress: bool = True,
 ) -> StepwiseResult:
@@ -173,6 +176,15 @@ def stepwise(
     )
     run = Run(progress=progress)
     frame = model_frame(
-        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+        formula,
+        data,
+        family=family,
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+        missing=missing,
     )
     return announce(method(frame, run))

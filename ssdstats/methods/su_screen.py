@@ -177,6 +177,9 @@ def su_screen(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     progress: bool = True,
 ) -> SuScreenResult:
     """Rank terms by SU = 2 I(X; Y) / (H(X) + H(Y)), and select those related to the response.
@@ -196,5 +199,12 @@ def su_screen(
     True
     """
     method = SuScreen(threshold=threshold, alpha=alpha, adjust=adjust, bins=bins)
-    options = DataOptions(event=event, keep=keep, weights=weights)
+    options = DataOptions(
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+    )
     return announce(method.judge(screened(formula, data, options, bins, Run(progress=progress))))

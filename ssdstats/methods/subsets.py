@@ -7,6 +7,7 @@ from ssdstats.errors import SsdError, check_choice, check_count
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO, CRITERIA, Criterion
+from ssdstats.numerics.design_effects import criterion_for
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.report.numbers import counted
@@ -42,7 +43,7 @@ class SubsetOptions:
         return None
 
     def subsets(self, frame: ModelFrame) -> Subsets:
-        criterion = Criterion.of(frame.regression, self.criterion)
+        criterion = criterion_for(frame.basis, self.criterion)
         parents = frame.formula.parents if self.heredity else []
         cap = self._column_cap(criterion)
         subsets = Subsets(frame.basis, criterion, parents, self.max_size, cap, self.automatic)

@@ -8,7 +8,9 @@ from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.path import Trace
 from ssdstats.lazy import cached_property
+from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import AUTO, Criterion
+from ssdstats.numerics.design_effects import criterion_for, design_effects
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver, cut_trace
@@ -92,8 +94,13 @@ class Path:
         """At each lam; NaN where it was not worked out."""
         if self._judges_refits(name):
             return self._refit_criterion
-        criterion = Criterion(self.frame.regression, name)
-        return criterion.value(self.trace.loss, self.df, self._chosen_counts)
+        return self._value(criterion_for(self.frame.basis, name), self.trace.loss, slice(None))
+
+    def _value(self, criterion: Criterion, loss: Array | float, at: int | slice) -> Array:
+        value = criterion.value(loss, self.df[at], self._chosen_counts[at])
+        if criterion.effects.terms is None:
+            return value
+        return value + self.terms[at] @ criterion.surcharges(self.solver.basis)
 
     def _judges_refits(self, tune: str) -> bool:
         """Whether the path's loss would understate the fit of models that are charged strictly.
@@ -104,10 +111,10 @@ class Path:
         if tune != AUTO or self.frame.family.large_values_dominate:
             return False
         has_parents = self.options.heredity and bool(self.frame.formula.parents)
-        crowded = Criterion(self.frame.regression, AUTO).gamma > 0
+        crowded = criterion_for(self.frame.basis).gamma > 0
         return crowded and (has_parents or not self.solver.penalty.concave)
 
-    @property
+    @cached_property
     def _chosen_counts(self) -> Array:
         return self._term_counts - self.terms[:, self.solver.basis.keep].sum(axis=1)
 
@@ -118,7 +125,7 @@ class Path:
         A strict criterion would otherwise take shrinkage for misfit. A set is judged at the last
         lam that has it, and sets far larger than the best so far are not tried.
         """
-        criterion = Criterion(self.frame.regression, AUTO)
+        criterion = criterion_for(self.frame.basis)
         basis = self.solver.basis
         is_last = np.append((self.terms[1:] != self.terms[:-1]).any(axis=1), True)
         counts = self._chosen_counts
@@ -130,7 +137,7 @@ class Path:
             columns = basis.positions(self.terms[i])
             start = self.trace.beta[i, columns]
             loss = maximize(self.solver.problem, columns, start, tolerance=1e-8).loss
-            values[i] = criterion.value(loss, self.df[i], counts[i])
+            values[i] = self._value(criterion, loss, i)
             if best is None or values[i] < values[best]:
                 best = i
         return values
@@ -147,6 +154,8 @@ class Path:
 
     def gcv(self, effective: Array | float, at: int | slice = slice(None)) -> Array:
         n = self.frame.n
+        if not self.frame.regression.observations.has_likelihood:  # A dispersion would cancel.
+            effective = effective * design_effects(self.frame.basis).mean
         deviance = self.frame.regression.deviance(self.trace.loss[at])
         return deviance / (n * np.maximum(1 - effective / n, 1e-9) ** 2)
 
@@ -171,7 +180,10 @@ class Path:
         places = np.flatnonzero(self.frame.formula.with_parents(terms))
         frame = self.frame.with_selection(terms)  # The others may be very many.
         parents = frame.formula.parents if self.options.heredity else []
-        subsets = Subsets(frame.basis, Criterion(self.frame.regression, AUTO), parents, None)
+        criterion = Criterion(
+            self.frame.regression, AUTO, design_effects(self.frame.basis).of_terms(places)
+        )
+        subsets = Subsets(frame.basis, criterion, parents, None)
         start = terms[places][frame.basis.terms] | subsets.forced
         for step in subsets.steps(start, "backward"):
             terms[places] = frame.basis.for_all_terms(step.state)
@@ -234,12 +246,21 @@ def _deepened(solver: PathSolver, grid: Array, trace: Trace) -> tuple[PathSolver
     return solver, np.append(grid, deeper), joined
 
 
+def _score_noise(basis: Basis) -> Array | float:
+    """Otherwise idle traits of whole clusters would enter ahead of the rows' real ones."""
+    if basis.regression.observations.cluster is None:
+        return 1.0
+    common, terms = design_effects(basis)
+    return 1.0 if terms is None else np.sqrt(terms[basis.terms] / common)
+
+
 def trace_path(
     frame: ModelFrame, options: PathOptions, lams: Array | None, stop_early: bool, run: Run
 ) -> Path:
     """Fit `lams`, given in the data's units, or else the default grid."""
     regression, basis = frame.regression, frame.basis
-    solver = PathSolver(basis, replace(PENALTIES[options.penalty], by_degree=options.heredity))
+    penalty = replace(PENALTIES[options.penalty], by_degree=options.heredity)
+    solver = PathSolver(basis, penalty, noise=_score_noise(basis))
     grid = solver.grid(solver.largest_lam) if lams is None else lams / regression.y_scale
     with run.bar("Penalized path", grid.size) as advance:
         if options.algorithm == "lqa":

@@ -11,9 +11,11 @@ from ssdstats.frame.learning import learn_spec
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.models.fitted import FittedModel
-from ssdstats.numerics.criteria import Criterion
+from ssdstats.numerics.covariance import Covariance
+from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.estimate import Estimate
-from ssdstats.numerics.regression import Regression, with_intercept
+from ssdstats.numerics.regression import Regression, cross_products, with_intercept
+from ssdstats.numerics.variation import fitted_rows
 
 
 def fitted_model(frame: ModelFrame, estimate: Estimate) -> FittedModel:
@@ -55,17 +57,30 @@ def aliased_terms(frame: ModelFrame, estimate: Estimate) -> Array:
 
 def _figures(regression: Regression, estimate: Estimate) -> dict[str, Any]:
     df = estimate.columns.size
+    effects = DesignEffects(_mean_design_effect(regression, estimate))
     return {
         "log_likelihood": float(regression.log_likelihood(estimate.loss)),
         "deviance": float(regression.deviance(estimate.loss)),
-        "aic": float(Criterion(regression, "aic").value(estimate.loss, df)),
-        "bic": float(Criterion(regression, "bic").value(estimate.loss, df)),
+        "aic": float(Criterion(regression, "aic", effects).value(estimate.loss, df)),
+        "bic": float(Criterion(regression, "bic", effects).value(estimate.loss, df)),
         "converged": bool(estimate.converged),
         "null_deviance": float(regression.deviance(regression.problem.null_loss)),
         "df": df,
         "firth": estimate.firth,
         "separated": estimate.separating.size > 0,
+        "dispersion": estimate.dispersion.value * regression.y_scale**2,
     }
+
+
+def _mean_design_effect(regression: Regression, estimate: Estimate) -> float:
+    """Of a fit's coefficients: their covariance, over what the likelihood alone would give."""
+    error_variance = regression.dispersion(estimate.loss, estimate.columns.size)
+    if regression.observations.has_likelihood:
+        return 1.0 if regression.family.least_squares else estimate.dispersion.value
+    variance = fitted_rows(regression, estimate).variance
+    hessian = cross_products(regression.problem, estimate.columns, variance)
+    usual = np.sum(Covariance.sandwich(estimate.bread, hessian).matrix * hessian) * error_variance
+    return float(np.sum(estimate.covariance.matrix * hessian) / usual) if usual > 0 else 1.0
 
 
 def cautions_of(frame: ModelFrame, estimate: Estimate) -> tuple[str, ...]:

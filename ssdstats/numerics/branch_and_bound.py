@@ -66,6 +66,7 @@ class _Tree:
         fixed = state == IN
         terms, columns = int(fixed.sum()), int(self.subsets.basis.widths[fixed].sum())
         cost = width_cost(space, terms, columns) + space.least_size_cost[terms]
+        cost += space.surcharge[fixed].sum()
         bound = fit_cost(self.subsets.problem, lower) + cost
         node = _Node(bound, next(self.order), lower, state.tobytes())
         if len(self.open) * (self.terms + 200) < _QUEUE_BYTES:

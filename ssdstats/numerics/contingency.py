@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import column_values, pick_columns
 
 _MOST_CELLS = 10**8
+_EMPTY = 1e-30  # stands in for a count of 0, which is then multiplied by it
+_FIXED_POINT = 2.0**28  # The kernel adds whole numbers, so fractional weights are scaled by this.
 
 
 class Association(NamedTuple):
@@ -45,13 +47,13 @@ def associate(tables: Array) -> Association:
     total = np.maximum(n, 1.0)
     bits = total * math.log(2)
     entropy, response_entropy = (
-        _ordered_sum(margin * np.log(total[:, None] / np.maximum(margin, 1.0))) / bits
+        _ordered_sum(margin * np.log(total[:, None] / np.maximum(margin, _EMPTY))) / bits
         for margin in (rows, columns)
     )
     margins = rows[:, :, None] * columns[:, None, :]
     scaled = tables * total[:, None, None]
-    divisor = np.maximum(margins, 1.0)
-    half_g = np.maximum(_ordered_sum(tables * np.log(np.maximum(scaled, 1.0) / divisor)), 0.0)
+    divisor = np.maximum(margins, _EMPTY)
+    half_g = np.maximum(_ordered_sum(tables * np.log(np.maximum(scaled, _EMPTY) / divisor)), 0.0)
     gain = half_g / bits
     su = np.minimum(2 * gain / np.maximum(entropy + response_entropy, 1e-300), 1.0)
     pearson = _ordered_sum((scaled - margins) ** 2 / divisor) / total
@@ -60,12 +62,21 @@ def associate(tables: Array) -> Association:
     return Association(n, entropy, response_entropy, gain, su, pearson, 2 * half_g, df, least)
 
 
+class Correction(NamedTuple):
+    """A table's statistic over `effect` and its df has an F distribution with these two."""
+
+    effect: float = 1.0
+    tested_df: float = 0.0  # 0 if the table needs no correction
+    variance_df: float = math.inf
+
+
 @dataclass(frozen=True, eq=False)
 class Tables:
     """A table for each data set and factor. Each distinct table is held, and measured, once."""
 
     stacks: Sequence[Array]  # each (tables, levels, classes)
     index: Array  # (data sets, factors), into the stacks laid end to end
+    corrections: Array | None = None  # (tables, 3), as in Correction; each table is then a stack
     # Of the tests run so far, by name and options.
     p_values: dict[tuple[object, ...], Array] = field(default_factory=dict)
 
@@ -83,6 +94,20 @@ class Tables:
         """The measures of the first data set."""
         return Association(*(values[self.index[0]] for values in self.distinct))
 
+    @cached_property
+    def effective(self) -> "Tables":
+        """The simple random samples that would tell as much."""
+        if self.corrections is None:
+            return self
+        pairs = zip(self.stacks, self.corrections[:, 0], strict=True)
+        return Tables([(table / effect).round() for table, effect in pairs], self.index)
+
+    def corrected(self, corrections: Sequence[Correction], counts: Array) -> "Tables":
+        """One table for each factor, with its correction, and scaled to sum to its count."""
+        stacks = [self.table(position)[None] for position in self.index[0].tolist()]
+        stacks = [own * (n / (own.sum() or 1)) for own, n in zip(stacks, counts, strict=True)]
+        return Tables(stacks, np.arange(counts.size)[None], np.reshape(corrections, (-1, 3)))
+
     def table(self, position: int) -> Array:
         for stack in self.stacks:
             if position < len(stack):
@@ -96,7 +121,9 @@ def side_by_side(parts: Sequence[Tables]) -> Tables:
     offsets = np.cumsum([0, *(sum(map(len, part.stacks)) for part in parts)])
     indices = [part.index + offset for part, offset in zip(parts, offsets, strict=False)]
     index = np.hstack([np.empty((1, 0), np.int64), *indices])
-    return Tables([stack for part in parts for stack in part.stacks], index)
+    corrections = [part.corrections for part in parts if part.corrections is not None]
+    stacks = [stack for part in parts for stack in part.stacks]
+    return Tables(stacks, index, np.concatenate(corrections) if corrections else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,19 +134,20 @@ class Factors:
     low: Array
     levels: Array
     weights: Array
+    fractional: bool = False  # whether any of those may be
 
     def codes(self, j: int) -> Array:
         """Levels from 0, and -1 where missing."""
         return np.nan_to_num(column_values(self.store, j) - self.low[j], nan=-1).astype(np.int64)
 
     def pick(self, columns: Array) -> "Factors":
-        return Factors(
-            pick_columns(self.store, columns), self.low[columns], self.levels[columns], self.weights
-        )
+        store = pick_columns(self.store, columns)
+        return replace(self, store=store, low=self.low[columns], levels=self.levels[columns])
 
     def cross(self, classes: Array) -> Tables:
         """Tables against each row of `classes`. A class of -1 leaves that observation out."""
-        weights = self.weights.astype(np.int64)
+        weights = np.ceil(self.weights * _FIXED_POINT) if self.fractional else self.weights
+        weights = weights.astype(np.int64)
         if classes.min() < 0:
             weights = weights * (classes >= 0).all(axis=0)
             classes = np.maximum(classes, 0)
@@ -137,9 +165,9 @@ class Factors:
         for size in set(padded.tolist()):
             group = np.flatnonzero(padded == size)
             tables = self._count(group, classes, weights, width)
-            stack, place = _distinct(tables.reshape(-1, *tables.shape[2:]), self.weights)
+            stack, place = _distinct(tables.reshape(-1, *tables.shape[2:]), weights)
             index[:, group] = held + place.reshape(len(classes), -1)
-            stacks.append(stack)
+            stacks.append(stack / _FIXED_POINT if self.fractional else stack)
             held += len(stack)
         return Tables(stacks, index)
 
@@ -173,7 +201,7 @@ class Factors:
 
 def _distinct(tables: Array, weights: Array) -> tuple[Array, Array]:
     cells = tables[0].size
-    if len(tables) < 200 or cells * math.log2((total := weights.sum()) + 1) > 52:
+    if len(tables) < 200 or cells * math.log2((total := float(weights.sum())) + 1) > 52:
         return tables, np.arange(len(tables))
     keys = tables.reshape(-1, cells) @ (total + 1) ** np.arange(cells)
     values = np.unique(keys)

@@ -1,14 +1,16 @@
 """The covariance of estimates, from the bread and the scores."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
+from ssdstats.numerics.dispersion import Dispersion
 from ssdstats.numerics.regression import cross_products, inverse_of
 
-MODEL_BASED, SANDWICH = "model-based", "sandwich"
+MODEL_BASED, SANDWICH, DESIGN_BASED = "model-based", "sandwich", "design-based"
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,11 +19,7 @@ class Covariance:
 
     matrix: Array
     kind: str
-
-    @classmethod
-    def model_based(cls, bread: Array, dispersion: float = 1.0) -> "Covariance":
-        """For maximum likelihood, if the model's variances are right."""
-        return cls(bread * dispersion, MODEL_BASED)
+    df: float = math.inf  # on which it is estimated
 
     @classmethod
     def of_information(
@@ -37,7 +35,22 @@ class Covariance:
 
     def transformed(self, matrix: Array) -> "Covariance":
         """Of `matrix` @ the estimates."""
-        return Covariance(matrix @ self.matrix @ matrix.T, self.kind)
+        return replace(self, matrix=matrix @ self.matrix @ matrix.T)
+
+    def scaled(self, dispersion: Dispersion) -> "Covariance":
+        return replace(self, matrix=self.matrix * dispersion.value, df=dispersion.df)
+
+    def at_least(self, variances: Array) -> "Covariance":
+        """With the same correlations, and none of its variances under these."""
+        own = self.matrix.diagonal()
+        factor = np.sqrt(
+            np.divide(variances, own, np.ones(own.size), where=(variances > own) & (own > 0))
+        )
+        return replace(self, matrix=self.matrix * np.outer(factor, factor))
+
+    def degrees_of_freedom(self, contrasts: Array) -> Array:
+        """Of each contrast's variance; NaN if the data cannot tell that variance."""
+        return np.full(len(contrasts), self.df)
 
     @property
     def errors(self) -> Array:

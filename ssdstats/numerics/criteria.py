@@ -1,13 +1,15 @@
 """Information criteria: what a model's fit is charged for its size."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
 from ssdstats.arrays import Array
 from ssdstats.lazy import cached_property
+from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.regression import Regression
 
 AUTO = "auto"
@@ -33,6 +35,22 @@ def evidence_cost(unexplained: Array, columns: Array, residual_df: float) -> Arr
     return residual_df * np.log1p(g * unexplained) - left_df * np.log1p(g)
 
 
+class DesignEffects(NamedTuple):
+    """The factors on the terms' costs; see design_effects.py."""
+
+    common: float = 1.0
+    terms: Array | None = None  # each term's, if any is above the common one
+
+    def of_terms(self, places: Array) -> "DesignEffects":
+        return self if self.terms is None else self._replace(terms=self.terms[places])
+
+    @property
+    def mean(self) -> float:
+        return (
+            float(self.terms.mean()) if self.terms is not None and self.terms.size else self.common
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Criterion:
     """-2 log L, plus a cost for the model's columns and one for the search that found its terms.
@@ -41,17 +59,20 @@ class Criterion:
     that two charges grow with `gamma`: 2 log(candidate terms) a term, as in extended BIC
     (Chen and Chen 2008), and a small-sample term, since a model with nearly as many columns as
     rows loses its residual variance or separates the outcomes.
+
+    Every cost is multiplied by its design effect.
     """
 
     regression: Regression
     name: str
+    effects: DesignEffects = field(default_factory=DesignEffects)
 
     @classmethod
-    def of(cls, regression: Regression, name: str | None) -> "Criterion":
+    def of(cls, regression: Regression, name: str | None, effects: DesignEffects) -> "Criterion":
         """By default "auto", which goes by the name of BIC where it equals it."""
-        criterion = cls(regression, name or AUTO)
+        criterion = cls(regression, name or AUTO, effects)
         is_bic = criterion.name == AUTO and not criterion.gamma
-        return cls(regression, "bic") if is_bic else criterion
+        return cls(regression, "bic", effects) if is_bic else criterion
 
     @property
     def label(self) -> str:
@@ -80,8 +101,15 @@ class Criterion:
         """How crowded the search is: 0 with ample rows, a half with as many columns as rows."""
         if self.candidate_columns < 2:
             return 0.0
-        rows = self.regression.n
-        return max(0.0, 1 - math.log(rows) / (2 * math.log(self.candidate_columns)))
+        return max(0.0, 1 - math.log(self._rows) / (2 * math.log(self.candidate_columns)))
+
+    @cached_property
+    def _rows(self) -> float:
+        """The simple random sample that would tell as much."""
+        observations = self.regression.observations
+        if not observations.has_design:
+            return observations.n
+        return max(observations.n / max(self.effects.mean, 1.0), 2.0)
 
     def column_cap(self, least_share: float) -> int:
         """The most columns for a model, kept ones included.
@@ -96,27 +124,37 @@ class Criterion:
     def column_cost(self, columns: Array | int) -> Array:
         """For this many columns besides the intercept. Each costs no less than the one before."""
         columns = np.asarray(columns)
-        rows = self.regression.n
         cost = self._per_parameter * columns
-        if self.name != AUTO:
-            return cost
-        chosen = np.maximum(columns - self.kept_columns, 0)
-        information = np.maximum(rows - columns, 1) * self._row_information
-        return cost + self.gamma * _SMALL_SAMPLE_WEIGHT * chosen * (chosen + 2) / information
+        if self.name == AUTO:
+            chosen = np.maximum(columns - self.kept_columns, 0)
+            information = np.maximum(self._rows - columns, 1) * self._row_information
+            cost = cost + self.gamma * _SMALL_SAMPLE_WEIGHT * chosen * (chosen + 2) / information
+        return self.effects.common * cost
 
     def search_cost(self, terms: Array | int) -> Array:
         """For choosing this many terms, kept ones aside."""
         terms = np.asarray(terms)
         pool = self.candidate_terms
         if self.name == "ebic":
-            return 2 * (gammaln(pool + 1) - gammaln(terms + 1) - gammaln(pool - terms + 1))
+            subsets = gammaln(pool + 1) - gammaln(terms + 1) - gammaln(pool - terms + 1)
+            return 2 * self.effects.common * subsets
         # The number of subsets peaks at half the pool; this charge never levels off.
         gamma = self.gamma if self.name == AUTO else 0.0
-        return 2 * gamma * math.log(max(pool, 1)) * terms
+        return 2 * self.effects.common * gamma * math.log(max(pool, 1)) * terms
+
+    def surcharges(self, basis: Basis) -> Array:
+        """What each of a basis's terms costs besides, for a design effect above the common one."""
+        effects = self.effects
+        if effects.terms is None or not self.candidate_terms:
+            return np.zeros(basis.terms.size)
+        usual = self.column_cost(self.kept_columns + 1) - self.column_cost(self.kept_columns)
+        cost = usual * basis.widths + self.search_cost(1)
+        return np.where(basis.keep, 0.0, (effects.terms[basis.terms] / effects.common - 1) * cost)
 
     def value(self, loss: Array | float, df: Array | int, terms: Array | int = 0) -> Array:
         """`df` counts the intercept. A linear model's variance is counted too, as in R."""
         always = self._per_parameter * (1 + self.regression.family.least_squares)
+        always *= self.effects.common
         fit = -2 * self.regression.log_likelihood(loss)
         return fit + always + self.column_cost(np.asarray(df) - 1) + self.search_cost(terms)
 

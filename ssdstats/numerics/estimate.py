@@ -6,6 +6,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.covariance import Covariance
+from ssdstats.numerics.dispersion import Dispersion
 
 
 def _no_terms() -> Array:
@@ -19,6 +20,8 @@ class Estimate:
     columns: Array  # the intercept first
     beta: Array
     covariance: Covariance
+    bread: Array  # the inverse of the objective's Hessian
+    dispersion: Dispersion = field(default_factory=Dispersion)
     loss: float
     converged: bool
     steps: int

@@ -11,6 +11,7 @@ from scipy.special import chdtrc, digamma, gammaln
 from ssdstats.arrays import Array
 from ssdstats.kernels.tables import BY_CHANCE, BY_G, BY_PEARSON, exact_tails, hypergeometric
 from ssdstats.numerics.contingency import Association, Tables, associate
+from ssdstats.numerics.reference import tail
 from ssdstats.numerics.ties import at_least, at_most
 
 ADJUSTMENTS = {
@@ -24,6 +25,7 @@ ADJUSTMENTS = {
 }
 SMALL_EXPECTED = 5
 _AMPLE_EXPECTED = 50  # From here the chi-square tail holds far out too.
+_WORTH_CHECKING = 0.25  # a p-value
 Margins = tuple[tuple[int, ...], tuple[int, ...]]
 
 
@@ -34,8 +36,8 @@ def chi_square_p(statistic: Array, df: Array) -> Array:
 def evidence(p: Array, statistic: Array, df: Array) -> Array:
     """-log10 p, continued by the chi-square tail's leading term where p underflows."""
     half, shape = np.maximum(statistic, 1.0) / 2, np.maximum(df, 1) / 2
-    tail = (half - (shape - 1) * np.log(half) + gammaln(shape)) / math.log(10)
-    return np.where(p > 1e-290, 0.0 - np.log10(np.maximum(p, 1e-290)), np.maximum(tail, 290))
+    leading = (half - (shape - 1) * np.log(half) + gammaln(shape)) / math.log(10)
+    return np.where(p > 1e-290, 0.0 - np.log10(np.maximum(p, 1e-290)), np.maximum(leading, 290))
 
 
 def adjusted(p: Array, tested: Array, method: str | None) -> Array:
@@ -62,12 +64,41 @@ def adjusted(p: Array, tested: Array, method: str | None) -> Array:
     return np.where(tested, np.minimum(unranked, 1.0), p)
 
 
+def _corrected(test: Callable[..., Array], tables: Tables, *options: Any) -> Array:
+    """Where the effective sample is sparse, a small p-value must also pass the test on that."""
+    assert tables.corrections is not None
+    far_tail = bool(options) and options[-1]
+    effective = tables.effective
+    sparse = effective.distinct.least_expected < (_AMPLE_EXPECTED if far_tail else SMALL_EXPECTED)
+    p = large_sample_p(tables, "g" if "g" in options else "pearson") * (
+        tables.corrections[:, 1] > 0
+    )
+    tested = (tables.corrections[:, 1] == 0) | (sparse & (p < _WORTH_CHECKING))
+    stacks = [table * wanted for table, wanted in zip(effective.stacks, tested, strict=True)]
+    return np.maximum(p, test(Tables(stacks, tables.index), *options) * tested)
+
+
+def large_sample_p(tables: Tables, statistic: str) -> Array:
+    """The chi-square tail of "pearson" or "g", or its corrected form."""
+    measures = tables.distinct
+    values = getattr(measures, statistic)
+    p = chi_square_p(values, measures.df)
+    if tables.corrections is None:
+        return p
+    effect, tested_df, variance_df = tables.corrections.T
+    scaled = values / effect * tested_df / np.maximum(measures.df, 1)
+    return np.where((tested_df > 0) & (measures.df > 0), tail(scaled, tested_df, variance_df), p)
+
+
 def _remembered(test: Callable[..., Array]) -> Callable[..., Array]:
     @wraps(test)
     def remembering(tables: Tables, *options: Any) -> Array:
         key = (test.__name__, *options)
         if key not in tables.p_values:
-            tables.p_values[key] = test(tables, *options)
+            plain = tables.corrections is None
+            tables.p_values[key] = (
+                test(tables, *options) if plain else _corrected(test, tables, *options)
+            )
         return tables.p_values[key]
 
     return remembering
@@ -215,6 +246,7 @@ def fisher_p(tables: Tables, far_tail: bool) -> Array:
 
 def null_pass_rates(tables: Tables, thresholds: Array, strict: Array) -> Array:
     """The chance that an unrelated factor with the same margins passes each SU threshold."""
+    tables = tables.effective
     measures = tables.distinct
     sparse = _sparse(tables.distinct)
     positions = tables.index[0][tables.first.df > 0]

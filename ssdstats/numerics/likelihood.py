@@ -14,12 +14,13 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.numerics.aliasing import estimable
 from ssdstats.numerics.conditioning import Coordinates
-from ssdstats.numerics.covariance import Covariance
+from ssdstats.numerics.covariance import MODEL_BASED, Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective, minimize
 from ssdstats.numerics.newton import Maximum, curvature_of, maximize, null_start
 from ssdstats.numerics.regression import Regression, cross_products, evaluate
 from ssdstats.numerics.separation import diverging_columns, separating_terms
+from ssdstats.numerics.variation import with_variation
 
 MOST_COLUMNS = 5000
 _FULL_PRECISION = 1e-16
@@ -55,13 +56,14 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
     if separated and estimate.firth:
         infinite = np.isin(fitted, diverging_columns(regression.problem, fitted, maximum))
         running_off = infinite * np.sign(coordinates.outward(maximum.beta) - estimate.beta)
-    return replace(
+    estimate = replace(
         estimate,
         columns=fitted,
         aliased=columns[~usable],
         separating=separating,
         running_off=running_off,
     )
+    return with_variation(regression, estimate, fitted.size)
 
 
 def _maximum(regression: Regression, coordinates: Coordinates) -> Maximum:
@@ -75,14 +77,15 @@ def _likelihood_estimate(
     regression: Regression, coordinates: Coordinates, maximum: Maximum
 ) -> Estimate:
     if regression.family.least_squares:  # Its Hessian is the same everywhere.
-        dispersion = regression.dispersion(maximum.loss, maximum.beta.size)
-        covariance = Covariance.model_based(maximum.inverse, dispersion)
+        covariance = Covariance(maximum.inverse, MODEL_BASED)
     else:
         covariance = information_covariance(coordinates, maximum.beta)
+    covariance = coordinates.covariance(covariance)
     return Estimate(
         columns=coordinates.columns,
         beta=coordinates.outward(maximum.beta),
-        covariance=coordinates.covariance(covariance),
+        covariance=covariance,
+        bread=covariance.matrix,
         loss=maximum.loss,
         converged=maximum.converged,
         steps=maximum.steps,
@@ -94,10 +97,12 @@ def _firth_estimate(regression: Regression, coordinates: Coordinates, start: Arr
     columns = coordinates.columns
     found = minimize(firth_objective(regression.family, problem, columns), start, problem, columns)
     covariance = Covariance.of_information(problem, columns, found.point.augmented)
+    covariance = coordinates.covariance(covariance)
     return Estimate(
         columns=columns,
         beta=coordinates.outward(found.beta),
-        covariance=coordinates.covariance(covariance),
+        covariance=covariance,
+        bread=covariance.matrix,
         loss=evaluate(problem, columns, found.beta).loss,
         converged=found.converged,
         steps=found.steps,

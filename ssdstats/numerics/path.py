@@ -48,6 +48,9 @@ class PathSolver:
     finest: float = math.inf  # a ceiling on the tolerance, for very small lams
     among: Array | None = None  # the terms that may enter, if not all
     unpenalized: Array | None = None  # terms besides the kept ones
+    noise: Array | float = (
+        1.0  # each term's multiple of lam, for a score that varies more by chance
+    )
 
     @cached_property
     def problem(self) -> Problem:
@@ -56,7 +59,7 @@ class PathSolver:
     @cached_property
     def _factors_if_penalized(self) -> Array:
         basis = self.basis
-        return self.penalty.factors(basis.widths, basis.regression.degree[basis.terms])
+        return self.penalty.factors(basis.widths, basis.regression.degree[basis.terms]) * self.noise
 
     @cached_property
     def factors(self) -> Array:

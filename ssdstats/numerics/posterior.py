@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -147,25 +148,31 @@ def _with_centred_offset(problem: Problem) -> Problem:
     return problem._replace(offset=problem.offset - mean, null_intercept=intercept)
 
 
+class Chains(NamedTuple):
+    number: int
+    sweeps: int
+    extend: bool  # whether, if they disagree, they go on for twice as long, a few times over
+
+
 def sample_posterior(
-    basis: Basis, prior: Prior, chains: int, sweeps: int, extend: bool, run: Run
+    basis: Basis, prior: Prior, chains: Chains, dispersion: float, run: Run
 ) -> Posterior:
-    """With `extend`, chains that disagree go on for twice as long, a few times over."""
+    """Under extra variation, the likelihood is raised to the power 1 / `dispersion`."""
     # Each column is turned to face one way, so that swapping a factor's levels keeps the draws.
     signs = np.where(basis.regression.signature[basis.columns] < 0, -1.0, 1.0)
     problem = compress(basis.orthonormal._replace(scale=basis.orthonormal.scale * signs))
-    problem = _with_centred_offset(problem)
+    problem = _with_centred_offset(problem._replace(weights=problem.weights / dispersion))
     if problem.y.size * basis.columns.size < 5000:  # Starting workers would take longer.
         run = replace(run, seed=run.rng, n_jobs=1)
-    states = [_start(problem, prior, run.rng) for _ in range(chains)]
+    states = [_start(problem, prior, run.rng) for _ in range(chains.number)]
     for doublings in range(_MOST_DOUBLINGS + 1):
-        length = sweeps << doublings
+        length = chains.sweeps << doublings
         outcomes = run.map(partial(_advance, problem, prior, length), states, "Sampling")
         states, halves, draws = map(list, zip(*outcomes, strict=True))
         posterior = Posterior(
             np.concatenate(halves), np.concatenate(draws) * np.append(signs, 1), length
         )
-        costly = chains * length * problem.y.size * basis.columns.size**2 > _MOST_EXTENDED
-        if posterior.converged or not extend or costly:
+        costly = chains.number * length * problem.y.size * basis.columns.size**2 > _MOST_EXTENDED
+        if posterior.converged or not chains.extend or costly:
             break
     return posterior

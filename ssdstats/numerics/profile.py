@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
 
 from ssdstats.arrays import Array
 from ssdstats.lazy import cached_property
@@ -12,6 +11,7 @@ from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize
 from ssdstats.numerics.newton import curvature_of, maximize, null_start
+from ssdstats.numerics.reference import quantile, tail
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
@@ -72,10 +72,9 @@ class Profile:
     def _compare(self, value: float, converged: bool, df: int) -> tuple[float, float]:
         if not converged:
             return math.nan, math.nan
-        model_df = self.estimate.columns.size
-        dispersion = self.regression.dispersion(self.estimate.loss, model_df)
-        statistic = np.maximum(2 * (value - self._least) / dispersion, 0.0)
-        return float(statistic), float(self.regression.p_value(statistic, df, model_df))
+        dispersion = self.estimate.dispersion
+        statistic = max(2 * (value - self._least) / dispersion.value, 0.0)
+        return float(statistic), float(tail(statistic, df, dispersion.df))
 
     def _held_test(self, contrasts: Array) -> tuple[float, float]:
         held = np.linalg.qr(self._coordinates.contrasts(contrasts).T)[0].T
@@ -114,7 +113,8 @@ class Profile:
 
         Newton's method on the signed root of the likelihood ratio, kept inside a bracket.
         """
-        root = float(ndtri(probability))
+        dispersion = self.estimate.dispersion
+        root = float(quantile(probability, dispersion.df)) * math.sqrt(dispersion.value)
         beta = self._center
         contrast = self._coordinates.contrasts(contrast)
         side = math.copysign(1, root)

@@ -114,14 +114,6 @@ class Regression:
         """Of the standardized response, in a fit with `df` coefficients."""
         return self.family.dispersion(2 * float(self._resolved(loss)), self.residual_df(df))
 
-    def p_value(self, statistic: Array, df: Array | int, model_df: int) -> Array:
-        """Of a Wald or likelihood-ratio statistic, in a fit with `model_df` coefficients."""
-        statistic = np.maximum(statistic, 0.0)
-        return self.family.tail(statistic, np.maximum(df, 1), self.residual_df(model_df))
-
-    def quantile(self, probability: float, model_df: int) -> float:
-        return self.family.quantile(probability, self.residual_df(model_df))
-
 
 def with_intercept(terms: Array) -> Array:
     """Flags of terms, and a last one that the intercept's owner, -1, finds set."""

@@ -19,6 +19,7 @@ from ssdstats.numerics.regression import (
     inverse_of,
 )
 from ssdstats.numerics.separation import diverging_columns, separating_terms
+from ssdstats.numerics.variation import with_variation
 
 _ROWS_PER_COLUMN = 4  # that residuals need to tell their own variance
 
@@ -80,8 +81,7 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     separating = separating_terms(regression, columns)
     if separating.size or _ROWS_PER_COLUMN * active.size > regression.n:
         # Residuals that the fit has driven toward zero would claim a precision it lacks.
-        dispersion = regression.dispersion(loss, float(np.sum(bread * hessian)))
-        covariance = Covariance.sandwich(bread, hessian * dispersion, MODEL_BASED)
+        covariance = Covariance.sandwich(bread, hessian, MODEL_BASED)
     else:
         _, score, residual, _ = evaluate(problem, active, beta[active])
         meat = score_covariance(problem, active, residual, regression.observations.trials)
@@ -96,12 +96,15 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
         columns=columns,
         beta=rotation @ beta[active],
         covariance=covariance.transformed(rotation),
+        bread=rotation @ bread @ rotation.T,
         loss=loss,
         converged=converged,
         steps=int(point.steps[0]),
         separating=separating,
     )
-    return estimate if independent(hessian).all() else _without_aliases(regression, estimate)
+    if not independent(hessian).all():
+        estimate = _without_aliases(regression, estimate)
+    return with_variation(regression, estimate, float(np.sum(bread * hessian)))
 
 
 def _without_aliases(regression: Regression, estimate: Estimate) -> Estimate:
@@ -117,5 +120,6 @@ def _without_aliases(regression: Regression, estimate: Estimate) -> Estimate:
         columns=columns,
         beta=fold @ estimate.beta,
         covariance=estimate.covariance.transformed(fold),
+        bread=fold @ estimate.bread @ fold.T,
         aliased=aliased,
     )

@@ -89,6 +89,7 @@ class Subsets:
             needs=self.needs,
             priority=basis.sizes(score),
             column_cost=column_cost,
+            surcharge=self.criterion.surcharges(basis),
             size_cost=size_cost,
             least_size_cost=np.minimum.accumulate(narrowest_cost[::-1])[::-1].copy(),
             most_columns=most_columns,

@@ -1,30 +1,65 @@
 """Wald tests and intervals that stay sound under separation and unequal errors."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.numerics.clustered import SmallSampleCovariance
 from ssdstats.numerics.conditioning import Coordinates
-from ssdstats.numerics.covariance import Covariance, score_covariance
+from ssdstats.numerics.covariance import DESIGN_BASED, Covariance, score_covariance
+from ssdstats.numerics.dispersion import is_estimated, row_dispersions
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective, leverage
 from ssdstats.numerics.likelihood import information_covariance
+from ssdstats.numerics.reference import tail
 from ssdstats.numerics.regression import (
     Regression,
+    cross_products,
     evaluate,
     inverse_of,
     lower_factor,
 )
+from ssdstats.numerics.variation import fitted_rows, row_parts
+
+# Quasi-likelihood's variances stand unless the rows' own dispersions raise them by more than this.
+_TOLERABLE_SHORTFALL = 1.1
 
 
 def cautious_covariance(regression: Regression, estimate: Estimate) -> Covariance:
+    """What tests rest on. It is the estimate's own, unless that is known to be too small."""
+    observations = regression.observations
+    if observations.has_design:
+        parts = row_parts(regression, estimate)
+        covariance: Covariance = SmallSampleCovariance.of(regression, estimate.bread, parts)
+        if estimate.separating.size:  # Rows that are predicted perfectly show no variance.
+            covariance = covariance.at_least(_by_information(regression, estimate).errors ** 2)
+        return covariance
+    covariance = estimate.covariance
+    if estimate.firth:
+        covariance = _by_information(regression, estimate).scaled(estimate.dispersion)
+    variances = uneven_variances(regression, estimate)
+    return covariance if variances is None else covariance.at_least(variances)
+
+
+def _by_information(regression: Regression, estimate: Estimate) -> Covariance:
     """Firth's own standard errors are small enough to let one row pass."""
-    if not estimate.firth:
-        return estimate.covariance
     coordinates = Coordinates.of(regression.problem, estimate.columns)
     own = information_covariance(coordinates, coordinates.inward(estimate.beta))
     return coordinates.covariance(own)
+
+
+def uneven_variances(regression: Regression, estimate: Estimate) -> Array | None:
+    """The estimates' variances under each row's own dispersion, if they are clearly larger."""
+    if not (estimate.dispersion.value > 1 and is_estimated(regression)):
+        return None
+    fitted = fitted_rows(regression, estimate)
+    variance = fitted.variance * row_dispersions(regression, fitted, estimate.columns.size)
+    meat = cross_products(regression.problem, estimate.columns, variance)
+    variances = Covariance.sandwich(estimate.bread, meat).errors ** 2
+    shortfall = np.mean(variances / np.maximum(estimate.covariance.errors**2, 1e-300))
+    return variances if shortfall > _TOLERABLE_SHORTFALL else None
 
 
 def robust_covariance(regression: Regression, estimate: Estimate) -> Covariance:
@@ -36,7 +71,9 @@ def robust_covariance(regression: Regression, estimate: Estimate) -> Covariance:
     hat = leverage(problem, columns, lower_factor(coordinates.products).T @ bread, unit)
     left_out = residual / np.maximum(1 - hat, 1e-6)
     meat = score_covariance(problem, columns, left_out, regression.observations.trials)
-    return coordinates.covariance(Covariance.sandwich(bread, meat))
+    return replace(
+        coordinates.covariance(Covariance.sandwich(bread, meat)), df=estimate.dispersion.df
+    )
 
 
 def first_order_bias(regression: Regression, estimate: Estimate) -> Array:
@@ -49,7 +86,7 @@ def first_order_bias(regression: Regression, estimate: Estimate) -> Array:
     return -coordinates.outward(point.inverse @ point.score)
 
 
-def reaches(quantile: float, divergence: Array) -> Array:
+def reaches(quantile: Array, divergence: Array) -> Array:
     """How many standard errors an interval spans below and above each estimate, as two rows.
 
     On the side where maximum likelihood runs off, Firth's likelihood falls along a line of slope
@@ -82,11 +119,20 @@ def wald_tests(
     error = covariance.errors[1:]
     z = np.divide(estimate.beta[1:], error, out=np.zeros_like(error), where=error > 0)
     z = tempered(z, estimate.divergence[1:])
-    df = np.bincount(owner, minlength=terms)
+    widths = np.bincount(owner, minlength=terms)
     statistic = np.zeros(terms)
     statistic[owner] = z**2
-    for term in np.flatnonzero(df > 1):
+    for term in np.flatnonzero(widths > 1):
         part = owner == term
         beta = (z * error)[part]
         statistic[term] = beta @ inverse_of(matrix[np.ix_(part, part)]) @ beta
-    return statistic, regression.p_value(statistic, df, estimate.columns.size)
+
+    df = np.full(terms, np.inf)
+    with np.errstate(invalid="ignore"):  # A term with a NaN gets no test.
+        np.minimum.at(df, owner, covariance.degrees_of_freedom(np.eye(owner.size + 1)[1:]))
+    shrunk = statistic
+    if covariance.kind == DESIGN_BASED:  # Hotelling's rule, since a whole matrix was estimated
+        lost = np.maximum(widths - 1, 0)
+        shrunk = statistic * (1 - lost / df)
+        df = np.where(df > lost, df - lost, np.nan)
+    return statistic, np.nan_to_num(tail(shrunk, widths, df), nan=1.0)

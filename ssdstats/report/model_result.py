@@ -27,6 +27,7 @@ from ssdstats.report.notes import (
     alias_column,
     aliases_of,
     coding_notes,
+    dispersion_note,
     name_list,
     nested_terms,
     nesting_note,
@@ -186,6 +187,7 @@ class ModelResult(Selection):
             [frame.spec.names[j] for j in others],
         )
         yield unit_note(frame, self.estimate.columns)
+        yield dispersion_note(frame, self.estimate.dispersion.value, "Errors, tests and criteria")
 
     def _plots(self) -> Plots:
         return {"forest": lambda ax: forest_of(ax, {self.label: self.model})}

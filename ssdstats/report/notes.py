@@ -10,7 +10,7 @@ from ssdstats.errors import listing
 from ssdstats.frame.formula import label_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.numerics.aliasing import determined_by
-from ssdstats.report.numbers import counted, percent
+from ssdstats.report.numbers import counted, number, percent
 
 
 def describe_sample(sample: Sample) -> str:
@@ -24,7 +24,24 @@ def describe_sample(sample: Sample) -> str:
     elif sample.events is not None:
         events = f"{counted(sample.events, 'event')}, {percent(sample.events / sample.n)}"
         response = f"Event: {name} = {sample.event}, not {sample.other} ({events})."
-    return f"{response} Rows: {sample.n:,} used, {sample.n_dropped:,} dropped."
+    lines = [response, f"Rows: {sample.n:,} used, {sample.n_dropped:,} dropped."]
+    if sample.clusters:
+        lines.append(f"Clusters: {sample.clusters:,}, by {sample.roles.cluster}.")
+    if sample.roles.sampling_weights is not None:
+        lines.append(f"Sampling weights: {sample.roles.sampling_weights}.")
+    return " ".join(lines)
+
+
+def dispersion_note(frame: ModelFrame, dispersion: float, allowed_in: str) -> str:
+    if dispersion == 1 or frame.family.least_squares or frame.observations.has_design:
+        return ""
+    if frame.observations.dispersion:
+        return f"The dispersion is fixed at {dispersion:g}."
+    return (
+        f"Dispersion {number(dispersion, 2)}: the response varies that many times as much as a "
+        f"{frame.family.model_name} model allows. {allowed_in} allow for it, by "
+        "quasi-likelihood; dispersion=1 would not."
+    )
 
 
 def chain_note(sample: Sample) -> str:

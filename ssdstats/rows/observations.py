@@ -8,7 +8,9 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.lazy import cached_property
-from ssdstats.rows.units import Units
+from ssdstats.rows.units import Blocks, Units
+
+_BY_ROW = ("y", "frequency", "trials", "offset", "sampling_weight", "cluster")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -20,6 +22,9 @@ class Observations:
     frequency: Array
     trials: Array | None = None  # None where each row is one
     offset: Array | None = None  # added to the linear predictor
+    sampling_weight: Array | None = None  # on any scale
+    cluster: Array | None = None  # a code
+    dispersion: float | None = None  # if the user fixed it
     event: str | None = None
     other: str | None = None  # the outcome that is not the event
     classes: tuple[str, ...] | None = None
@@ -27,17 +32,35 @@ class Observations:
     @cached_property
     def n(self) -> int:
         """The sample size."""
-        return int(self.frequency.sum())
+        return round(self.frequency.sum())
 
     @cached_property
-    def weights(self) -> Array:
-        """Of each row in the likelihood."""
+    def counts(self) -> Array:
+        """The outcomes that each row holds."""
         return self.frequency if self.trials is None else self.frequency * self.trials
 
     @cached_property
+    def weights(self) -> Array:
+        """Of each row in the likelihood. Sampling weights are scaled to leave the total alone."""
+        if self.sampling_weight is None:
+            return self.counts
+        weights = self.counts * self.sampling_weight
+        return weights * (self.total / weights.sum()) if weights.size else weights
+
+    @cached_property
     def total(self) -> int:
-        """Of the weights."""
-        return self.n if self.trials is None else int(self.weights.sum())
+        """Of the counts, and so of the weights."""
+        return self.n if self.trials is None else round(self.counts.sum())
+
+    @property
+    def has_design(self) -> bool:
+        """Whether the rows are anything but a simple random sample."""
+        return self.cluster is not None or self.sampling_weight is not None
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether the loss is a true log likelihood, up to a dispersion."""
+        return not self.has_design
 
     @cached_property
     def mean(self) -> float:
@@ -46,7 +69,7 @@ class Observations:
 
     @cached_property
     def events(self) -> int | None:
-        return None if self.event is None else round(float(self.weights @ self.y))
+        return None if self.event is None else round(float(self.counts @ self.y))
 
     @property
     def binary(self) -> bool:
@@ -66,37 +89,51 @@ class Observations:
 
     @cached_property
     def units(self) -> Units:
-        """What is resampled: rows, stratified by a yes/no outcome."""
-        return Units.of(self.frequency, self.y if self.binary else None)
+        """What is resampled: clusters or else rows, stratified by a yes/no outcome."""
+        events = self.y if self.binary else None
+        cluster = None if self.cluster is None else self.blocks.block
+        if cluster is None:
+            return Units.of(self.frequency, events)
+        return Units.of_clusters(cluster, self.frequency, events)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """The parts of the sample that are independent of each other."""
+        if self.cluster is None:
+            return Blocks(None, self.frequency, self.weights / self.frequency)
+        distinct, block = np.unique(self.cluster, return_inverse=True)
+        return Blocks(block, np.ones(distinct.size), self.weights)
 
     @property
     def scarcest(self) -> tuple[int, str]:
-        """What limits resampling, by count and name: the rows, or the rarer outcome."""
+        """What limits resampling, by count and name: the rows, clusters or the rarer outcome."""
         counts = {"rows": self.n}
+        if self.cluster is not None:
+            counts["clusters"] = self.blocks.size
         if self.events is not None:
             counts |= {"events": self.events, "non-events": self.total - self.events}
         name = min(counts, key=counts.__getitem__)
         return counts[name], name
 
+    @property
+    def _by_row(self) -> dict[str, Array]:
+        return {name: own for name in _BY_ROW if (own := getattr(self, name)) is not None}
+
     @classmethod
     def joined(cls, parts: Sequence["Observations"]) -> "Observations":
         """Samples of the same rows, end to end."""
-        arrays = ("y", "frequency", "trials", "offset")
-        present = [name for name in arrays if getattr(parts[0], name) is not None]
         joined: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts]) for name in present
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0]._by_row
         }
         return replace(parts[0], **joined)
 
     def take(self, rows: Array, frequency: Array | None = None) -> "Observations":
         """Some of the rows, with new frequencies if given."""
-        return replace(
-            self,
-            y=self.y[rows],
-            frequency=self.frequency[rows] if frequency is None else frequency.astype(float),
-            trials=None if self.trials is None else self.trials[rows],
-            offset=None if self.offset is None else self.offset[rows],
-        )
+        taken: dict[str, Any] = {name: own[rows] for name, own in self._by_row.items()}
+        if frequency is not None:
+            taken["frequency"] = frequency.astype(float)
+        return replace(self, **taken)
 
     def single_trials(self) -> tuple[Array, "Observations"]:
         """Each row's successes and failures as two rows of yes or no, and where those came from."""

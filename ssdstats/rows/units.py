@@ -7,6 +7,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
+from ssdstats.lazy import cached_property
 
 MOST_UNITS = 10**8
 
@@ -33,21 +34,30 @@ def make_folds(count: int, of: int, rng: np.random.Generator) -> list[Fold]:
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The row of every observation, by stratum."""
+    """What is drawn, by stratum: the row of every observation, or else whole clusters."""
 
     strata: tuple[Array, ...]
-    rows: int
+    frequency: Array  # of the rows
+    cluster: Array | None = None  # of each row, numbered from 0
 
     @classmethod
-    def of(cls, weights: Array, events: Array | None = None) -> "Units":
-        check_units(weights)
-        row = np.repeat(np.arange(weights.size), weights.astype(np.int64))
+    def of(cls, frequency: Array, events: Array | None = None) -> "Units":
+        check_units(frequency)
+        row = np.repeat(np.arange(frequency.size), frequency.astype(np.int64))
         if events is None:
-            return cls((row,), weights.size)
-        return cls((row[events[row] > 0], row[events[row] == 0]), weights.size)
+            return cls((row,), frequency)
+        return cls((row[events[row] > 0], row[events[row] == 0]), frequency)
 
-    def count(self, units: Array) -> Array:
-        return np.bincount(units, minlength=self.rows).astype(float)
+    @classmethod
+    def of_clusters(cls, cluster: Array, frequency: Array, events: Array | None) -> "Units":
+        """Clusters with any event are one stratum."""
+        any_event = None if events is None else np.bincount(cluster, events)
+        return cls(cls.of(np.ones(cluster.max() + 1), any_event).strata, frequency, cluster)
+
+    def count(self, units: Array, times: Array | None = None) -> Array:
+        """How often each row appears among these units, each taken once or so many times."""
+        counts = np.bincount(units, times, self.frequency.size).astype(float)
+        return counts if self.cluster is None else counts[self.cluster] * self.frequency
 
     def shuffled(self, rng: np.random.Generator) -> Array:
         """All units in random order within strata; every k-th of them is a stratified share."""
@@ -63,6 +73,43 @@ class Units:
         """The counts in a stratified bootstrap sample, and of the observations it leaves out."""
         units = np.concatenate(self.strata)
         times = np.concatenate(
-            [np.bincount(rng.integers(s.size, size=s.size), minlength=s.size) for s in self.strata]
+            [
+                np.bincount(rng.integers(s.size, size=s.size), minlength=s.size)
+                for s in self.strata
+                if s.size
+            ]
         )
-        return np.bincount(units, times, self.rows), self.count(units[times == 0])
+        return self.count(units, times), self.count(units[times == 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Parts of a sample that are independent: its clusters, or else each repeat of each row."""
+
+    block: Array | None  # of each row; None if the rows are the blocks
+    repeats: Array  # of each block
+    weights: Array  # of each row, within one repeat of its block
+
+    @property
+    def size(self) -> int:
+        return round(self.repeats.sum())
+
+    def sums(self, values: Array) -> Array:
+        """From (columns, rows) to weighted sums, (columns, blocks)."""
+        weighted = values * self.weights
+        if self.block is None:
+            return weighted
+        order, starts = self._runs
+        return np.add.reduceat(weighted if order is None else weighted[:, order], starts, axis=1)
+
+    @cached_property
+    def _runs(self) -> tuple[Array | None, Array]:
+        """The order that brings each block's rows together, if needed, and where each starts."""
+        assert self.block is not None
+        sizes = np.bincount(self.block)
+        is_sorted = (self.block[1:] >= self.block[:-1]).all()
+        return None if is_sorted else np.argsort(self.block), sizes.cumsum() - sizes
+
+    def to_rows(self, values: Array) -> Array:
+        """From (columns, blocks) to (columns, rows)."""
+        return values if self.block is None else values[:, self.block]

@@ -118,7 +118,7 @@ def whole_procedure(result: Selection | Comparison, predicts: bool = True) -> Pr
     first = whole_procedure(earlier.source.result, predicts=False)
     stages = _Stage.of(first.selector, first.frame), _Stage.of(selector, later)
     table = first.frame.data if earlier.rows is None else first.frame.data[earlier.rows]
-    frame = _joint_frame([first.frame, later], _with_columns(later.data, table), earlier.weights)
+    frame = _joint_frame([first.frame, later], _with_columns(later.data, table))
     label = f"{first.label}, then {result.label}"
     return Procedure(_Chain(*stages, earlier.source.terms), frame, label)
 
@@ -129,7 +129,7 @@ def _agreement_of(procedures: list[Procedure]) -> Procedure:
     table = reduce(_with_columns, (frame.data for frame in frames))
     stages = tuple(_Stage.of(own.selector, own.frame) for own in procedures)
     label = " and ".join(procedure.label for procedure in procedures)
-    return Procedure(_Agreement(stages), _joint_frame(frames, table, None), label)
+    return Procedure(_Agreement(stages), _joint_frame(frames, table), label)
 
 
 def _with_columns(table: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
@@ -137,12 +137,16 @@ def _with_columns(table: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
     return table.hstack([column for column in other if column.name not in present])
 
 
-def _joint_frame(frames: list[ModelFrame], table: pl.DataFrame, weights: str | None) -> ModelFrame:
-    """Every stage's terms, with the response as the last stage read it."""
+def _joint_frame(frames: list[ModelFrame], table: pl.DataFrame) -> ModelFrame:
+    """Every stage's terms, with the response and the sampling as the last stage read them."""
     formula = reduce(Formula.joined, (frame.formula for frame in frames))
     last = frames[-1]
     missing = "impute" if any(frame.imputes for frame in frames) else "drop"
     options = DataOptions(
-        family=last.family, event=last.given_event, weights=weights, missing=missing
+        family=last.family,
+        event=last.given_event,
+        **last.held.roles._asdict(),
+        dispersion=last.observations.dispersion,
+        missing=missing,
     )
     return read_predictors(read_outcomes(formula, table, options))

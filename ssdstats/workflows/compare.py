@@ -157,13 +157,15 @@ def _shared_rows(frames: list[ModelFrame]) -> Array:
             frame.data.height,
             frame.y[places].tobytes(),
             frame.frequency[places].tobytes(),
-            frame.observations.weights[places].tobytes(),
+            frame.observations.counts[places].tobytes(),
+            frame.held.roles.sampling_weights,
+            frame.held.roles.cluster,
         )
 
     if not rows.size or len(set(map(outcome, frames))) > 1:
         raise SsdError(
             "These results cannot be compared on the same rows: they differ in the table, the "
-            "response, the event, the family or the weights."
+            "response, the event, the family, the weights or the clusters."
         )
     return rows
 

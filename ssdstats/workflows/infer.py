@@ -11,10 +11,18 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.numerics.design_effects import design_effects
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model_tables import confidence, exponentiated
-from ssdstats.report.notes import aliases_of, coding_notes, nested_terms, nesting_note, unit_note
+from ssdstats.report.notes import (
+    aliases_of,
+    coding_notes,
+    dispersion_note,
+    nested_terms,
+    nesting_note,
+    unit_note,
+)
 from ssdstats.report.numbers import number, p_value, percent, ratio
 from ssdstats.report.result import Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
@@ -26,7 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LEAST_ROWS = 20
-_LEAST_EVENTS = 10  # and as many non-events
+_LEAST_EVENTS = 10  # and as many non-events, and clusters
 _MOST_INTERVALS = 100
 
 
@@ -145,6 +153,7 @@ class Inference(Selection):
         if frame.spec.centred_in:
             yield "A main effect is at the means of the variables that it interacts with."
         yield unit_note(frame, frame.regression.varying)
+        yield dispersion_note(frame, design_effects(frame.basis).common, "Tests and intervals")
 
     def _plots(self) -> Plots:
         def forest(ax: "Axes | None") -> "Axes":
@@ -167,7 +176,7 @@ class Infer:
 
     def __call__(self, frame: ModelFrame, run: Run) -> Inference:
         scarcest, what = frame.observations.scarcest
-        least = _LEAST_ROWS if scarcest == frame.n else _LEAST_EVENTS
+        least = _LEAST_ROWS if what == "rows" else _LEAST_EVENTS
         if scarcest < least:
             raise SsdError(
                 f"The sample is too small to split: infer needs at least {least} {what}, not "

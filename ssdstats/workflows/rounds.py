@@ -12,7 +12,8 @@ from ssdstats.families.family import Family
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.lazy import cached_property
 from ssdstats.methods.penalized import PenalizedResult
-from ssdstats.numerics.criteria import AUTO, Criterion
+from ssdstats.numerics.criteria import AUTO
+from ssdstats.numerics.design_effects import criterion_for
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
@@ -33,7 +34,7 @@ def fit_method(method: str, frame: ModelFrame, run: Run, tune: str = "gcv") -> M
     Each term is judged on its own merit: heredity is imposed on the survivors, not on a voter.
     """
     frame = frame.centred
-    crowded = tune == AUTO and Criterion(frame.regression, AUTO).gamma > _GCV_UP_TO
+    crowded = tune == AUTO and criterion_for(frame.basis).gamma > _GCV_UP_TO
     if method in SUBSET_METHODS:
         voter = selector("best_subset", criterion=method, top=1, time_limit=_SUBSET_SECONDS)
     elif method in PENALTIES:

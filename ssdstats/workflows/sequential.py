@@ -229,6 +229,9 @@ def sequential_select(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     missing: str | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
@@ -254,6 +257,15 @@ def sequential_select(
     method = Sequential(methods, rule, alpha, tune, heredity)
     run = Run(None, n_jobs, progress)
     frame = model_frame(
-        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+        formula,
+        data,
+        family=family,
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+        missing=missing,
     )
     return announce(method(frame, run))

@@ -9,10 +9,12 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.models.unpenalized import fit_terms
 from ssdstats.numerics.aliasing import identified
+from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.newton import maximize, null_start
 from ssdstats.numerics.profile import Profile
+from ssdstats.numerics.reference import quantile, tail
 from ssdstats.numerics.regression import Regression, evaluate
 from ssdstats.numerics.wald import cautious_covariance, reaches, robust_covariance, wald_tests
 from ssdstats.parallel import Run
@@ -94,7 +96,10 @@ def _p_values(regression: Regression, estimate: Estimate, terms: Array, signs: A
     floor = _second_opinion(regression, estimate, testable)
     for t in testable:
         own = owner == t
-        p[t] = max(np.nan_to_num(profile.ratio_test(own, estimate.aliased)[1], nan=1.0), floor[t])
+        ratio_p = np.nan_to_num(profile.ratio_test(own, estimate.aliased)[1], nan=1.0)
+        # Without a true likelihood, the ratio only says whether the term can be tested.
+        trusted = regression.observations.has_likelihood or ratio_p == 1
+        p[t] = max(ratio_p if trusted else 0.0, floor[t])
         if signs[t] and own.sum() == 1:
             p[t] = p[t] / 2 if signs[t] * estimate.beta[own][0] > 0 else 1.0
     return p
@@ -103,21 +108,32 @@ def _p_values(regression: Regression, estimate: Estimate, terms: Array, signs: A
 def _second_opinion(regression: Regression, estimate: Estimate, terms: Array) -> Array:
     """P-values to be met as well, where the likelihood ratio alone can mislead.
 
-    A linear model's errors may be unequal. Firth's penalty by itself can make rare levels
-    without an event look significant, which the plain likelihood does not.
+    Variances may be unequal. Firth's penalty by itself can make rare levels without an event
+    look significant, which the plain likelihood does not.
     """
     p = np.zeros(regression.keep.size)
-    if terms.size and regression.family.least_squares:
-        return wald_tests(regression, estimate, robust_covariance(regression, estimate))[1]
-    if terms.size and estimate.firth:
+    if not terms.size:
+        return p
+    exact = regression.observations.has_likelihood and estimate.dispersion.df == np.inf
+    if not exact:
+        return wald_tests(regression, estimate, _covariances(regression, estimate)[-1])[1]
+    if estimate.firth:
         problem = regression.problem
         columns = estimate.columns
         least = maximize(problem, columns).loss
         for t in terms:
             rest = columns[regression.owner[columns] != t]
-            statistic = np.array(2 * (maximize(problem, rest).loss - least))
-            p[t] = regression.p_value(statistic, columns.size - rest.size, columns.size)
+            statistic = 2 * (maximize(problem, rest).loss - least) / estimate.dispersion.value
+            p[t] = tail(statistic, columns.size - rest.size, np.inf)
     return p
+
+
+def _covariances(regression: Regression, estimate: Estimate) -> list[Covariance]:
+    """The last allows for a linear model's unequal errors."""
+    covariances = [cautious_covariance(regression, estimate)]
+    if regression.family.least_squares and not regression.observations.has_design:
+        covariances.append(robust_covariance(regression, estimate))
+    return covariances
 
 
 def _intervals(
@@ -126,13 +142,12 @@ def _intervals(
     """Wald intervals on the data's scale. A main effect is at the means of its partners."""
     regression = testing.regression
     columns = estimate.columns
-    errors = cautious_covariance(regression, estimate).errors
-    if regression.family.least_squares:
-        errors = np.maximum(errors, robust_covariance(regression, estimate).errors)
-    quantile = regression.quantile(1 - alpha / 2, columns.size)
-    below, above = reaches(quantile, estimate.divergence) * errors
+    covariances = _covariances(regression, estimate)
+    errors = np.max([own.errors for own in covariances], axis=0)
+    df = covariances[0].degrees_of_freedom(np.eye(columns.size))
+    below, above = reaches(quantile(1 - alpha / 2, df), estimate.divergence) * errors
     figures = np.array([estimate.beta, estimate.beta - below, estimate.beta + above])
     figures *= regression.problem.scale[columns] * regression.y_scale
-    wanted = np.append(terms, False)[regression.owner[columns]] & (errors > 0)
+    wanted = np.append(terms, False)[regression.owner[columns]] & (errors > 0) & (df > 0)
     wanted &= identified(regression, columns, estimate.aliased)
     return {testing.spec.names[columns[k]]: figures[:, k] for k in np.flatnonzero(wanted)}

@@ -145,6 +145,9 @@ def stability_select(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     missing: str | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
@@ -165,6 +168,15 @@ def stability_select(
     stability = Stability(method, threshold, replicates)
     run = Run(seed, n_jobs, progress)
     frame = model_frame(
-        formula, data, family=family, event=event, keep=keep, weights=weights, missing=missing
+        formula,
+        data,
+        family=family,
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+        missing=missing,
     )
     return announce(stability(frame, run))

@@ -16,6 +16,7 @@ from ssdstats.frame.formula import columns_of
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.frame.outcomes import Outcomes, empty_rows, read_outcomes
+from ssdstats.frame.sampling import refuse_design
 from ssdstats.methods.bayes_screen import BayesScreen
 from ssdstats.models.assembly import cautions_of
 from ssdstats.parallel import Run, Seed
@@ -79,6 +80,7 @@ class Subsample:
         self, population: Population, read: Callable[[Array], ModelFrame], run: Run
     ) -> Evidence:
         """Draw the plans and select. Covariates are reached only through `read`, once."""
+        refuse_design(population.observations, "ssd_select")
         drawn = self._draw(population, run.rng)
         counts = np.minimum(
             np.bincount(np.concatenate(drawn), minlength=population.rows.size),
@@ -212,6 +214,9 @@ def ssd_select(
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
+    dispersion: float | None = None,
     missing: str | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
@@ -236,7 +241,14 @@ def ssd_select(
     (350, [35, 35, 35, 35, 35])
     """
     options = DataOptions(
-        family=family_named(family), event=event, keep=keep, weights=weights, missing=missing
+        family=family_named(family),
+        event=event,
+        keep=keep,
+        weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        dispersion=dispersion,
+        missing=missing,
     )
     method = Subsample(runs, plans, candidates, procedure, alpha)
     run = Run(seed, n_jobs, progress)

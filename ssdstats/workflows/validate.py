@@ -147,7 +147,7 @@ class Validation(Result):
 
     def _footer(self) -> Iterable[Block]:
         frame = self.procedure.frame
-        return describe_sample(frame.sample), *frame.cautions, *frame.notes, *coding_notes(frame)
+        return describe_sample(frame.sample), *frame.notes, *coding_notes(frame)
 
     def _calibration(self, samples: list[Scored]) -> tuple[Array, Array]:
         """Mean prediction and outcome in up to ten groups."""
@@ -259,6 +259,6 @@ def validate(
             fitted=fitted,
             held_out=held_out,
             failed=repeats.failed,
-            cautions=repeats.cautions,
+            cautions=frame.cautions + repeats.cautions,
         )
     )

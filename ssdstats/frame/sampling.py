@@ -1,0 +1,106 @@
+"""How the rows were sampled: their weights and clusters, and signs of clusters left unnamed."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from ssdstats.arrays import Array
+from ssdstats.errors import SsdError, listing
+from ssdstats.families.family import Family
+from ssdstats.frame.formula import Formula, columns_of
+from ssdstats.frame.options import Roles
+from ssdstats.frame.table import Header
+from ssdstats.rows.cells import read_column, take
+from ssdstats.rows.observations import Observations
+
+_SUBJECT_NAME = re.compile(
+    r"^ *((?i:(.*[\W_])?id|(patient|pat|pt|subject|subj|participant|person|case)[\W_]?(id|no)"
+    r"|patient|subject|participant)|.*[a-z](ID|Id)) *$"
+)
+_SUBJECT_ENDINGS = ("id", "no", "patient", "subject", "participant")
+_LEAST_SUBJECTS = 5  # With fewer values, it is more likely a treatment's code.
+
+
+def read_sampling_weights(column: pl.Series) -> Array:
+    """NaN where missing, and at most 1, so that no sum of them overflows."""
+    values = read_column(column)
+    complaint = f"Sampling weights are numbers from 0 up, but {column.name!r} holds"
+    if values.levels is not None:
+        raise SsdError(f"{complaint} {listing(values.levels, 3, quote=True)}.")
+    if (negative := values.numbers < 0).any():
+        raise SsdError(f"{complaint} {values.numbers[negative][0]:g}.")
+    largest = np.fmax.reduce(values.numbers, initial=0.0)
+    if not largest:
+        raise SsdError(f"{complaint} none above 0.")
+    return values.numbers / largest
+
+
+def with_design(
+    observations: Observations, header: Header, roles: Roles, rows: Array, weights: Array | None
+) -> Observations:
+    """Add the sampling weights and clusters of these rows of the table."""
+    if weights is not None:
+        _check_present(weights[rows], roles.sampling_weights, "a sampling weight")
+        observations = replace(observations, sampling_weight=weights[rows])
+    if roles.cluster is not None:
+        column = take(header.table.get_column(roles.cluster), rows)
+        codes = read_column(column, as_factor=True).numbers
+        _check_present(codes, roles.cluster, "a cluster")
+        if codes.min() == codes.max():
+            raise SsdError(f"cluster= needs at least 2 clusters, but {roles.cluster!r} has 1.")
+        observations = replace(observations, cluster=codes)
+    return observations
+
+
+def _check_present(values: Array, column: str | None, what: str) -> None:
+    if lacking := np.count_nonzero(np.isnan(values)):
+        raise SsdError(
+            f"Every row needs {what}, but {column!r} is missing in {lacking:,}. Fill those in, or "
+            "leave the rows out."
+        )
+
+
+def with_dispersion(
+    observations: Observations, family: Family, dispersion: float | None
+) -> Observations:
+    if dispersion is None:
+        return observations
+    if family.least_squares or not (dispersion == 1 or family.may_overdisperse(observations)):
+        raise SsdError(
+            "dispersion= is for counts, or for successes out of trials. If rows belong together, "
+            "pass cluster=."
+        )
+    return replace(observations, dispersion=float(dispersion))
+
+
+def repeated_subjects(header: Header, formula: Formula, rows: Array) -> tuple[str, ...]:
+    """A caution if a column seems to name subjects that have several rows.
+
+    A column that the formula spells out is the user's own way of dealing with it.
+    """
+    suspects = [name for name in header.names if name.rstrip().lower().endswith(_SUBJECT_ENDINGS)]
+    spelt = {
+        name for own in formula.named.intersection(formula.variables) for name in columns_of(own)
+    }
+    for name in filter(_SUBJECT_NAME.match, suspects):
+        column = header.table.get_column(name)
+        if name in spelt or column.dtype.is_nested() or column.dtype.is_object():
+            continue
+        column = take(column, rows).alias("").drop_nulls()
+        if _LEAST_SUBJECTS <= (distinct := column.n_unique()) < len(column):
+            return (
+                f"{name} repeats: {distinct:,} values in {len(column):,} rows. If rows that share "
+                f"it belong together, pass cluster={name!r}, or else errors will be too small and "
+                "validation too kind.",
+            )
+    return ()
+
+
+def refuse_design(observations: Observations, function: str) -> None:
+    if observations.has_design:
+        raise SsdError(
+            f"{function} cannot allow for cluster= or sampling_weights=. Use penalized() or "
+            "stepwise()."
+        )

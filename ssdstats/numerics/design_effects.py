@@ -1,0 +1,180 @@
+"""Design effects: how many times more an idle term's score varies than the likelihood says.
+
+A criterion multiplies each term's cost by that, as in the AIC of Takeuchi and of Lumley and Scott
+(2015). The effects are measured in the residuals of a pilot model, which has to hold the strong
+terms, since whatever it leaves out passes for extra variation.
+"""
+
+import math
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.lazy import cached_property
+from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.criteria import Criterion, DesignEffects
+from ssdstats.numerics.dispersion import estimate_dispersion, is_estimated, row_dispersions
+from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.regression import Evaluation, evaluate, inverse_of
+from ssdstats.numerics.scores import RowParts
+
+_MOST_PILOT_COLUMNS = 200
+_ROWS_PER_PILOT_COLUMN = 3
+_LEAST_RESIDUAL_DF = 5
+_LOOK_AHEAD = 6  # terms, beyond twice the pilot's
+_CHUNK_CELLS = 500_000
+_NO_INFORMATION = 1e-9  # of the total weight
+_LEAST_RETAINED = 0.01  # of a score's variance, once its column is fitted
+_PILOT_TOLERANCE = 1e-6
+_MEASURED: WeakKeyDictionary[Basis, DesignEffects] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class _Pilot:
+    """The unpenalized fit of some of a basis's terms."""
+
+    basis: Basis
+    terms: Array
+
+    @cached_property
+    def columns(self) -> Array:
+        return self.basis.positions(self.terms)
+
+    @cached_property
+    def fitted(self) -> Evaluation:
+        """With the score of every column."""
+        problem = self.basis.orthonormal
+        beta = np.zeros(self.basis.columns.size)
+        beta[self.columns] = maximize(problem, self.columns, tolerance=_PILOT_TOLERANCE).beta
+        return evaluate(problem, np.arange(beta.size), beta)
+
+    @property
+    def error_variance(self) -> float:
+        return self.basis.regression.dispersion(self.fitted.loss, self.columns.size)
+
+    @property
+    def df(self) -> float:
+        """For estimating a design effect. Terms that vary within clusters use up none of them."""
+        blocks = self.basis.regression.observations.blocks.size
+        return max(blocks - self.columns.size, blocks / 2)
+
+    @cached_property
+    def common(self) -> float:
+        """The design effect if rows were independent."""
+        regression = self.basis.regression
+        observations = regression.observations
+        fitted = self.fitted
+        information = observations.weights * fitted.variance
+        if observations.has_design:
+            squares = observations.weights**2 / observations.frequency @ fitted.residual**2
+            squares *= regression.n / regression.residual_df(self.columns.size)
+            ratio = float(squares / information.sum() / self.error_variance)
+            return max(ratio, 1.0 if observations.sampling_weight is None else _NO_INFORMATION)
+        dispersion = estimate_dispersion(regression, fitted, self.columns.size).value
+        if dispersion == 1:
+            return dispersion
+        by_row = row_dispersions(regression, fitted, self.columns.size)
+        return max(dispersion, float(np.average(by_row, weights=information)))
+
+    @cached_property
+    def effects(self) -> Array:
+        """Of each term. A rare column may show less than the common one by chance alone."""
+        basis = self.basis
+        if not basis.regression.observations.has_design:
+            return np.full(basis.terms.size, self.common)
+        means = np.bincount(basis.owner[1:], self._column_effects()[1:]) / basis.widths
+        return np.maximum(means, self.common)
+
+    def _column_effects(self) -> Array:
+        """Each column's score variance over its information, given the pilot's other columns."""
+        problem = self.basis.orthonormal
+        own = RowParts.of(problem, self.columns, self.fitted)
+        weighted_roots = own.roots * problem.weights
+        inverse = inverse_of(weighted_roots @ own.roots.T)
+        every = np.arange(self.basis.columns.size)
+        effects = np.empty(every.size)
+        for columns in np.array_split(every, -(-every.size * problem.y.size // _CHUNK_CELLS)):
+            scores, roots = RowParts.of(problem, columns, self.fitted)
+            slopes = roots @ weighted_roots.T @ inverse
+            adjusted = RowParts(scores - slopes @ own.scores, roots - slopes @ own.roots)
+            effects[columns] = self._ratio(adjusted)
+        errors = np.sqrt(inverse.diagonal())[:, None]
+        slopes = np.divide(inverse, errors**2, np.zeros_like(inverse), where=errors > 0)
+        effects[self.columns] = self._ratio(RowParts(slopes @ own.scores, slopes @ own.roots))
+        return effects
+
+    def _ratio(self, parts: RowParts) -> Array:
+        """The scores are first taken to what they would be if the column were fitted too."""
+        observations = self.basis.regression.observations
+        blocks = observations.blocks
+        scores, shares = blocks.sums(parts.scores), blocks.sums(parts.roots**2)
+        information = shares @ blocks.repeats
+        usable = information > _NO_INFORMATION * observations.total
+        information[~usable] = np.inf
+        shares /= information[:, None]
+        scores -= shares * (scores @ blocks.repeats)[:, None]
+        retained = (
+            np.maximum(1 - shares**2 @ blocks.repeats, _LEAST_RETAINED) * self.df / blocks.size
+        )
+        return scores**2 @ blocks.repeats / (retained * information * self.error_variance)
+
+    def grown(self) -> "_Pilot":
+        """With half as many terms again: those of the largest scores for their design effects."""
+        basis = self.basis
+        evidence = basis.sizes(self.fitted.score) ** 2 / (basis.widths * self.effects)
+        order = np.argsort(-np.where(self.terms, -1, evidence).astype(np.float32), kind="stable")
+        terms = self.terms.copy()
+        terms[order[: max(np.count_nonzero(self.terms & ~basis.keep) // 2, 1)]] = True
+        return _Pilot(basis, terms)
+
+    def beats(self, smaller: "_Pilot") -> bool:
+        """By a strict criterion, for a variance that is itself estimated."""
+        basis = self.basis
+        added = self.terms & ~smaller.terms
+        effect = np.average(self.effects[added], weights=basis.widths[added])
+        statistic = 2 * (smaller.fitted.loss - self.fitted.loss) / (effect * self.error_variance)
+        charge = math.log(basis.regression.n) + 2 * math.log(basis.terms.size)
+        evidence = self.df * math.log1p(max(statistic, 0.0) / self.df)
+        return bool(evidence > charge * basis.widths[added].sum())
+
+
+def _choose_pilot(basis: Basis) -> _Pilot:
+    """The full model where it leaves residuals to spare, or else a forward search."""
+    regression = basis.regression
+    has_design = regression.observations.has_design
+    size = basis.columns.size
+    ample = regression.n - size >= max(size, _LEAST_RESIDUAL_DF)
+    if ample and size <= _MOST_PILOT_COLUMNS and not has_design:
+        return _Pilot(basis, np.ones(basis.terms.size, bool))
+    best = trial = _Pilot(basis, basis.keep)
+    most_columns = best.columns.size + min(
+        regression.n / _ROWS_PER_PILOT_COLUMN, _MOST_PILOT_COLUMNS
+    )
+    while (has_design or best.common > 1) and not trial.terms.all():
+        trial = trial.grown()
+        too_far = trial.terms.sum() > 2 * best.terms.sum() + _LOOK_AHEAD
+        if too_far or trial.columns.size > min(most_columns, regression.n - 1):
+            break
+        if trial.beats(best):
+            best = trial
+    return best
+
+
+def design_effects(basis: Basis) -> DesignEffects:
+    observations = basis.regression.observations
+    if not (basis.terms.size and (observations.has_design or is_estimated(basis.regression))):
+        return DesignEffects(observations.dispersion or 1.0)
+    if basis not in _MEASURED:  # Several selectors may work on one basis.
+        pilot = _choose_pilot(basis)
+        terms = None
+        if observations.has_design:
+            terms = np.maximum(basis.for_all_terms(pilot.effects), pilot.common)
+        _MEASURED[basis] = DesignEffects(pilot.common, terms)
+    return _MEASURED[basis]
+
+
+def criterion_for(basis: Basis, name: str | None = None) -> Criterion:
+    """For choosing among its terms."""
+    return Criterion.of(basis.regression, name, design_effects(basis))
