@@ -20,6 +20,7 @@ import ssdstats as ssd
 from benchmarks.audit import Check, Limit, logged_audit, worst_cells
 from benchmarks.studies import (
     BETA_TRIALS,
+    CENSORED,
     CLUSTERS,
     DESIGNED,
     FEW_CLUSTERS,
@@ -35,6 +36,7 @@ from benchmarks.studies import (
 )
 from ssdstats.frame.build import model_frame
 from ssdstats.methods.screen import MarginalScreen, Screened
+from ssdstats.numerics.concordance import concordance
 from ssdstats.numerics.metrics import calibration_slope
 from ssdstats.parallel import Run
 from ssdstats.workflows.selectors import method_table
@@ -138,6 +140,8 @@ def validation(stages, cell, rng):
     if study.family == BINOMIAL:
         weights = np.append(outcomes.y, 1 - outcomes.y) * np.tile(outcomes.weights, 2)
         auc = roc_auc_score(np.repeat([1, 0], link.size), np.tile(link, 2), sample_weight=weights)
+    if unseen.family.censored:
+        stated, auc = stated | {"auc": stated["concordance"]}, concordance(link, outcomes)
     return {"AUC error": stated.get("auc", np.nan) - auc, "slope error": stated["slope"] - slope}
 
 
@@ -206,6 +210,7 @@ def studies(rows, columns, truths, kind="independent"):
             *((response, FEW_CLUSTERS) for response in (BINOMIAL, GAUSSIAN)),
             *((response, SURVEY) for response in (BINOMIAL, GAUSSIAN)),
             (BINOMIAL, WEIGHTED_CLUSTERS),
+            *((CENSORED, sampling) for sampling in ("", CLUSTERS, SURVEY)),
         ]
     ]
 
@@ -213,6 +218,9 @@ def studies(rows, columns, truths, kind="independent"):
 SELECTION_CELLS = [
     *studies(300, 25, [NOTHING, STRONG]),
     *studies(100, 98, [NOTHING]),
+    *crossed([(100, 40), (100, 98)], [STRONG], [CENSORED]),
+    Cell(100, 40, NOTHING, CENSORED),
+    *crossed([(100, 300), (300, 25, "rare")], [NOTHING], [CENSORED]),
     *crossed(SHAPES + OTHER_COLUMNS, [NOTHING, STRONG], [GAUSSIAN, BINOMIAL]),
     *crossed([(14, 24), (100, 98), (100, 300), (300, 25)], [NOTHING, STRONG], [POISSON, HEAVY]),
     *crossed([(100, 98), (300, 25), (100, 98, "rare")], [NOTHING], [UNEQUAL]),
@@ -222,8 +230,8 @@ SELECTION_CELLS = [
 ]
 WEAK_CELLS = crossed([(24, 22), (100, 50), (300, 25)], [WEAK, MANY], [GAUSSIAN, BINOMIAL])
 SCREEN_CELLS = [
-    *studies(300, 25, [NOTHING]),
-    *studies(300, 25, [NOTHING], "rare"),
+    *(cell for cell in studies(300, 25, [NOTHING]) if cell.response != CENSORED),
+    *(cell for cell in studies(300, 25, [NOTHING], "rare") if cell.response != CENSORED),
     *crossed(SHAPES + OTHER_COLUMNS, [NOTHING], [BINOMIAL]),
     *crossed([(24, 22), (100, 50), (300, 25), (300, 25, "rare")], [NOTHING], [HEAVY, POISSON]),
     *crossed([(100, 50), (300, 25), (2000, 70, "rare")], [STRONG, MANY], [BINOMIAL]),
@@ -232,6 +240,8 @@ SCREEN_CELLS = [
 GLM_CELLS = [
     *studies(300, 6, [STRONG]),
     *studies(300, 25, [WEAK]),
+    Cell(300, 25, STRONG, CENSORED),
+    Cell(300, 10, WEAK, CENSORED, "rare"),
     Cell(100, 50),
     *crossed([(300, 25), (2000, 70)], [NOTHING, STRONG, MANY], [BINOMIAL]),
     *crossed([(24, 22), (100, 98), (300, 25)], [STRONG], [GAUSSIAN, HEAVY]),

@@ -187,11 +187,11 @@ class Cell:
                 chance = rng.beta(3 * chance, 3 * (1 - chance))
             successes = rng.binomial(trials, chance)
             return {"y": successes, "failures": trials - successes}
-        if self.response == CENSORED:  # About half are, and times are in whole days.
+        if self.response == CENSORED:  # About half are.
             error = self._respond(0 * eta, table, sites, rng)
             time = -np.log(ndtr(error)) / np.exp(eta)
             end = rng.exponential(size=eta.size)
-            return {"y": 1 * (time <= end), "time": np.ceil(365 * np.minimum(time, end))}
+            return {"y": 1 * (time <= end), "time": np.minimum(time, end)}
         return {"y": self._respond(eta, table, sites, rng)}
 
     def _sampled(self, table, sites, rng):

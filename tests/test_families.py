@@ -12,7 +12,7 @@ import ssdstats as ssd
 from ssdstats.families.family import Spread
 from ssdstats.families.table import FAMILIES
 from ssdstats.numerics.columns import store_blocks
-from ssdstats.numerics.regression import Terms, cross_products, evaluate, standardize
+from ssdstats.numerics.regression import Terms, evaluate, information, standardize
 from ssdstats.rows.observations import Observations
 
 ROWS = 2500
@@ -24,7 +24,7 @@ def log_density(name, y, mean, trials):
     return stats.poisson.logpmf(y, mean) if name == "poisson" else -((y - mean) ** 2) / 2
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name, own in FAMILIES.items() if not own.censored])
 @pytest.mark.parametrize("plain", [True, False])
 def test_the_kernel_is_the_familys_likelihood(name, plain):
     rng, family = np.random.default_rng(0), FAMILIES[name]
@@ -52,7 +52,7 @@ def test_the_kernel_is_the_familys_likelihood(name, plain):
     pairs = [[evaluate(problem, columns, beta + h * e) for h in (1e-5, -1e-5)] for e in np.eye(7)]
     assert [(down.loss - up.loss) / 2e-5 for up, down in pairs] == approx(score, rel=1e-6)
     hessian = np.array([(down.score - up.score) / 2e-5 for up, down in pairs])
-    assert cross_products(problem, columns, variance) == approx(hessian, rel=1e-5, abs=1e-4)
+    assert information(problem, columns, variance) == approx(hessian, rel=1e-5, abs=1e-4)
     null = evaluate(problem, columns[:1], np.array([problem.null_intercept]))
     assert null.score == approx(0, abs=1e-8)
 

@@ -99,6 +99,9 @@ def test_every_stored_file_still_opens(path):
     loaded, own = ssd.load_model(path), expected["models"][path.stem]
     predicted = loaded.predict(pl.DataFrame(expected["new"])).to_numpy()
     assert predicted == approx(np.array(own["predict"], float), rel=1e-10, nan_ok=True)
+    if "risk" in own:
+        risk = loaded.predict(pl.DataFrame(expected["new"]), "risk", 10).to_numpy()
+        assert risk == approx(np.array(own["risk"], float), rel=1e-10, nan_ok=True)
     assert loaded.coef == own["coef"] and "used" in text(loaded)
     assert dict(loaded.tidy()["term", "estimate"].rows()).items() <= own["coef"].items()
 

@@ -73,6 +73,10 @@ def obvious_event(labels: list[str], ordered: bool) -> int | None:
     return 1 if ordered and _sense(words[1]) >= _sense(words[0]) else None
 
 
+def is_event_word(label: str) -> bool:
+    return label.casefold() in (*YES_WORDS, "1") or _sense(label.casefold()) > 0
+
+
 def _sense(label: str) -> int:
     """+1 if it reads as an event, -1 as its absence, and else 0."""
     words = set(re.findall(r"non|[^\W\d_]+", label.replace("none", "absent")))

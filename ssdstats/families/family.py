@@ -8,6 +8,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.families.reading import ResponseColumns
+from ssdstats.kernels.risk_sets import NO_RISK_SETS, RiskSets
 from ssdstats.rows.observations import Observations
 
 NO_VALUES = np.empty(0)
@@ -22,6 +23,7 @@ class WorkingResponse(NamedTuple):
     log_y: Array = NO_VALUES  # for a loss that needs it
     saturated_loss: float = 0.0  # what the kernel's loss would be for a perfect fit
     magnitude: float = 0.0  # of the terms of that loss, beyond 1 for each unit of weight
+    risk_sets: RiskSets = NO_RISK_SETS
 
 
 class Spread(NamedTuple):
@@ -50,10 +52,11 @@ class Family(ABC):
     # Its words.
     model_name: ClassVar[str]
     ratio_name: ClassVar[str | None]  # of an exponentiated coefficient, if that means anything
-    statsmodels_name: ClassVar[str]
+    statsmodels_name: ClassVar[str | None]  # of its GLM family
 
     # What it is like, and what it supports.
     least_squares: ClassVar[bool] = False  # a quadratic loss, with an error variance to estimate
+    censored: ClassVar[bool] = False  # follow-up times; a baseline hazard replaces the intercept
     discrete: ClassVar[bool] = True
     large_values_dominate: ClassVar[bool] = False  # whether the variance grows without bound
     metrics: ClassVar[tuple[str, ...]] = ("mse", "r2")  # by which predictions are judged
@@ -68,13 +71,13 @@ class Family(ABC):
     @abstractmethod
     def mean(self, link: Array) -> Array: ...
 
-    @abstractmethod
     def variance(self, mean: Array) -> Array:
-        """Of one trial or row, at a dispersion of 1."""
+        """Of one trial or row, at a dispersion of 1. Censored times have none, and no draws."""
+        raise NotImplementedError
 
-    @abstractmethod
     def draw(self, mean: Array, rng: np.random.Generator, spread: Spread) -> Array:
         """A value of `Observations.y` for each mean."""
+        raise NotImplementedError
 
     # Fitting.
 
@@ -114,6 +117,10 @@ class Family(ABC):
 
     def log_likelihood(self, deviance: Array, n: int, saturated: float) -> Array:
         return saturated - deviance / 2
+
+    def sample_size(self, observations: Observations) -> int:
+        """As BIC counts it."""
+        return observations.n
 
     def dispersion(self, deviance: float, residual_df: float) -> float:
         return 1.0

@@ -28,6 +28,7 @@ class ResponseColumns:
     values: Values
     failures: Array | None = None  # of cbind(); `values` are then its successes
     parts: Sequence[str] = ()  # the names of those two
+    time: Array | None = None  # of Surv(); `values` are then its status
     weights: Array | None = None  # the column that `weights=` names
     repeats: Array  # how many rows each stands for, weights aside
     offset: Array | None = None
@@ -40,7 +41,8 @@ class ResponseColumns:
     @property
     def missing(self) -> Array:
         numbers = self.values.numbers
-        return np.isnan(numbers if self.failures is None else numbers + self.failures)
+        other = self.time if self.failures is None else self.failures
+        return np.isnan(numbers if other is None else numbers + other)
 
     @property
     def untried(self) -> Array:
@@ -56,6 +58,7 @@ class ResponseColumns:
             self,
             values=replace(self.values, numbers=self.values.numbers[rows]),
             failures=None if self.failures is None else self.failures[rows],
+            time=None if self.time is None else self.time[rows],
             weights=None if self.weights is None else self.weights[rows],
             repeats=self.repeats[rows],
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from ssdstats.errors import SsdError, check_choice
 from ssdstats.families.binomial import Binomial
+from ssdstats.families.cox import Cox
 from ssdstats.families.events import obvious_event, read_event
 from ssdstats.families.family import Family
 from ssdstats.families.gaussian import Gaussian
@@ -15,13 +16,17 @@ from ssdstats.families.trials import read_trials
 from ssdstats.rows.observations import Observations
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (Binomial(), Gaussian(), Poisson())
+    family.name: family for family in (Binomial(), Gaussian(), Poisson(), Cox())
 }
 
 
 def family_named(name: str) -> Family:
     check_choice("family", name, FAMILIES)
     return FAMILIES[name]
+
+
+def usual_family(censored: bool) -> Family:
+    return Cox() if censored else Binomial()
 
 
 def require(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ssdstats.families.table import family_named, natural_family
+from ssdstats.families.table import family_named, natural_family, usual_family
 from ssdstats.frame.calls import Call
 from ssdstats.frame.chain import EarlierStage
 from ssdstats.frame.formula import label_of
@@ -14,6 +14,7 @@ from ssdstats.frame.missing import settle_missing
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import DataOptions
 from ssdstats.frame.outcomes import Outcomes, read_outcomes
+from ssdstats.frame.parsing import starts_with_surv
 from ssdstats.frame.sampling import repeated_subjects
 from ssdstats.frame.set_aside import Candidates, set_aside_lines
 from ssdstats.frame.table import Header
@@ -21,9 +22,10 @@ from ssdstats.frame.variables import Reader
 from ssdstats.numerics.columns import erase_column
 
 
-def model_frame(formula: str, data: Any, *, family: str, **options: Any) -> ModelFrame:
+def model_frame(formula: str, data: Any, *, family: str | None, **options: Any) -> ModelFrame:
     """`options` are the other fields of `DataOptions`."""
-    settled = DataOptions(family=family_named(family), **options)
+    own = usual_family(starts_with_surv(formula)) if family is None else family_named(family)
+    settled = DataOptions(family=own, **options)
     return read_predictors(read_outcomes(formula, data, settled))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.bases import BASES, Expansion
-from ssdstats.frame.functions import CBIND, FUNCTIONS, OFFSET, OPERATORS, REST, Function
+from ssdstats.frame.functions import CBIND, FUNCTIONS, OFFSET, OPERATORS, REST, SURV, Function
 from ssdstats.frame.scope import Constant, Memory, Scope, constant, numbers_of, plain
 from ssdstats.frame.syntax import CALL, NAME, OPERATOR, TEXT, Node
 from ssdstats.rows.cells import Values
@@ -19,6 +19,7 @@ ColumnReader = Callable[[Scope, str, bool], Values]  # given a name, and whether
 _OWN_PLACE = {
     OFFSET: "offset() must be added to the formula by itself, with '+'",
     CBIND: "cbind() belongs on the left of '~'; join terms with +",
+    SURV: "Surv() belongs on the left of '~'",
 }
 
 
@@ -77,6 +78,22 @@ class Call:
             raise SsdError(f"{self.label} must have {count} argument(s).")
         with self._explaining():
             return [numbers_of(_Interpreter(scope, read).column(node)) for node in self.tree.args]
+
+    def time_and_status(self, scope: Scope, read: ColumnReader) -> tuple[Array, Values]:
+        """Of Surv(). Without a status, every time is an event's."""
+        if len(self.tree.args) > 2:
+            raise SsdError(
+                f"{self.label}: only right-censored times can be fitted, as Surv(time, event). "
+                "For late entry, model rates with family='poisson' and offset(log(time))."
+            )
+        interpreter = _Interpreter(scope, read)
+        with self._explaining():
+            (time,), status = _bind(self.tree, ("time", "event"), required=1)
+            times = interpreter.column(time)
+            if times.dated:
+                raise ValueError("it needs a length of time, such as end - start, not a date")
+            events = Values(np.ones(times.numbers.size))
+            return numbers_of(times), interpreter.column(status["event"]) if status else events
 
     def learn_basis(self, numbers: Array, frequency: Array, memory: Memory) -> Expansion:
         with self._explaining():

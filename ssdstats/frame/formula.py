@@ -12,7 +12,7 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.algebra import Term
 from ssdstats.frame.calls import Call
-from ssdstats.frame.functions import CBIND
+from ssdstats.frame.functions import CBIND, SURV
 from ssdstats.frame.syntax import NAME_PATTERN
 from ssdstats.frame.table import nearest_name
 from ssdstats.lazy import cached_property
@@ -42,6 +42,10 @@ def is_cbind(variable: Variable) -> TypeGuard[Call]:
     return isinstance(variable, Call) and variable.function == CBIND
 
 
+def is_surv(variable: Variable) -> TypeGuard[Call]:
+    return isinstance(variable, Call) and variable.function == SURV
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
     response: Variable
@@ -49,11 +53,17 @@ class Formula:
     terms: Sequence[Term]  # main effects first
     named: frozenset[Variable]  # the variables written out, not just reached through "."
     offsets: tuple[Call, ...] = ()  # Their sum is added to the linear predictor.
+    strata: Call | None = None  # each with its own baseline hazard
+
+    @property
+    def fixtures(self) -> tuple[Call, ...]:
+        """What stands on the right of every model, but is no term."""
+        return (*self.offsets, *filter(None, [self.strata]))
 
     @property
     def columns(self) -> set[str]:
         """All that it reads from a table."""
-        variables = (self.response, *self.variables, *self.offsets)
+        variables = (self.response, *self.variables, *self.fixtures)
         return {name for variable in variables for name in columns_of(variable)}
 
     @cached_property
@@ -103,7 +113,7 @@ class Formula:
         return ":".join(quote(self.variables[v]) for v in self.terms[term])
 
     def text(self, terms: Iterable[int]) -> str:
-        parts = [*map(self.code, terms), *map(quote, self.offsets)]
+        parts = [*map(self.code, terms), *map(quote, self.fixtures)]
         return f"{quote(self.response)} ~ {' + '.join(parts) or '1'}"
 
     @cached_property

@@ -19,6 +19,8 @@ from ssdstats.rows.quantiles import interpolated_quantiles
 
 OFFSET = "offset"
 CBIND = "cbind"
+SURV = "Surv"
+STRATA = "strata"
 REST = "..."
 
 
@@ -104,6 +106,7 @@ FUNCTIONS: dict[str, Function] = {
     "relevel": Function(factors.relevel, "x ref", 2, takes_labels=True),
     "addNA": Function(factors.add_na, takes_labels=True),
     "interaction": Function(factors.interaction, "... drop sep", 0),
+    STRATA: Function(factors.interaction, "... drop sep", 0),
     "cut": Function(factors.cut, "x breaks labels include.lowest right dig.lab ordered_result", 2),
 }
 OPERATORS: dict[str, Callable[..., Values]] = {
@@ -130,15 +133,16 @@ OPERATORS: dict[str, Callable[..., Values]] = {
 _INSTEAD = {
     **dict.fromkeys(("s", "te", "lo", "pspline"), "For a smooth curve, write ns(x, 3)."),
     **dict.fromkeys(("pol", "polym"), "Write poly(x, 2) for each variable."),
-    **dict.fromkeys(("strata", "Error"), "To adjust for a group, write factor(g)."),
+    "Error": "To adjust for a group, write factor(g).",
+    **dict.fromkeys(("cluster", "frailty"), "For rows that belong together, pass cluster='g'."),
+    "tt": "If a hazard ratio changes with time, put that variable in strata().",
     **dict.fromkeys(("case_when", "if_else", "recode"), "Write ifelse(test, yes, no)."),
     **dict.fromkeys(("fct_relevel", "reorder"), "Write relevel(x, ref = 'b')."),
     **dict.fromkeys(("ntile", "cut2"), "Write cut(x, quantile(x), include.lowest = TRUE)."),
     **dict.fromkeys(("paste", "paste0"), "To cross factors, write interaction(a, b)."),
     "lsp": "For a linear spline, write bs(x, knots = c(4, 8), degree = 1).",
-    "Surv": "Model the events as a rate, with family='poisson' and offset(log(time)).",
 }
-_KNOWN = list(dict.fromkeys([*FUNCTIONS, *BASES, OFFSET, CBIND]))
+_KNOWN = list(dict.fromkeys([*FUNCTIONS, *BASES, OFFSET, CBIND, SURV]))
 
 
 def check_known(name: str, arguments: int) -> None:

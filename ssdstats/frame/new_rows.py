@@ -50,6 +50,12 @@ def read_new_rows(header: Header, spec: ModelSpec) -> NewRows:
     return NewRows(store, gaps[1:], offset, incomplete)
 
 
+def read_new_strata(header: Header, spec: ModelSpec) -> Values:
+    if spec.formula.strata is None:
+        return Values(np.zeros(header.table.height), ("",))
+    return Reader(header, memory=spec.memory).values(spec.formula.strata)
+
+
 def _training_codes(values: Values, factor: Factor) -> Array:
     """-1 for a level that the fit did not see."""
     known = {factor.levels[code]: code for code in factor.seen if code < len(factor.levels)}

@@ -12,7 +12,7 @@ from ssdstats.errors import SsdError
 from ssdstats.families.reading import ResponseColumns, read_weights
 from ssdstats.families.table import natural_family, read_without_family, require
 from ssdstats.frame.chain import EarlierStage, earlier_stage
-from ssdstats.frame.formula import Formula, Variable, is_cbind, label_of
+from ssdstats.frame.formula import Formula, Variable, is_cbind, is_surv, label_of
 from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.frame.parsing import parse
 from ssdstats.frame.sampling import read_sampling_weights, with_design, with_dispersion
@@ -33,7 +33,7 @@ class Outcomes:
     observations: Observations
     rows: Array
     repeats: Array | None  # of a tally's rows, the unused ones too
-    memory: dict[Variable, Memory]  # of the offsets
+    memory: dict[Variable, Memory]  # of the offsets and strata
     dropped: dict[str, int]  # rows, by what they lack
     blank: int  # rows
     untried: int  # rows of no trials
@@ -101,21 +101,27 @@ def read_outcomes(
         )
     rows = np.flatnonzero(~lacking & ~untried & ~weightless & (counts > 0))
 
-    # An offset is read from these rows alone, so that log(0) in another is no error.
+    # Offsets and strata are read from these rows alone, so that log(0) in another is no error.
     memory: dict[Variable, Memory] = {}
-    offset = None
-    if parsed.offsets:
-        offset = Reader(header, rows, counts[rows], memory).offset(parsed.offsets)
-    if offset is not None:
-        known = ~np.isnan(offset)
-        left_out[" + ".join(map(label_of, parsed.offsets))] = rows[~known]
-        rows, offset = rows[known], offset[known]
+    reader = Reader(header, rows, counts[rows], memory)
+    offset = reader.offset(parsed.offsets)
+    strata = None if parsed.strata is None else reader.values(parsed.strata)
+    if parsed.fixtures:
+        known = ~np.isnan(
+            (0 if offset is None else offset) + (0 if strata is None else strata.numbers)
+        )
+        left_out[" + ".join(map(label_of, parsed.fixtures))] = rows[~known]
+        rows = rows[known]
+        offset = None if offset is None else offset[known]
     if not rows.size:
         wanted = " and ".join(map(repr, left_out))
         raise SsdError(f"The table has no row with a value of {wanted} to analyse.")
 
     read = read_without_family if options.family is None else options.family.read
     observations = read(replace(response.take(rows), offset=offset))
+    if strata is not None:
+        stratum = strata.numbers[known].astype(np.int64)
+        observations = replace(observations, stratum=stratum, strata=strata.levels or ())
     observations = with_design(observations, header, roles, rows, sampling_weights)
     family = options.family or natural_family(observations)
     observations = with_dispersion(observations, family, options.dispersion)
@@ -156,6 +162,14 @@ def _whole_response(
             require(options.family, lambda family: family.takes_trials, "cbind()")
         successes, failures = reader.arguments(variable, count=2)
         own = {"values": Values(successes), "failures": failures, "parts": variable.argument_labels}
+    elif is_surv(variable):
+        if options.family is None or not options.family.censored:
+            raise SsdError(
+                "Surv() needs Cox's model. Use glm(), penalized(), stepwise(), best_subset(), "
+                "sequential_select() or stability_select(), and leave family= out."
+            )
+        time, status = reader.time_and_status(variable)
+        own = {"values": status, "time": time}
     else:
         own = {"values": reader.values(variable)}
     response = ResponseColumns(name=label_of(variable), repeats=repeats, event=options.event, **own)

@@ -12,8 +12,8 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.algebra import Expander
 from ssdstats.frame.bases import BASES
 from ssdstats.frame.calls import LOGICAL, Call
-from ssdstats.frame.formula import Formula, Variable, columns_of, is_cbind, label_of
-from ssdstats.frame.functions import OFFSET, check_known
+from ssdstats.frame.formula import Formula, Variable, columns_of, is_cbind, is_surv, label_of
+from ssdstats.frame.functions import OFFSET, STRATA, check_known
 from ssdstats.frame.syntax import (
     CALL,
     DOT,
@@ -51,18 +51,25 @@ def parse(text: str, header: Header, reserved: Iterable[str] = ()) -> Formula:
     response = _variable(left, header)
     if not columns_of(response):
         raise SsdError(_BAD_RESPONSE)
-    right, offsets = _without_offsets(right, header)
-    roles = (name for variable in (response, *offsets) for name in columns_of(variable))
+    right, offsets, strata = _without_fixtures(right, header)
+    if strata is not None and not is_surv(response):
+        raise SsdError("strata() is for a Surv() response. To adjust for a group, write factor(g).")
+    fixed = (response, *offsets, *filter(None, [strata]))
+    roles = (name for variable in fixed for name in columns_of(variable))
     numbering = _Numbering(header, left_out={*roles, *reserved})
     expanded = Expander(numbering.number_of, numbering.dot, header.table.height).expand(right)
     terms = sorted(filter(None, expanded), key=len)
     variables = list(numbering.numbers)
-    formula = Formula(response, variables, terms, frozenset(numbering.named), offsets)
+    formula = Formula(response, variables, terms, frozenset(numbering.named), offsets, strata)
     if len(terms) != len(variables) or len(terms and terms[-1]) > 1:
         formula = formula.with_terms(terms)[0]
     for variable in numbering.named.intersection(formula.variables):
         _check_predictor(variable, response)
     return formula
+
+
+def starts_with_surv(text: object) -> bool:
+    return isinstance(text, str) and re.match(r"\s*(\w+::)?Surv\s*\(", text) is not None
 
 
 def parse_call(text: str, columns: Iterable[str]) -> Call:
@@ -73,20 +80,25 @@ def parse_call(text: str, columns: Iterable[str]) -> Call:
 def _check_predictor(variable: Variable, response: Variable) -> None:
     """The n of cbind(ok, n - ok) may be a predictor, but ok may not."""
     used = set(columns_of(variable))
-    counts = response.argument_labels if is_cbind(response) else ()
+    counts = response.argument_labels if is_cbind(response) or is_surv(response) else ()
     if used.issuperset(columns_of(response)) or not used.isdisjoint(counts):
         raise SsdError(f"The response also appears as a predictor, in {label_of(variable)!r}.")
 
 
-def _is_offset(node: Node) -> bool:
-    return node.kind == CALL and node.value == OFFSET
+def _calls(node: Node, *functions: str) -> bool:
+    return node.kind == CALL and node.value in functions
 
 
-def _without_offsets(right: Node, header: Header) -> tuple[Node, tuple[Call, ...]]:
+def _without_fixtures(right: Node, header: Header) -> tuple[Node, tuple[Call, ...], Call | None]:
+    """The rest of the right side, the offsets, and all the strata as one."""
     parts = right.args if right.is_operator("+") else (right,)
-    offsets = dict.fromkeys(_call(part, header) for part in parts if _is_offset(part))
-    others = tuple(itertools.filterfalse(_is_offset, parts))
-    return Node(OPERATOR, "+", others), tuple(offsets)
+    offsets = dict.fromkeys(_call(part, header) for part in parts if _calls(part, OFFSET))
+    others = tuple(part for part in parts if not _calls(part, OFFSET, STRATA))
+    strata = None
+    if args := tuple(arg for part in parts if _calls(part, STRATA) for arg in part.args):
+        text = f"{STRATA}({', '.join(arg.text for arg in args)})"
+        strata = _call(read_expression(text), header)
+    return Node(OPERATOR, "+", others), tuple(offsets), strata
 
 
 @dataclass
@@ -99,7 +111,7 @@ class _Numbering:
     named: set[Variable] = field(default_factory=set)
 
     def number_of(self, node: Node) -> int:
-        if _is_offset(node):
+        if _calls(node, OFFSET, STRATA):
             raise SsdError(f"{node.text} must be added to the formula by itself, with '+'.")
         variable = _variable(node, self.header)
         if node.kind == OPERATOR:  # In brackets, it stays one term in any formula made from this.

@@ -82,7 +82,9 @@ def repeated_subjects(header: Header, formula: Formula, rows: Array) -> tuple[st
     """
     suspects = [name for name in header.names if name.rstrip().lower().endswith(_SUBJECT_ENDINGS)]
     spelt = {
-        name for own in formula.named.intersection(formula.variables) for name in columns_of(own)
+        name
+        for own in (*formula.named.intersection(formula.variables), *formula.fixtures)
+        for name in columns_of(own)
     }
     for name in filter(_SUBJECT_NAME.match, suspects):
         column = header.table.get_column(name)

@@ -28,6 +28,7 @@ def spec_to_record(spec: ModelSpec) -> Record:
             for t, term in enumerate(formula.terms)
         ],
         "offsets": [_source(spec, offset) for offset in formula.offsets],
+        "strata": formula.strata and _source(spec, formula.strata),
         "imputes": spec.imputes,
     }
 
@@ -69,10 +70,10 @@ def spec_from_record(record: Record) -> ModelSpec:
         terms=[tuple(term["variables"]) for term in terms],
         named=frozenset(variables),
         offsets=tuple(map(_call, record["offsets"])),
+        strata=record["strata"] and _call(record["strata"]),
     )
-    sources = zip(
-        [*variables, *formula.offsets], record["variables"] + record["offsets"], strict=True
-    )
+    fixtures = [*record["offsets"], *filter(None, [record["strata"]])]
+    sources = zip([*variables, *formula.fixtures], record["variables"] + fixtures, strict=True)
     return ModelSpec(
         formula=formula,
         memory={variable: Memory(entry["lessons"]) for variable, entry in sources},

@@ -95,6 +95,9 @@ class Reader:
     def arguments(self, call: Call, count: int) -> list[Array]:
         return call.arguments(self._scope(call), self._read_argument, count)
 
+    def time_and_status(self, call: Call) -> tuple[Array, Values]:
+        return call.time_and_status(self._scope(call), self._read_argument)
+
     def offset(self, offsets: Sequence[Call]) -> Array | None:
         """Their sum, NaN where any is missing."""
         if not offsets:

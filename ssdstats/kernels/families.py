@@ -12,19 +12,20 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper
 
 BINOMIAL, GAUSSIAN, POISSON = 0, 1, 2
+COX = 3  # Its loss is no sum over rows; see risk_sets.py.
 
 _EXP_SERIES = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
 _ATANH_SERIES = np.array([2 / (2 * k + 1) for k in range(14, -1, -1)])
-_LARGEST = 300.0  # Its exponential can still be squared.
+LARGEST_EXPONENT = 300.0  # Its exponential can still be squared.
 _LOG_TWO = math.log(2)
 _EXPONENT_BIAS = 1023
 _MANTISSA_BITS = 52
 
 
 @helper
-def _exp(x: float) -> float:
-    x = -_LARGEST if x < -_LARGEST else x
-    x = _LARGEST if x > _LARGEST else x
+def exp(x: float) -> float:
+    x = -LARGEST_EXPONENT if x < -LARGEST_EXPONENT else x
+    x = LARGEST_EXPONENT if x > LARGEST_EXPONENT else x
     power = np.floor(x * (1 / _LOG_TWO) + 0.5)
     rest = x - power * _LOG_TWO
     value = 0.0
@@ -57,7 +58,7 @@ def respond(
     if family == BINOMIAL:
         for i in range(y.size):
             eta = residual[i]
-            odds = _exp(-abs(eta))
+            odds = exp(-abs(eta))
             larger = 1.0 / (1.0 + odds)
             smaller = odds * larger
             miss = y[i] - 1.0 if eta > 0 else y[i]
@@ -66,8 +67,8 @@ def respond(
             variance[i] = smaller * larger
     elif family == POISSON:
         for i in range(y.size):
-            eta = _LARGEST if residual[i] > _LARGEST else residual[i]
-            mean = _exp(eta)
+            eta = LARGEST_EXPONENT if residual[i] > LARGEST_EXPONENT else residual[i]
+            mean = exp(eta)
             loss += weights[i] * (mean - y[i] + y[i] * (log_y[i] - eta))
             residual[i] = y[i] - mean
             variance[i] = mean

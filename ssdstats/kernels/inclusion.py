@@ -12,8 +12,9 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, inlined, step
+from ssdstats.kernels.hessian import gram
 from ssdstats.kernels.linalg import cholesky, dot, fill, solve_lower
-from ssdstats.kernels.passes import Problem, add_products, gram, read_rows
+from ssdstats.kernels.passes import Problem, add_products, read_rows
 
 _BLOCK = 2048  # Rows that stay in the cache while every column of the model uses them.
 _NONE = -1

@@ -13,6 +13,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, kernel, step
+from ssdstats.kernels.hessian import form_hessian
 from ssdstats.kernels.linalg import (
     BACKTRACK,
     add_scaled,
@@ -23,7 +24,8 @@ from ssdstats.kernels.linalg import (
     multiply,
     update_inverse,
 )
-from ssdstats.kernels.passes import RESIDUAL, VARIANCE, WEIGHTED, Problem, gram, predictor, sweep
+from ssdstats.kernels.passes import RESIDUAL, VARIANCE, WEIGHTED, Problem, predictor, sweep
+from ssdstats.kernels.risk_sets import gap_factor
 
 CONVERGED, ABOVE_TARGET, BELOW_TARGET, UNFINISHED = 0, 1, 2, 3
 _MOST_STEPS = 400
@@ -85,6 +87,8 @@ def _duality_gap(
     predictor(problem, columns, step, as_variable(0), shift)
     residual = rows[RESIDUAL]
     variance = rows[VARIANCE]
+    if problem.risk_sets.slots.size:
+        return gap_factor(known.variance, variance, shift) * (abs(dot(step, score)) + 1e-300)
     low = problem.mean_range[0] - _MEAN_ROUNDING
     high = problem.mean_range[1] + _MEAN_ROUNDING
     gap = 0.0
@@ -98,10 +102,11 @@ def _duality_gap(
 
 
 @helper
-def floored_variance(rows: Array, out: Array) -> None:
+def floored_variance(problem: Problem, rows: Array, out: Array) -> None:
     """Row variances for a Hessian that steers. A badly misfitted row keeps some curvature."""
+    floor = 0.0 if problem.risk_sets.slots.size else _VARIANCE_FLOOR  # Hazards have no scale.
     for i in range(out.size):
-        out[i] = rows[VARIANCE, i] + _VARIANCE_FLOOR * abs(rows[RESIDUAL, i])
+        out[i] = rows[VARIANCE, i] + floor * abs(rows[RESIDUAL, i])
 
 
 class _Move(NamedTuple):
@@ -195,8 +200,8 @@ def newton(
         fresh = renew
         if renew:
             known = Curvature(known.hessian, known.inverse, work.variance)
-            floored_variance(rows, work.variance)
-            gram(problem, columns, work.variance, known.hessian)
+            floored_variance(problem, rows, work.variance)
+            form_hessian(problem, columns, work.variance, known.hessian)
             invert(known.hessian, known.inverse)
             renew = False
             renewed = True

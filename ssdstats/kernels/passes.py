@@ -1,20 +1,19 @@
 """Every pass that a model makes over the rows. Columns are standardized as they are read."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import helper, kernel, leaf
+from ssdstats.kernels.compiler import helper, leaf
 from ssdstats.kernels.families import respond
 from ssdstats.kernels.linalg import add_scaled, fill
+from ssdstats.kernels.risk_sets import RiskSets, respond_at_risk
 
 _BLOCK = 2048  # Rows whose predictor stays in the first-level cache.
-_TILE = 256
 # The rows of the array that `sweep` fills. The last is the caller's own.
 RESIDUAL, VARIANCE, WEIGHTED, SPARE = range(4)
-ROW_VALUES = 4
+ROW_VALUES = 4  # Any further rows are the bins of risk sets.
 
 
 class Problem(NamedTuple):
@@ -22,6 +21,9 @@ class Problem(NamedTuple):
 
     Models see column j as (stored - center[j]) * scale[j]. "Loss" is half the deviance, and
     "score" is its negative gradient.
+
+    With risk sets, a row's "variance" is its relative hazard. The intercept then has no score and
+    no curvature, so every solver leaves it at 0.
     """
 
     narrow: Array
@@ -32,7 +34,8 @@ class Problem(NamedTuple):
     y: Array
     log_y: Array  # empty unless the loss needs it
     offset: Array  # empty if there is none
-    weights: Array  # frequencies times trials
+    weights: Array  # of the rows in the likelihood
+    risk_sets: RiskSets  # empty if the loss is a sum over rows
     family: int  # its code in families.py
     least_squares: bool  # whether the loss is quadratic, with an error variance to estimate
     mean_range: tuple[float, float]
@@ -41,6 +44,13 @@ class Problem(NamedTuple):
     null_intercept: float
     null_loss: float
     noise: float  # rounding error to expect in a loss
+
+
+def row_scratch(problem: Problem) -> Array:
+    """Room for `sweep` to fill."""
+    slots = problem.risk_sets.slots.size
+    rows = problem.y.size
+    return np.empty((ROW_VALUES + (slots and 2 * slots // rows + 1), rows))
 
 
 @helper
@@ -91,24 +101,33 @@ def sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Arr
     """Return the loss at `beta`, and fill `score` for the first `score.size` columns.
 
     `rows` receives each row's residual, variance and weighted residual. Blocks of rows
-    are finished one at a time, so the data come from memory once.
+    are finished one at a time, so the data come from memory once. Risk sets need all the rows.
     """
     fill(score, 0.0)
     loss = -problem.saturated_loss
-    for start in range(0, problem.y.size, _BLOCK):
-        stop = start + _BLOCK
+    sets = problem.risk_sets
+    block = problem.y.size if sets.slots.size else _BLOCK
+    for start in range(0, problem.y.size, block):
+        stop = start + block
         residual = rows[RESIDUAL, start:stop]
         variance = rows[VARIANCE, start:stop]
         weighted = rows[WEIGHTED, start:stop]
         y = problem.y[start:stop]
         weights = problem.weights[start:]
-        predictor(problem, columns, beta, start, residual)
+        for first in range(0, y.size, _BLOCK):
+            predictor(problem, columns, beta, start + first, residual[first : first + _BLOCK])
         if problem.offset.size:
             add_scaled(residual, 1.0, problem.offset[start:])
-        loss += respond(problem.family, y, problem.log_y[start:], weights, residual, variance)
+        if sets.slots.size:
+            bins = rows[ROW_VALUES:].reshape((len(rows) - ROW_VALUES) * y.size)
+            loss += respond_at_risk(sets, y, weights, residual, variance, bins)
+        else:
+            loss += respond(problem.family, y, problem.log_y[start:], weights, residual, variance)
         for i in range(y.size):
             weighted[i] = weights[i] * residual[i]
         add_products(problem, columns[: score.size], start, weighted, score)
+    if sets.slots.size:
+        fill(score[:1], 0.0)  # It is only rounding error.
     return loss
 
 
@@ -128,53 +147,3 @@ def read_rows(problem: Problem, columns: Array, start: int, factor: Array, out: 
             _scale_column(problem.narrow[slot, start:], center, scale, factor, out[k])
         else:
             _scale_column(problem.wide[~slot, start:], center, scale, factor, out[k])
-
-
-@helper
-def _add_tile(left: Array, right: Array, count: int, out: Array) -> None:
-    """Sixteen inner products at once, so that each value loaded is used four times."""
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = 0.0
-    for i in range(count):
-        a, b, c, d = left[0, i], left[1, i], left[2, i], left[3, i]
-        r0, r1, r2, r3 = right[0, i], right[1, i], right[2, i], right[3, i]
-        a0, a1, a2, a3 = a0 + a * r0, a1 + a * r1, a2 + a * r2, a3 + a * r3
-        b0, b1, b2, b3 = b0 + b * r0, b1 + b * r1, b2 + b * r2, b3 + b * r3
-        c0, c1, c2, c3 = c0 + c * r0, c1 + c * r1, c2 + c * r2, c3 + c * r3
-        d0, d1, d2, d3 = d0 + d * r0, d1 + d * r1, d2 + d * r2, d3 + d * r3
-    sums = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3, d0, d1, d2, d3)
-    for k in range(16):
-        out[k] += sums[k]
-
-
-@kernel
-def gram(problem: Problem, columns: Array, variance: Array, out: Array) -> None:
-    """Z' diag(weights * variance) Z: the Hessian of the loss, given the rows' variances."""
-    size = columns.size
-    bands = (size + 3) // 4
-    buffer = np.empty((4 * bands, _TILE + 8))  # The padding spreads rows over cache sets.
-    tiles = np.empty((bands, bands, 16))
-    root = np.empty(_TILE)
-    _accumulate_tiles(problem, columns, variance, buffer, root, tiles)
-    for i in range(size):
-        for j in range(i + 1):
-            out[i, j] = out[j, i] = tiles[i >> 2, j >> 2, 4 * (i & 3) + (j & 3)]
-
-
-@helper
-def _accumulate_tiles(
-    problem: Problem, columns: Array, variance: Array, buffer: Array, root: Array, tiles: Array
-) -> None:
-    for k in range(columns.size, len(buffer)):
-        fill(buffer[k], 0.0)
-    for a in range(len(tiles)):
-        for b in range(a + 1):
-            fill(tiles[a, b], 0.0)
-    for start in range(0, variance.size, _TILE):
-        block = variance[start : start + _TILE]
-        weights = problem.weights[start:]
-        for i in range(block.size):
-            root[i] = math.sqrt(weights[i] * block[i])
-        read_rows(problem, columns, start, root[: block.size], buffer)
-        for a in range(len(tiles)):
-            for b in range(a + 1):
-                _add_tile(buffer[4 * a :], buffer[4 * b :], block.size, tiles[a, b])

@@ -18,21 +18,22 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, leaf, step
+from ssdstats.kernels.hessian import form_hessian
 from ssdstats.kernels.linalg import BACKTRACK, assign, dot, fill, update_hessian
 from ssdstats.kernels.newton import floored_variance
 from ssdstats.kernels.passes import (
     RESIDUAL,
-    ROW_VALUES,
     SPARE,
     VARIANCE,
     WEIGHTED,
     Problem,
     add_products,
-    gram,
+    row_scratch,
     sweep,
 )
 from ssdstats.kernels.penalty import NEVER, Shape, entry_score, norm, total_penalty, violation
 from ssdstats.kernels.quadratic import Quadratic, minimize
+from ssdstats.kernels.risk_sets import least_event_risk
 
 _MOST_STEPS = 400
 _LAST_JUMP = 40  # After this many steps at one lam, only downhill moves remain.
@@ -51,6 +52,9 @@ _SHORT_STEP = 0.1
 _LEAST_DAMPING = 1e-3  # of the violation
 _DAMPING_RISE = 10.0
 _DAMPING_FALL = 4.0
+# A partial likelihood is running off to infinity if an event's relative hazard is under these.
+_LEAST_RISK = 1e-30
+_LEAST_RISK_IF_SLOW = 1e-8
 _DRIFT_MARGIN = 1e-7  # of lam, for rounding error
 
 
@@ -80,7 +84,7 @@ class Trace(NamedTuple):
 
     beta: Array  # (lams, columns)
     loss: Array
-    violation: Array
+    violation: Array  # infinite where a partial likelihood has run off
     steps: Array
 
 
@@ -111,10 +115,10 @@ def _mean_sweep(problem: Problem, columns: Array, beta: Array, score: Array, row
 
 
 @step
-def _form_hessian(problem: Problem, columns: Array, work: _Work) -> None:
+def _renew_hessian(problem: Problem, columns: Array, work: _Work) -> None:
     variance = work.rows[SPARE]
-    floored_variance(work.rows, variance)
-    gram(problem, columns, variance, work.hessian)
+    floored_variance(problem, work.rows, variance)
+    form_hessian(problem, columns, variance, work.hessian)
     for i in range(columns.size):
         for j in range(columns.size):
             work.hessian[i, j] /= problem.total
@@ -230,9 +234,16 @@ def _solve_at(
         worst = violation(shape, model.lams, model.starts, beta, work.score)
         if worst <= tolerance and not concave:
             break
+        floor = _LEAST_RISK if attempt < _LAST_JUMP else _LEAST_RISK_IF_SLOW
+        if (
+            problem.risk_sets.slots.size
+            and least_event_risk(problem.y, work.rows[VARIANCE]) < floor
+        ):
+            worst = math.inf
+            break
         fresh = renew
         if renew:
-            _form_hessian(problem, columns, work)
+            _renew_hessian(problem, columns, work)
             renew = False
             age = 0
         for g in range(model.lams.size):
@@ -319,7 +330,7 @@ def new_workspace(problem: Problem, groups: Groups, rest: Groups) -> Workspace:
     size = groups.columns.size
     count = groups.factors.size
     work = _Work(
-        rows=np.empty((ROW_VALUES, problem.y.size)),
+        rows=row_scratch(problem),
         hessian=np.empty((size, size)),
         score=np.empty(size),
         trial=np.empty(size),
@@ -376,7 +387,7 @@ def descend(
         start = _Progress(lam, stop.tolerance, loss, renew, math.inf, 0)
         _, _, loss, renew, worst, steps = _solve_at(problem, working, shape, model, work, start)
         trace.steps[index] += steps
-        if outside.score.size:
+        if outside.score.size and worst < math.inf:
             excess, would_jump = _check_outside(problem, outside, shape, lam, work.rows)
             if excess > stop.tolerance or (shape.bend < NEVER and would_jump and index > 0):
                 return index
@@ -385,6 +396,6 @@ def descend(
             trace.beta[index, groups.columns[j]] = working.beta[j]
         trace.loss[index] = loss * problem.total
         trace.violation[index] = worst
-        if trace.loss[index] < stop.least_loss:
+        if trace.loss[index] < stop.least_loss or worst == math.inf:
             return index + 1
     return lams.size

@@ -7,8 +7,9 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.kernels.passes import row_scratch
 from ssdstats.methods.tuning import Path, PathOptions, trace_path
-from ssdstats.numerics.regression import loss_at, row_scratch
+from ssdstats.numerics.regression import loss_at
 from ssdstats.parallel import Run
 from ssdstats.rows.units import Fold, make_folds
 

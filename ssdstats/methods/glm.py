@@ -18,7 +18,7 @@ from ssdstats.methods.intervals import Intervals
 from ssdstats.models.assembly import cautions_of
 from ssdstats.models.unpenalized import fit_terms
 from ssdstats.numerics.columns import column_values
-from ssdstats.numerics.wald import wald_tests
+from ssdstats.numerics.wald import crowding, wald_tests
 from ssdstats.parallel import Run
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.model_tables import fit_line, inference_table, interval_forest
@@ -137,6 +137,7 @@ class GlmResult(ModelResult):
 
     def to_statsmodels(self) -> Any:
         """The same model as fitted statsmodels GLM results, for its diagnostics."""
+        require(self.frame.family, lambda family: family.statsmodels_name, "to_statsmodels()")
         if self.estimate.firth:
             raise SsdError("statsmodels has no Firth fit; pass firth=False for maximum likelihood.")
         if not self.frame.regression.observations.has_likelihood:
@@ -159,7 +160,7 @@ class GlmResult(ModelResult):
         glm = sm.GLM(
             response,
             pandas.DataFrame({name: column_values(store, j) for name, j in columns}),
-            getattr(sm.families, frame.family.statsmodels_name)(),
+            getattr(sm.families, str(frame.family.statsmodels_name))(),
             offset=observations.offset,
             freq_weights=observations.frequency,
         )
@@ -185,7 +186,9 @@ class GlmResult(ModelResult):
             untested = np.flatnonzero(np.isnan(self._inference(False)[1]))
             names = [self.model.names[k] for k in untested]
             yield name_list("No test, as too few clusters or rows hold the contrast", names)
-        if biased := int(np.count_nonzero(intervals.material_bias(False)[1:])):
+        if biased := int(
+            np.count_nonzero(intervals.material_bias(False)[self.model.first_slope :])
+        ):
             yield (
                 "With this many columns, maximum likelihood is biased. Intervals and p-values "
                 f"allow for that in {counted(biased, 'estimate')}; firth=True corrects the "
@@ -202,6 +205,8 @@ class GlmResult(ModelResult):
     def _wald_kind(self) -> str:
         if self.frame.observations.has_design and not self.selector.interval:
             return "t tests, corrected for few or uneven clusters and weights"
+        if not self.selector.interval and crowding(self.frame.regression, self.estimate) > 1:
+            return "Wald, widened since there are under 20 events a column"
         if self.intervals.widened:
             return "t tests, widened since the rows that tell most are the most overdispersed"
         return "Wald" if self.estimate.covariance.df == np.inf else "t tests"
@@ -221,7 +226,7 @@ def glm(
     formula: str,
     data: Any,
     *,
-    family: str = "binomial",
+    family: str | None = None,
     firth: bool | None = None,
     interval: str | None = None,
     alpha: float = 0.05,
@@ -235,7 +240,7 @@ def glm(
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> GlmResult:
-    """Fit a logistic, linear or Poisson regression.
+    """Fit a logistic, linear, Poisson or Cox regression.
 
     If some outcomes can be predicted perfectly, maximum likelihood has no finite answer. The
     terms responsible are then named, and the fit is Firth's.

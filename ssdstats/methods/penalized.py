@@ -145,7 +145,7 @@ class PenalizedResult(ModelResult):
         effective = np.array([path.effective_df(i) for i in range(path.lams.size)])
         table = {
             "lam": self._lams,
-            "df": path.df,
+            "df": path.df - regression.family.censored,
             "deviance": regression.deviance(path.trace.loss),
             **{name: path.criterion(name) for name in CRITERIA},
             "gcv": path.gcv(effective),
@@ -247,7 +247,7 @@ def penalized(
     formula: str,
     data: Any,
     *,
-    family: str = "binomial",
+    family: str | None = None,
     penalty: str = "scad",
     lam: float | Sequence[float] | Array | None = None,
     tune: str | None = None,

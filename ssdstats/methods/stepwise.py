@@ -48,7 +48,8 @@ class Stepwise(SubsetOptions):
         backward = self.direction == "backward"
         if backward and frame.regression.wide:
             raise SsdError(
-                "Stepping backward needs more rows than columns; use direction='forward'."
+                "Stepping backward needs more rows than columns, or for Surv() more events; use "
+                "direction='forward'."
             )
         subsets = self.subsets(frame)
         steps = []
@@ -144,7 +145,7 @@ def stepwise(
     formula: str,
     data: Any,
     *,
-    family: str = "binomial",
+    family: str | None = None,
     direction: str = "both",
     criterion: str | None = None,
     max_size: int | None = None,

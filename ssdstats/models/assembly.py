@@ -10,11 +10,12 @@ from ssdstats.errors import listing
 from ssdstats.frame.learning import learn_spec
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.models.baseline import Baseline
 from ssdstats.models.fitted import FittedModel
 from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.estimate import Estimate
-from ssdstats.numerics.regression import Regression, cross_products, with_intercept
+from ssdstats.numerics.regression import Regression, information, with_intercept
 from ssdstats.numerics.variation import fitted_rows
 
 
@@ -34,6 +35,7 @@ def fitted_model(frame: ModelFrame, estimate: Estimate) -> FittedModel:
         y_center=regression.y_center,
         y_scale=regression.y_scale,
         candidates=candidates,
+        baseline=Baseline.of(regression, estimate) if frame.family.censored else None,
         figures=_figures(regression, estimate),
         cautions=cautions_of(frame, estimate),
     )
@@ -65,7 +67,7 @@ def _figures(regression: Regression, estimate: Estimate) -> dict[str, Any]:
         "bic": float(Criterion(regression, "bic", effects).value(estimate.loss, df)),
         "converged": bool(estimate.converged),
         "null_deviance": float(regression.deviance(regression.problem.null_loss)),
-        "df": df,
+        "df": df - regression.family.censored,
         "firth": estimate.firth,
         "separated": estimate.separating.size > 0,
         "dispersion": estimate.dispersion.value * regression.y_scale**2,
@@ -78,7 +80,7 @@ def _mean_design_effect(regression: Regression, estimate: Estimate) -> float:
     if regression.observations.has_likelihood:
         return 1.0 if regression.family.least_squares else estimate.dispersion.value
     variance = fitted_rows(regression, estimate).variance
-    hessian = cross_products(regression.problem, estimate.columns, variance)
+    hessian = information(regression.problem, estimate.columns, variance)
     usual = np.sum(Covariance.sandwich(estimate.bread, hessian).matrix * hessian) * error_variance
     return float(np.sum(estimate.covariance.matrix * hessian) / usual) if usual > 0 else 1.0
 
@@ -90,9 +92,8 @@ def cautions_of(frame: ModelFrame, estimate: Estimate) -> tuple[str, ...]:
         outcome = "maximum likelihood has no finite answer"
         if estimate.firth:
             outcome = "the estimates are Firth's bias-reduced ones"
-        cautions.append(
-            f"Separation by {names}: some outcomes are predicted perfectly, so {outcome}."
-        )
+        cause = "the order of some events is" if frame.family.censored else "some outcomes are"
+        cautions.append(f"Separation by {names}: {cause} predicted perfectly, so {outcome}.")
     if not estimate.converged:
         forced = estimate.separating.size and not estimate.firth
         advice = "leave firth= unset" if forced else "look for nearly collinear or extreme columns"

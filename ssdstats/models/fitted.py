@@ -1,24 +1,30 @@
 """The FittedModel: coefficients and their covariance, with all that is needed to predict."""
 
+import math
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.errors import check_choice
+from ssdstats.errors import SsdError, SsdWarning, check_between, check_choice, refuse_unused
 from ssdstats.families.family import Family
 from ssdstats.families.table import family_named
-from ssdstats.frame.new_rows import read_new_rows
+from ssdstats.frame.new_rows import read_new_rows, read_new_strata
 from ssdstats.frame.spec import ModelSpec
 from ssdstats.frame.spec_record import Record, spec_from_record, spec_to_record
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.uncentring import uncentring
 from ssdstats.kernels.columns import Columns
 from ssdstats.lazy import cached_property
+from ssdstats.models.baseline import Baseline
 from ssdstats.numerics.columns import pick_columns
 from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.regression import columns_only, linear_predictor
+from ssdstats.rows.cells import Values
+from ssdstats.rows.observations import Observations
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,6 +45,7 @@ class FittedModel:
     y_center: float
     y_scale: float
     candidates: Array  # the columns that might have been fitted, those that were included
+    baseline: Baseline | None
     figures: dict[str, Any]  # of the fit, as in `glance()`
     cautions: tuple[str, ...]
 
@@ -50,16 +57,27 @@ class FittedModel:
     @cached_property
     def _uncentring(self) -> tuple[Array, Array | None]:
         """The columns that have a coefficient, and the way there from any centred products."""
+        first = self._first_shown
         if not self.spec.centred_in:
-            return self.columns, None
-        return uncentring(self.spec, self.columns)
+            return self.columns[first:], None
+        columns, to_raw = uncentring(self.spec, self.columns)
+        return columns[first:], to_raw
+
+    @property
+    def _first_shown(self) -> int:
+        """A baseline hazard stands in for the intercept."""
+        return int(self.family.censored)
+
+    @property
+    def first_slope(self) -> int:
+        """Its place among the columns reported, and among those that have a coefficient."""
+        return 1 - self._first_shown
 
     @cached_property
     def reported(self) -> Array:
         """The columns that tables list."""
-        if not self.spec.centred_in:
-            return self.candidates
-        return np.union1d(self.candidates, self._uncentring[0])
+        candidates = self.candidates[self._first_shown :]
+        return np.union1d(candidates, self._uncentring[0]) if self.spec.centred_in else candidates
 
     @cached_property
     def names(self) -> list[str]:
@@ -88,6 +106,7 @@ class FittedModel:
         rows[0, 1:] = -(self.center * self.scale)[1:]
         if to_raw is not None:
             rows = to_raw @ rows
+        rows = rows[self._first_shown :]
         largest = np.abs(rows).max(axis=1)  # Taken out, so that its square cannot overflow.
         largest[largest == 0] = 1.0
         return rows / largest[:, None], largest * self.y_scale
@@ -96,7 +115,7 @@ class FittedModel:
         """Estimates and standard errors of the columns at `places`."""
         rows, factor = self.contrasts(standardized)
         values = rows @ self.beta * factor
-        values[0] += self.y_center
+        values[: self.first_slope] += self.y_center
         variance = self.covariance.variances(rows)
         return values, np.where(variance > 0, np.sqrt(np.abs(variance)), np.nan) * factor
 
@@ -113,16 +132,40 @@ class FittedModel:
         link = self.y_center + self.y_scale * standardized
         return link if offset is None else link + offset
 
-    def on_scale(self, link: Array, type: str) -> Array:
-        check_choice("type", type, ("response", "link"))
-        return link if type == "link" else self.family.mean(link)
+    def expected(self, link: Array, observations: Observations) -> Array:
+        """The mean of each row's `y`. For a censored time, that is its hazard up to then."""
+        mean = self.family.mean(link)
+        if self.baseline is None or observations.time is None:
+            return mean
+        return mean * self.baseline.at(observations.time, observations.stratum_labels)
 
-    def link_for_table(self, new: Any) -> Array:
+    def on_scale(
+        self, link: Array, type: str, time: float | None, strata: Callable[[], Values]
+    ) -> Array:
+        """`strata` reads those of the rows, if they are needed."""
+        check_choice("type", type, ("response", "link", *["risk"] * self.family.censored))
+        if self.baseline is None or type != "risk":
+            refuse_unused("unless type='risk', in Cox's model", time=time)
+            return link if type == "link" else self.family.mean(link)
+        if time is None:
+            raise SsdError("type='risk' needs time=, the time by which the event is to occur.")
+        check_between("time", time, 0, math.inf, closed=True)
+        if time > self.baseline.follow_up:
+            message = (
+                f"Follow-up ended at {self.baseline.follow_up:g}, so these are the risks by then, "
+                f"and not by {time:g}."
+            )
+            warnings.warn(message, SsdWarning, stacklevel=4)
+        return -np.expm1(-self.baseline.at(time, strata()) * self.family.mean(link))
+
+    def predict(self, new: Any, type: str, time: float | None) -> Array:
         """NaN where an offset is missing, or a variable unless the fit imputed."""
-        rows = read_new_rows(Header(as_table(new)), self.spec)
-        if not rows.incomplete.size:
-            return np.empty(0)
-        return np.where(rows.incomplete, np.nan, self.link(rows.store, rows.gaps, rows.offset))
+        header = Header(as_table(new))
+        rows = read_new_rows(header, self.spec)
+        link = np.empty(0)
+        if rows.incomplete.size:
+            link = np.where(rows.incomplete, np.nan, self.link(rows.store, rows.gaps, rows.offset))
+        return self.on_scale(link, type, time, lambda: read_new_strata(header, self.spec))
 
     def to_record(self) -> Record:
         """For the model file. The columns that were not fitted are left out."""
@@ -138,6 +181,7 @@ class FittedModel:
             "covariance_kind": self.covariance.kind,
             "y_center": self.y_center,
             "y_scale": self.y_scale,
+            "baseline": self.baseline and self.baseline.to_record(),
             "figures": self.figures,
             "cautions": self.cautions,
         }
@@ -165,6 +209,7 @@ class FittedModel:
             y_center=float(record["y_center"]),
             y_scale=float(record["y_scale"]),
             candidates=columns,
+            baseline=record["baseline"] and Baseline.from_record(record["baseline"]),
             figures={
                 name: float(value) if isinstance(value, str) else value
                 for name, value in record["figures"].items()

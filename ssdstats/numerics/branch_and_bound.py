@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.passes import row_scratch
 from ssdstats.kernels.ranking import FREE, IN, OUT, TIE, Best, fit_cost, record, width_cost
 from ssdstats.kernels.subset import UNKNOWN, Stack, explore
-from ssdstats.numerics.regression import row_scratch
 from ssdstats.numerics.stepwise import Subsets, no_models
 from ssdstats.parallel import Run
 

@@ -8,7 +8,14 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.numerics.dispersion import Dispersion
-from ssdstats.numerics.regression import cross_products, inverse_of
+from ssdstats.numerics.regression import (
+    Evaluation,
+    cross_products,
+    has_risk_sets,
+    information,
+    inverse_of,
+)
+from ssdstats.numerics.scores import RowParts
 
 MODEL_BASED, SANDWICH, DESIGN_BASED = "model-based", "sandwich", "design-based"
 
@@ -22,11 +29,9 @@ class Covariance:
     df: float = math.inf  # on which it is estimated
 
     @classmethod
-    def of_information(
-        cls, problem: Problem, columns: Array, variance: Array | None
-    ) -> "Covariance":
+    def of_information(cls, problem: Problem, columns: Array, variance: Array) -> "Covariance":
         """Model-based, given the rows' variances."""
-        return cls(inverse_of(cross_products(problem, columns, variance)), MODEL_BASED)
+        return cls(inverse_of(information(problem, columns, variance)), MODEL_BASED)
 
     @classmethod
     def sandwich(cls, bread: Array, meat: Array, kind: str = SANDWICH) -> "Covariance":
@@ -62,7 +67,12 @@ class Covariance:
 
 
 def score_covariance(
-    problem: Problem, columns: Array, residual: Array, trials: Array | None
+    problem: Problem, columns: Array, fitted: Evaluation, trials: Array | None
 ) -> Array:
     """As the residuals show it. Rows are independent, but the trials within one need not be."""
-    return cross_products(problem, columns, residual**2 * (1.0 if trials is None else trials))
+    if has_risk_sets(problem):
+        scores = RowParts.of(problem, columns, fitted).scores
+        return (scores * problem.weights) @ scores.T
+    return cross_products(
+        problem, columns, fitted.residual**2 * (1.0 if trials is None else trials)
+    )

@@ -152,15 +152,18 @@ class Criterion:
         return np.where(basis.keep, 0.0, (effects.terms[basis.terms] / effects.common - 1) * cost)
 
     def value(self, loss: Array | float, df: Array | int, terms: Array | int = 0) -> Array:
-        """`df` counts the intercept. A linear model's variance is counted too, as in R."""
-        always = self._per_parameter * (1 + self.regression.family.least_squares)
+        """`df` counts the first column. A linear model's variance is counted too, as in R."""
+        family = self.regression.family
+        always = self._per_parameter * (1 - family.censored + family.least_squares)
         always *= self.effects.common
         fit = -2 * self.regression.log_likelihood(loss)
         return fit + always + self.column_cost(np.asarray(df) - 1) + self.search_cost(terms)
 
     @property
     def _per_parameter(self) -> float:
-        return 2.0 if self.name == "aic" else math.log(self.regression.n)
+        if self.name == "aic":
+            return 2.0
+        return math.log(self.regression.family.sample_size(self.regression.observations))
 
     @cached_property
     def _row_information(self) -> float:

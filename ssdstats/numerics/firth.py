@@ -9,10 +9,11 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.families.family import Family
 from ssdstats.kernels.passes import Problem, add_products
+from ssdstats.numerics.partial_likelihood import AtRisk
 from ssdstats.numerics.regression import (
-    cross_products,
     dense,
     evaluate,
+    information,
     inverse_of,
     linear_predictor,
     lower_factor,
@@ -54,15 +55,20 @@ def firth_objective(family: Family, problem: Problem, columns: Array) -> Objecti
 
     def objective(beta: Array) -> Point:
         loss, score, residual, variance = evaluate(problem, columns, beta)
-        hessian = cross_products(problem, columns, variance)
+        hessian = information(problem, columns, variance)
         factor = lower_factor(hessian)
-        if not factor.diagonal().all():
-            return Point(math.inf, score, hessian)
+        diagonal = factor.diagonal()[family.censored :]  # Cox's intercept has no information.
+        if not (diagonal.all() and loss < math.inf):
+            return Point(math.inf, score, hessian, variance)
         inverse = inverse_of(hessian)
-        hat = leverage(problem, columns, factor.T @ inverse, variance)
-        added, inflation = family.firth_terms(problem.y - residual, hat)
+        if family.censored:
+            whitened = factor.T @ inverse @ dense(problem, columns)
+            added, inflation = AtRisk(problem, variance).firth_residuals(whitened), np.ones(1)
+        else:
+            hat = leverage(problem, columns, factor.T @ inverse, variance)
+            added, inflation = family.firth_terms(problem.y - residual, hat)
         add_products(problem, columns, 0, problem.weights * added, score)
-        return Point(loss - np.log(factor.diagonal()).sum(), score, inverse, variance * inflation)
+        return Point(loss - np.log(diagonal).sum(), score, inverse, variance * inflation)
 
     return objective
 

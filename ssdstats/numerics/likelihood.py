@@ -12,13 +12,14 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
+from ssdstats.kernels.newton import Curvature
 from ssdstats.numerics.aliasing import estimable
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective, minimize
 from ssdstats.numerics.newton import Maximum, curvature_of, maximize, null_start
-from ssdstats.numerics.regression import Regression, cross_products, evaluate
+from ssdstats.numerics.regression import Regression, cross_products, evaluate, information
 from ssdstats.numerics.separation import diverging_columns, separating_terms
 from ssdstats.numerics.variation import with_variation
 
@@ -37,7 +38,13 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
     usable = estimable(regression, columns, products)
     fitted = columns[usable]
     coordinates = Coordinates.of(regression.problem, fitted, products[np.ix_(usable, usable)])
-    maximum = _maximum(regression, coordinates)
+    known = _null_curvature(regression, coordinates)
+    if regression.family.censored and not known.inverse.diagonal()[1:].all():
+        # Some columns vary only between strata, or among rows that were never at risk.
+        informed = np.append(True, known.inverse.diagonal()[1:] > 0)
+        estimate = fit(regression, fitted[informed], firth)
+        return replace(estimate, aliased=np.setdiff1d(columns, estimate.columns))
+    maximum = maximize(coordinates.problem, coordinates.columns, None, known, _FULL_PRECISION)
 
     separating = fitted[:0]
     if diverging_columns(coordinates.problem, coordinates.columns, maximum).size:
@@ -66,11 +73,14 @@ def fit(regression: Regression, columns: Array, firth: bool | None = None) -> Es
     return with_variation(regression, estimate, fitted.size)
 
 
-def _maximum(regression: Regression, coordinates: Coordinates) -> Maximum:
-    """The columns' cross products, already at hand, make a first Hessian."""
+def _null_curvature(regression: Regression, coordinates: Coordinates) -> Curvature:
+    """For a sum over rows, the columns' cross products, already at hand, make a first Hessian."""
     variance = np.full(regression.problem.y.size, regression.null_variance)
-    known = curvature_of(coordinates.products * regression.null_variance, variance)
-    return maximize(coordinates.problem, coordinates.columns, None, known, _FULL_PRECISION)
+    if regression.family.censored:
+        return curvature_of(
+            information(coordinates.problem, coordinates.columns, variance), variance
+        )
+    return curvature_of(coordinates.products * regression.null_variance, variance)
 
 
 def _likelihood_estimate(
@@ -96,6 +106,7 @@ def _firth_estimate(regression: Regression, coordinates: Coordinates, start: Arr
     problem = coordinates.problem
     columns = coordinates.columns
     found = minimize(firth_objective(regression.family, problem, columns), start, problem, columns)
+    assert found.point.augmented is not None
     covariance = Covariance.of_information(problem, columns, found.point.augmented)
     covariance = coordinates.covariance(covariance)
     return Estimate(

@@ -10,7 +10,7 @@ from ssdstats.kernels.path import Trace
 from ssdstats.kernels.penalty import violation
 from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.path import PathSolver, empty_trace
-from ssdstats.numerics.regression import cross_products, evaluate, inverse_of
+from ssdstats.numerics.regression import evaluate, information, inverse_of
 from ssdstats.numerics.sandwich import ridge_diagonal
 
 _SMALL = 1e-3
@@ -66,7 +66,7 @@ def iterate(
         if worst <= tolerance:
             break
         if steps < 3 or steps % 25 == 0:
-            hessian = cross_products(problem, columns, variance) / problem.total
+            hessian = information(problem, columns, variance) / problem.total
         sizes = basis.sizes(beta)
         curvature = hessian.diagonal()
         scores_at_zero = basis.sizes(score + curvature * beta)

@@ -6,8 +6,8 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, Workspace, newton
-from ssdstats.kernels.passes import RESIDUAL, SPARE, VARIANCE, Problem
-from ssdstats.numerics.regression import inverse_of, row_scratch
+from ssdstats.kernels.passes import RESIDUAL, SPARE, VARIANCE, Problem, row_scratch
+from ssdstats.numerics.regression import inverse_of
 
 
 class Maximum(NamedTuple):

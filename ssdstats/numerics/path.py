@@ -133,7 +133,9 @@ class PathSolver:
             self.follow(lead_in, self.empty_model).beta[-1] if lead_in.size else self.empty_model
         )
         least_loss = self.least_loss(self.problem.null_loss) if stop_early else -math.inf
-        return self.follow(lams, start, least_loss, advance=advance)
+        trace = self.follow(lams, start, least_loss, advance=advance)
+        lost = np.flatnonzero(np.isinf(trace.violation[1:]))
+        return cut_trace(trace, slice(lost[0] + 1)) if stop_early and lost.size else trace
 
     def solve_at(self, lam: float, start: Array) -> Trace:
         """One solution, to more digits than a path's."""
@@ -197,6 +199,10 @@ class PathSolver:
             beta[groups.columns] = working.beta
             jump_below[places] = working.jump_below
             done += finished
+            if done and trace.violation[done - 1] == math.inf:  # No smaller lam has a solution.
+                for values in trace:
+                    values[done:] = values[done - 1]
+                return trace
             held[:] = False
             held[terms] = not finished  # Without progress the set must grow.
             if advance:

@@ -17,6 +17,7 @@ from ssdstats.numerics.regression import (
     cross_products,
     evaluate,
     independent,
+    information,
     inverse_of,
 )
 
@@ -40,7 +41,7 @@ class Profile:
     def _curvature(self) -> tuple[Array, Array, Array]:
         problem, columns = self._coordinates.problem, self._coordinates.columns
         variance = evaluate(problem, columns, self._center).variance
-        hessian = cross_products(problem, columns, variance)
+        hessian = information(problem, columns, variance)
         return hessian, inverse_of(hessian), variance
 
     @property

@@ -10,18 +10,19 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.families.family import NO_VALUES, Family
 from ssdstats.kernels.columns import Columns, describe
+from ssdstats.kernels.hessian import form_hessian, gram
 from ssdstats.kernels.linalg import cholesky, invert
 from ssdstats.kernels.passes import (
     RESIDUAL,
-    ROW_VALUES,
     VARIANCE,
     Problem,
-    gram,
     predictor,
     read_rows,
+    row_scratch,
     sweep,
 )
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.kernels.risk_sets import NO_RISK_SETS
 from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import InfiniteValue
 from ssdstats.rows.observations import Observations
@@ -68,8 +69,11 @@ class Regression:
 
     @property
     def wide(self) -> bool:
-        """Whether there are too many columns for an unpenalized fit."""
-        return self.varying.size > self.most_coefficients
+        """Whether the columns outnumber the rows, or in Cox's model the events."""
+        return self.varying.size > min(
+            self.most_coefficients,
+            self.family.sample_size(self.observations) + self.family.censored,
+        )
 
     def columns_of(self, terms: Array) -> Array:
         """The intercept and the varying columns of the terms flagged."""
@@ -151,6 +155,7 @@ def columns_only(store: Columns, center: Array, scale: Array) -> Problem:
         log_y=NO_VALUES,
         offset=NO_VALUES,
         weights=zeros,
+        risk_sets=NO_RISK_SETS,
         family=-1,
         least_squares=False,
         mean_range=(0.0, 0.0),
@@ -171,6 +176,7 @@ def _with_response(
         log_y=response.log_y,
         offset=response.offset,
         weights=observations.weights,
+        risk_sets=response.risk_sets,
         family=family.code,
         least_squares=family.least_squares,
         mean_range=family.mean_range,
@@ -218,10 +224,6 @@ def with_columns(problem: Problem, columns: Array) -> Problem:
     )
 
 
-def row_scratch(problem: Problem) -> Array:
-    return np.empty((ROW_VALUES, problem.y.size))
-
-
 class Evaluation(NamedTuple):
     loss: float
     score: Array
@@ -251,6 +253,17 @@ def cross_products(problem: Problem, columns: Array, variance: Array | None = No
     out = np.empty((columns.size, columns.size))
     gram(problem, columns, np.ones(problem.y.size) if variance is None else variance, out)
     return out
+
+
+def information(problem: Problem, columns: Array, variance: Array) -> Array:
+    """The Hessian of the loss, given the rows' variances."""
+    out = np.empty((columns.size, columns.size))
+    form_hessian(problem, columns, variance, out)
+    return out
+
+
+def has_risk_sets(problem: Problem) -> bool:
+    return problem.risk_sets.slots.size > 0
 
 
 def dense(problem: Problem, columns: Array, start: int = 0, count: int | None = None) -> Array:

@@ -16,6 +16,7 @@ from ssdstats.numerics.regression import (
     cross_products,
     evaluate,
     independent,
+    information,
     inverse_of,
 )
 from ssdstats.numerics.separation import diverging_columns, separating_terms
@@ -45,7 +46,7 @@ def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Array, A
     """The model's columns, their Hessian H, and the inverse of H + n Sigma."""
     problem = solver.problem
     active = solver.basis.positions(solver.basis.nonzero(beta))
-    hessian = cross_products(problem, active, evaluate(problem, active, beta[active]).variance)
+    hessian = information(problem, active, evaluate(problem, active, beta[active]).variance)
     ridge = problem.total * ridge_diagonal(solver, lam, beta)[active]
     return active, hessian, inverse_of(hessian + np.diag(ridge))
 
@@ -83,9 +84,10 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
         # Residuals that the fit has driven toward zero would claim a precision it lacks.
         covariance = Covariance.sandwich(bread, hessian, MODEL_BASED)
     else:
-        _, score, residual, _ = evaluate(problem, active, beta[active])
-        meat = score_covariance(problem, active, residual, regression.observations.trials)
-        covariance = Covariance.sandwich(bread, meat - np.outer(score, score) / regression.n)
+        fitted = evaluate(problem, active, beta[active])
+        meat = score_covariance(problem, active, fitted, regression.observations.trials)
+        meat -= np.outer(fitted.score, fitted.score) / regression.n
+        covariance = Covariance.sandwich(bread, meat)
     rotation = np.eye(active.size)
     for i, matrix in basis.whitening.items():
         places = np.flatnonzero((active >= basis.starts[i]) & (active < basis.starts[i + 1]))
@@ -102,7 +104,7 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
         steps=int(point.steps[0]),
         separating=separating,
     )
-    if not independent(hessian).all():
+    if not independent(hessian)[1:].all():
         estimate = _without_aliases(regression, estimate)
     return with_variation(regression, estimate, float(np.sum(bread * hessian)))
 

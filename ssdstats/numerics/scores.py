@@ -6,7 +6,8 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
-from ssdstats.numerics.regression import Evaluation, dense
+from ssdstats.numerics.partial_likelihood import AtRisk
+from ssdstats.numerics.regression import Evaluation, dense, has_risk_sets
 
 
 class RowParts(NamedTuple):
@@ -18,4 +19,6 @@ class RowParts(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, columns: Array, fitted: Evaluation) -> "RowParts":
         values = dense(problem, columns)
+        if has_risk_sets(problem):
+            return cls(*AtRisk(problem, fitted.variance).scores_and_roots(values))
         return cls(values * fitted.residual, values * np.sqrt(fitted.variance))

@@ -8,7 +8,9 @@ from ssdstats.numerics.newton import Maximum, maximize
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
+    has_risk_sets,
     independent,
+    information,
     inverse_of,
     linear_predictor,
 )
@@ -17,6 +19,11 @@ _CERTAIN = 1e-5  # A row fitted this closely to the edge of its range may be sep
 # At a true maximum a Newton step is nil. Toward infinity, it moves some row's link by about 1.
 _STILL_MOVING = 0.5
 _RANK_TOLERANCE = 1e-7
+# The share of its information that a direction has left, if the hazards' range let the fit go all
+# the way and if it did not.
+_VANISHED = 1e-6
+_VANISHING = 1e-2
+_MINOR = 1e-2  # of the largest coefficient in such a direction
 _NEGLIGIBLE = 1e-6  # a standardized coefficient in a direction
 
 
@@ -30,6 +37,8 @@ def diverging_columns(problem: Problem, columns: Array, maximum: Maximum | None 
     if problem.least_squares or columns.size == 1:
         return none
     maximum = maximum or maximize(problem, columns)
+    if has_risk_sets(problem):
+        return _monotone_columns(problem, columns, maximum)
     low, high = problem.mean_range
     certain = (np.abs(maximum.residual) <= _CERTAIN) & ((problem.y <= low) | (problem.y >= high))
     if not certain.any():
@@ -52,6 +61,20 @@ def diverging_columns(problem: Problem, columns: Array, maximum: Maximum | None 
     if rank == undetermined.sum() and np.abs(moves @ step).max() < _STILL_MOVING:
         return none
     return columns[1:][(np.abs(directions[1:]) > _NEGLIGIBLE).any(axis=1)]
+
+
+def _monotone_columns(problem: Problem, columns: Array, maximum: Maximum) -> Array:
+    """Along a direction in which a partial likelihood never falls, its information vanishes."""
+    if maximum.variance.min() > _CERTAIN * maximum.variance.max():
+        return columns[:0]
+    null = information(problem, columns, np.ones(problem.y.size))
+    usable = independent(null)
+    whitening = np.linalg.inv(np.linalg.cholesky(null[np.ix_(usable, usable)]))
+    left = whitening @ information(problem, columns[usable], maximum.variance) @ whitening.T
+    shares, directions = np.linalg.eigh(left)
+    vanished = shares < (_VANISHED if maximum.converged else _VANISHING)
+    moves = np.abs(whitening.T @ directions[:, vanished])
+    return columns[usable][(moves > _MINOR * moves.max(axis=0, initial=0)).any(axis=1)]
 
 
 def separating_terms(

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.passes import Problem, row_scratch
 from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offer
 from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.newton import maximize, null_start
-from ssdstats.numerics.regression import compress, cross_products, evaluate, row_scratch
+from ssdstats.numerics.regression import compress, evaluate, information
 
 _BATCH_TERMS = 96  # Candidates that share one Hessian.
 _DETOUR, _CROWDED_DETOUR = 2, 4  # Steps that may fail to pay, with ample rows and without.
@@ -123,7 +123,7 @@ class Subsets:
                 states = states[~(states[:, term] & ~states[:, parent]).any(axis=1)]
             columns = basis.positions(states.any(axis=0) | around)
             _, score, _, variance = evaluate(problem, columns, beta[columns])
-            hessian = cross_products(problem, columns, variance)
+            hessian = information(problem, columns, variance)
             surrogate = Surrogate(columns, hessian, score + hessian @ beta[columns], variance)
             offer(problem, self.space, surrogate, states.astype(np.int8, order="C"), best, rows)
             yield

@@ -9,7 +9,7 @@ from ssdstats.arrays import Array
 from ssdstats.numerics.clustered import SmallSampleCovariance
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.covariance import DESIGN_BASED, Covariance, score_covariance
-from ssdstats.numerics.dispersion import is_estimated, row_dispersions
+from ssdstats.numerics.dispersion import Dispersion, is_estimated, row_dispersions
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective, leverage
 from ssdstats.numerics.likelihood import information_covariance
@@ -25,6 +25,7 @@ from ssdstats.numerics.variation import fitted_rows, row_parts
 
 # Quasi-likelihood's variances stand unless the rows' own dispersions raise them by more than this.
 _TOLERABLE_SHORTFALL = 1.1
+_CROWDED, _MOST_CROWDED = 0.05, 0.9  # columns an event
 
 
 def cautious_covariance(regression: Regression, estimate: Estimate) -> Covariance:
@@ -39,8 +40,18 @@ def cautious_covariance(regression: Regression, estimate: Estimate) -> Covarianc
     covariance = estimate.covariance
     if estimate.firth:
         covariance = _by_information(regression, estimate).scaled(estimate.dispersion)
+    if (factor := crowding(regression, estimate)) > 1:
+        covariance = covariance.scaled(Dispersion(factor, covariance.df))
     variances = uneven_variances(regression, estimate)
     return covariance if variances is None else covariance.at_least(variances)
+
+
+def crowding(regression: Regression, estimate: Estimate) -> float:
+    """How much Cox's information understates the variance, with few events for each column."""
+    if not regression.family.censored:
+        return 1.0
+    share = (estimate.columns.size - 1) / (regression.observations.events or 1)
+    return 1.0 if share < _CROWDED else 1 / (1 - min(share, _MOST_CROWDED))
 
 
 def _by_information(regression: Regression, estimate: Estimate) -> Covariance:
@@ -66,10 +77,10 @@ def robust_covariance(regression: Regression, estimate: Estimate) -> Covariance:
     """For a linear model whose errors may differ in size: HC3 (MacKinnon and White 1985)."""
     coordinates = Coordinates.of(regression.problem, estimate.columns)
     problem, columns = coordinates.problem, coordinates.columns
-    _, _, residual, unit = evaluate(problem, columns, coordinates.inward(estimate.beta))
+    fitted = evaluate(problem, columns, coordinates.inward(estimate.beta))
     bread = inverse_of(coordinates.products)
-    hat = leverage(problem, columns, lower_factor(coordinates.products).T @ bread, unit)
-    left_out = residual / np.maximum(1 - hat, 1e-6)
+    hat = leverage(problem, columns, lower_factor(coordinates.products).T @ bread, fitted.variance)
+    left_out = fitted._replace(residual=fitted.residual / np.maximum(1 - hat, 1e-6))
     meat = score_covariance(problem, columns, left_out, regression.observations.trials)
     return replace(
         coordinates.covariance(Covariance.sandwich(bread, meat)), df=estimate.dispersion.df
@@ -83,7 +94,13 @@ def first_order_bias(regression: Regression, estimate: Estimate) -> Array:
     point = objective(coordinates.inward(estimate.beta))
     if not math.isfinite(point.value):
         return np.zeros(estimate.beta.size)
-    return -coordinates.outward(point.inverse @ point.score)
+    bias = -coordinates.outward(point.inverse @ point.score)
+    if not regression.family.censored:
+        return bias
+    # Who is still at risk depends on earlier events, so a row's information goes with its score.
+    scores, roots = row_parts(regression, estimate)
+    overlap = np.einsum("ji,ji->i", roots, estimate.bread @ scores) * regression.problem.weights
+    return (bias - estimate.bread @ roots @ overlap) * crowding(regression, estimate)
 
 
 def reaches(quantile: Array, divergence: Array) -> Array:

@@ -8,16 +8,20 @@ import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
+from ssdstats.families.table import require
 from ssdstats.frame.table import as_table
 from ssdstats.lazy import cached_property
 from ssdstats.models.assembly import fitted_model, for_new_rows
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.model_file import FilePath
+from ssdstats.numerics.concordance import concordance
 from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.proportional import proportionality_tests
 from ssdstats.numerics.regression import with_intercept
 from ssdstats.report.model_tables import (
     AFTER_SELECTION,
     INFERENCE,
+    baseline_table,
     estimates_table,
     exponentiated,
     fit_line,
@@ -28,6 +32,7 @@ from ssdstats.report.notes import (
     aliases_of,
     coding_notes,
     dispersion_note,
+    hazard_note,
     name_list,
     nested_terms,
     nesting_note,
@@ -64,18 +69,54 @@ class ModelResult(Selection):
         values = self.model.spread(self.model.estimates()[0], 0.0)
         return dict(zip(self.model.names, values.tolist(), strict=True))
 
-    def predict(self, new: Any = None, type: str = "response") -> pl.Series:
+    def predict(
+        self, new: Any = None, type: str = "response", time: float | None = None
+    ) -> pl.Series:
         """A prediction for each row of `new`, or of the data fitted; null if a value is missing.
 
-        `type` is "response" (a probability or mean) or "link" (the linear predictor).
+        `type` is "response" (a probability or mean) or "link" (the linear predictor). In Cox's
+        model the response is the hazard relative to a row at the means, and "risk" is the chance
+        of the event by `time`.
         """
+        if new is not None:
+            return floats(type, self._model_for_new_rows.predict(new, type, time))
+        observations = self.fitted_frame.observations
+        values = self.model.on_scale(self._link, type, time, lambda: observations.stratum_labels)
+        return floats(type, self._on_data(values))
+
+    @property
+    def _link(self) -> Array:
         frame = self.fitted_frame
-        if new is None:
-            link = self.model.link(frame.store, frame.gaps, frame.observations.offset)
-            link = self._on_data(link)
-        else:
-            link = self._model_for_new_rows.link_for_table(new)
-        return floats(type, self.model.on_scale(link, type))
+        return self.model.link(frame.store, frame.gaps, frame.observations.offset)
+
+    def baseline_hazard(self) -> pl.DataFrame:
+        """Of Cox's model, for a row at the means: `stratum`, `time` and the cumulative `hazard`."""
+        return baseline_table(self.model)
+
+    def hazard_tests(self) -> pl.DataFrame:
+        """For Cox's model, test whether each term's hazard ratio changes with time, as cox.zph.
+
+        The last row, `GLOBAL`, tests all the terms at once.
+        """
+        return self._hazard_tests.clone()
+
+    @cached_property
+    def _hazard_tests(self) -> pl.DataFrame:
+        require(self.model.family, lambda family: family.censored, "hazard_tests()")
+        frame = self.fitted_frame
+        owner = frame.regression.owner[self.estimate.columns]
+        terms = np.unique(owner[1:]).tolist()
+        groups = {frame.formula.labels[t]: np.flatnonzero(owner == t) for t in terms}
+        groups |= {"GLOBAL": np.arange(1, owner.size)} if terms else {}
+        statistics, p = proportionality_tests(frame.regression, self.estimate, [*groups.values()])
+        table = {"term": [*groups], "df": [own.size for own in groups.values()]}
+        return pl.DataFrame(table, {"term": str, "df": int}).with_columns(
+            statistic=statistics, p_value=p
+        )
+
+    @cached_property
+    def _concordance(self) -> float:
+        return concordance(self._link, self.fitted_frame.observations)
 
     def _on_data(self, values: Array) -> Array:
         full = np.full(self.fitted_frame.data.height, np.nan)
@@ -92,7 +133,9 @@ class ModelResult(Selection):
         table = frame.data if new is None else as_table(new)
         added = {"fitted": frame.family.mean(link), "link": link}
         if new is None:
-            added["residual"] = self._on_data(frame.y) - added["fitted"]
+            added["residual"] = self._on_data(
+                frame.y - self.model.expected(self._link, frame.observations)
+            )
         for name, values in added.items():
             while name in table.columns:
                 name = "." + name
@@ -166,7 +209,8 @@ class ModelResult(Selection):
         return self.chosen
 
     def _figures(self) -> dict[str, Any]:
-        return super()._figures() | self.model.figures
+        own = {"concordance": self._concordance} if self.model.family.censored else {}
+        return super()._figures() | self.model.figures | own
 
     def _model_blocks(self) -> Iterable[Block]:
         yield estimates_table("Estimates, on the data's own scale", self.model)
@@ -181,6 +225,8 @@ class ModelResult(Selection):
         nested = nested_terms(frame, self._chosen_in_model)
         nested = {t: host for t, host in nested.items() if not fitted[t]}
         others = [j for j in self.estimate.aliased if frame.regression.owner[j] not in nested]
+        if frame.family.censored and self.converged:
+            yield hazard_note(self._concordance, self._hazard_tests)
         yield nesting_note(frame, nested)
         yield name_list(
             "Set aside as aliased (a combination of earlier columns)",

@@ -9,6 +9,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.families.family import Family
+from ssdstats.families.table import require
 from ssdstats.models.fitted import FittedModel
 from ssdstats.report import plots
 from ssdstats.report.numbers import floats, number, p_value, ratio, with_error
@@ -25,7 +26,7 @@ _MOST_TESTED_ROWS = 80
 
 
 def exponentiated(table: pl.DataFrame, family: Family) -> pl.DataFrame:
-    """Estimates and intervals as odds or rate ratios."""
+    """Estimates and intervals as odds, rate or hazard ratios."""
     if family.ratio_name is None:
         kind = family.model_name.lower()
         raise SsdError(f"exponentiate= gives odds or rate ratios; a {kind} model has none.")
@@ -37,11 +38,23 @@ def estimates_table(caption: str, model: FittedModel) -> Table:
     ratio_name = model.family.ratio_name
 
     def row(k: int) -> list[str]:
-        ratios = [ratio(estimate[k]) if k else ""] if ratio_name else []
+        ratios = [ratio(estimate[k]) if k >= model.first_slope else ""] if ratio_name else []
         return [model.names[model.places[k]], number(estimate[k]), number(error[k]), *ratios]
 
     headers = ["Term", "Estimate", "SE", *filter(None, [ratio_name])]
     return Table.shortened(caption, headers, range(estimate.size), row)
+
+
+def baseline_table(model: FittedModel) -> pl.DataFrame:
+    require(model.family, lambda family: family.censored, "baseline_hazard()")
+    assert model.baseline is not None
+    return pl.concat(
+        pl.DataFrame(
+            {"stratum": [label or None] * time.size, "time": time, "hazard": hazard},
+            {"stratum": str, "time": float, "hazard": float},
+        )
+        for label, (time, hazard) in model.baseline.steps.items()
+    )
 
 
 def confidence(alpha: float) -> str:
@@ -58,7 +71,7 @@ def inference_table(model: FittedModel, inference: Array, alpha: float) -> Table
         ends = [ratio(end) if ratio_name else number(end) for end in (low[k], high[k])]
         effect = ["-" if np.isnan(p[k]) else " to ".join(ends)]
         if ratio_name:
-            effect = [ratio(estimate[k]), *effect] if k else ["", ""]
+            effect = [ratio(estimate[k]), *effect] if k >= model.first_slope else ["", ""]
         return [model.names[k], number(estimate[k]), number(error[k]), *effect, p_value(p[k])]
 
     interval = f"{confidence(alpha)} CI"
@@ -76,10 +89,11 @@ def fit_line(model: FittedModel) -> str:
 def interval_forest(
     ax: "Axes | None", title: str, model: FittedModel, inference: Array, alpha: float
 ) -> "Axes":
-    low, high = inference[2:, 1:]
-    series = {"": (model.estimates()[0][1:], low, high)}
+    slopes = slice(model.first_slope, None)
+    low, high = inference[2:, slopes]
+    series = {"": (model.estimates()[0][slopes], low, high)}
     title = f"{title}, with {confidence(alpha)} intervals"
-    return plots.forest(ax, title, model.names[1:], series, model.family.ratio_name)
+    return plots.forest(ax, title, model.names[slopes], series, model.family.ratio_name)
 
 
 def _aligned(models: Mapping[str, FittedModel], standardized: bool) -> tuple[list[str], Array]:
@@ -128,9 +142,11 @@ def side_by_side_frame(models: Mapping[str, FittedModel], standardized: bool) ->
 
 def forest_of(ax: "Axes | None", models: Mapping[str, FittedModel]) -> "Axes":
     names, figures = _aligned(models, standardized=False)
-    ratio_name = next(iter(models.values())).family.ratio_name
+    first = next(iter(models.values()))
+    slopes = slice(first.first_slope, None)
     series = {
-        label: (b, b - e, b + e) for label, (b, e) in zip(models, figures[:, :, 1:], strict=True)
+        label: (b, b - e, b + e)
+        for label, (b, e) in zip(models, figures[:, :, slopes], strict=True)
     }
     title = "Selected terms, with one standard error"
-    return plots.forest(ax, title, names[1:], series, ratio_name)
+    return plots.forest(ax, title, names[slopes], series, first.family.ratio_name)

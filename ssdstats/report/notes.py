@@ -10,7 +10,9 @@ from ssdstats.errors import listing
 from ssdstats.frame.formula import label_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.numerics.aliasing import determined_by
-from ssdstats.report.numbers import counted, number, percent
+from ssdstats.report.numbers import counted, number, p_value, percent
+
+_DOUBTFUL = 0.05  # a p-value
 
 
 def describe_sample(sample: Sample) -> str:
@@ -42,6 +44,23 @@ def dispersion_note(frame: ModelFrame, dispersion: float, allowed_in: str) -> st
         f"{frame.family.model_name} model allows. {allowed_in} allow for it, by "
         "quasi-likelihood; dispersion=1 would not."
     )
+
+
+def hazard_note(concordance: float, tests: pl.DataFrame) -> str:
+    note = f"Concordance {number(concordance)}."
+    if tests.is_empty():
+        return note
+    *terms, (_, overall) = tests["term", "p_value"].rows()
+    note += f" Test of proportional hazards: p {_equals(overall)} over all terms."
+    doubtful = [f"{term} (p {_equals(p)})" for term, p in terms if p < _DOUBTFUL]
+    if not doubtful:
+        return note
+    return f"{note} The ratio may change with time for {listing(doubtful)}; consider strata()."
+
+
+def _equals(p: float) -> str:
+    shown = p_value(p)
+    return shown.replace("<", "< ") if shown.startswith("<") else f"= {shown}"
 
 
 def chain_note(sample: Sample) -> str:
@@ -124,6 +143,8 @@ def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:
     flat = (regression.problem.scale == 0) & np.append(varying, False)[regression.owner]
     constant += [spec.names[j] for j in np.flatnonzero(flat)]
     yield name_list("With a coefficient fixed at 1", [call.label for call in formula.offsets])
+    if formula.strata is not None:
+        yield f"Baseline hazards: {len(frame.observations.strata):,}, by {formula.strata.label}."
     yield name_list("Reference levels", references)
     for v, basis in spec.bases.items():
         if knots := basis.describe():

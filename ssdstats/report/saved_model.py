@@ -13,6 +13,7 @@ from ssdstats.models.model_file import FilePath, read_model_file, write_model_fi
 from ssdstats.report.model_tables import (
     AFTER_SELECTION,
     INFERENCE,
+    baseline_table,
     estimates_table,
     exponentiated,
     fit_line,
@@ -55,11 +56,17 @@ class SavedModel(Result):
         """Estimates by column on the data's own scale; 0 for a rejected column."""
         return dict(self.coefficients)
 
-    def predict(self, new: Any = None, type: str = "response") -> pl.Series:
+    def predict(
+        self, new: Any = None, type: str = "response", time: float | None = None
+    ) -> pl.Series:
         """A prediction for each row of `new`, exactly as the saved result gave."""
         if new is None:
             raise SsdError("A saved model holds no rows. Pass predict() the table to predict for.")
-        return floats(type, self.model.on_scale(self.model.link_for_table(new), type))
+        return floats(type, self.model.predict(new, type, time))
+
+    def baseline_hazard(self) -> pl.DataFrame:
+        """Of Cox's model, as the saved result gave it."""
+        return baseline_table(self.model)
 
     def tidy(self, exponentiate: bool = False, standardized: bool = False) -> pl.DataFrame:
         """The saved result's table of coefficients."""

@@ -8,9 +8,11 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.lazy import cached_property
+from ssdstats.rows.cells import Values
+from ssdstats.rows.event_times import EventTimes
 from ssdstats.rows.units import Blocks, Units
 
-_BY_ROW = ("y", "frequency", "trials", "offset", "sampling_weight", "cluster")
+_BY_ROW = ("y", "frequency", "trials", "offset", "time", "stratum", "sampling_weight", "cluster")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,6 +24,9 @@ class Observations:
     frequency: Array
     trials: Array | None = None  # None where each row is one
     offset: Array | None = None  # added to the linear predictor
+    time: Array | None = None  # of follow-up, which ended in the event or else was censored
+    stratum: Array | None = None  # an index into `strata`
+    strata: tuple[str, ...] = ("",)
     sampling_weight: Array | None = None  # on any scale
     cluster: Array | None = None  # a code
     dispersion: float | None = None  # if the user fixed it
@@ -81,11 +86,22 @@ class Observations:
         """Whether there is anything for a model to explain."""
         if not self.y.size:
             return False
+        if self.time is not None:
+            return bool(self.y.any()) and self.n > 1
         if self.y.min() < self.y.max():
             return True
         if self.event is not None:
             return bool(0 < self.y[0] < 1)
         return self.offset is not None and bool(self.y[0] and np.ptp(self.offset))
+
+    @property
+    def stratum_labels(self) -> Values:
+        return Values(0 * self.y if self.stratum is None else self.stratum, self.strata)
+
+    @cached_property
+    def event_times(self) -> EventTimes:
+        assert self.time is not None
+        return EventTimes.of(self.time, self.stratum, self.counts * self.y, self.weights * self.y)
 
     @cached_property
     def units(self) -> Units:
@@ -111,7 +127,9 @@ class Observations:
         if self.cluster is not None:
             counts["clusters"] = self.blocks.size
         if self.events is not None:
-            counts |= {"events": self.events, "non-events": self.total - self.events}
+            counts["events"] = self.events
+            if self.time is None:
+                counts["non-events"] = self.total - self.events
         name = min(counts, key=counts.__getitem__)
         return counts[name], name
 
@@ -121,11 +139,14 @@ class Observations:
 
     @classmethod
     def joined(cls, parts: Sequence["Observations"]) -> "Observations":
-        """Samples of the same rows, end to end."""
+        """Samples of the same rows, end to end. No risk set spans two of them."""
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in parts[0]._by_row
         }
+        if "time" in joined:
+            sample = np.repeat(np.arange(len(parts)), [part.y.size for part in parts])
+            joined["stratum"] = joined.get("stratum", 0) + sample * len(parts[0].strata)
         return replace(parts[0], **joined)
 
     def take(self, rows: Array, frequency: Array | None = None) -> "Observations":

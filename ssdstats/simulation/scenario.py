@@ -65,6 +65,7 @@ class Scenario:
 
     def __post_init__(self) -> None:
         family = family_named(self.family)
+        require(family, lambda family: not family.censored, "A Scenario")
         check_between("intercept", self.intercept, -math.inf, math.inf)
         if self.sigma is not None:
             require(family, lambda family: family.least_squares, "sigma=")

@@ -152,12 +152,15 @@ def _shared_rows(frames: list[ModelFrame]) -> Array:
 
     def outcome(frame: ModelFrame) -> tuple[object, ...]:
         places = np.searchsorted(frame.rows, rows)
+        time = frame.observations.time
         return (
             frame.family,
             frame.data.height,
             frame.y[places].tobytes(),
             frame.frequency[places].tobytes(),
             frame.observations.counts[places].tobytes(),
+            None if time is None else time[places].tobytes(),
+            frame.formula.strata,
             frame.held.roles.sampling_weights,
             frame.held.roles.cluster,
         )
@@ -165,7 +168,7 @@ def _shared_rows(frames: list[ModelFrame]) -> Array:
     if not rows.size or len(set(map(outcome, frames))) > 1:
         raise SsdError(
             "These results cannot be compared on the same rows: they differ in the table, the "
-            "response, the event, the family, the weights or the clusters."
+            "response, the event, the family, the strata, the weights or the clusters."
         )
     return rows
 

@@ -112,7 +112,8 @@ class Round:
         if fit is None:
             return ""
         if fit.method == "stepwise":
-            return "forward selection, as columns outnumber rows"
+            scarce = "events" if fit.frame.family.censored else "rows"
+            return f"forward selection, as columns outnumber {scarce}"
         return "Firth's fit, because of separation" if fit.estimate.firth else ""
 
 

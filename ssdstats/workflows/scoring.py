@@ -8,10 +8,9 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.models.fitted import FittedModel
+from ssdstats.numerics.concordance import LINK_DECIMALS, concordance
 from ssdstats.numerics.metrics import area, calibration_slope, roc_points
 from ssdstats.rows.observations import Observations
-
-_LINK_DECIMALS = 10  # Predictions that differ only by rounding error are tied.
 
 
 class Scored(NamedTuple):
@@ -19,6 +18,7 @@ class Scored(NamedTuple):
 
     observations: Observations
     effect: Array  # the link, less any offset
+    expected: Array  # of `y`
     mean_effect: float  # over the rows that the model was fitted to
 
     @classmethod
@@ -28,12 +28,16 @@ class Scored(NamedTuple):
         if model.spec.formula is not frame.formula:
             part = part.with_terms(frame.formula.find_terms(model.spec.formula.labels, ""))
         effect = model.link(part.store, part.gaps) if part.y.size else np.empty(0)
-        return cls(part.observations, effect, model.mean_link)
+        observations = part.observations
+        link = effect if observations.offset is None else effect + observations.offset
+        return cls(observations, effect, model.expected(link, observations), model.mean_link)
 
     @classmethod
     def pooled(cls, samples: list["Scored"]) -> "Scored":
         observations = Observations.joined([sample.observations for sample in samples])
-        return cls(observations, np.concatenate([sample.effect for sample in samples]), np.nan)
+        effect = np.concatenate([sample.effect for sample in samples])
+        expected = np.concatenate([sample.expected for sample in samples])
+        return cls(observations, effect, expected, np.nan)
 
     @property
     def link(self) -> Array:
@@ -45,7 +49,7 @@ class Scored(NamedTuple):
             return None
         y = self.observations.y
         weights = self.observations.weights
-        return roc_points(self.link.round(_LINK_DECIMALS), weights * y, weights * (1 - y))
+        return roc_points(self.link.round(LINK_DECIMALS), weights * y, weights * (1 - y))
 
 
 def _auc(frame: ModelFrame, samples: list[Scored]) -> float:
@@ -54,10 +58,16 @@ def _auc(frame: ModelFrame, samples: list[Scored]) -> float:
     return float(np.mean(areas)) if areas else np.nan
 
 
+def _concordance(frame: ModelFrame, samples: list[Scored]) -> float:
+    """Pairs are compared within samples only."""
+    pooled = Scored.pooled(samples)
+    return concordance(pooled.link, pooled.observations)
+
+
 def _squared_error(frame: ModelFrame, samples: list[Scored]) -> float:
     pooled = Scored.pooled(samples)
     with np.errstate(over="ignore"):
-        squares = (pooled.observations.y - frame.family.mean(pooled.link)) ** 2
+        squares = (pooled.observations.y - pooled.expected) ** 2
         return float(np.average(squares, weights=pooled.observations.weights))
 
 
@@ -73,7 +83,9 @@ def _r2(frame: ModelFrame, samples: list[Scored]) -> float:
     observations = frame.observations
     center, scale = frame.family.scaling(observations)
     intercept = center + scale * frame.family.null_intercept(observations)
-    null = Scored(observations, np.full(frame.y.size, intercept), intercept)
+    effect = np.full(frame.y.size, intercept)
+    link = effect if observations.offset is None else effect + observations.offset
+    null = Scored(observations, effect, frame.family.mean(link), intercept)
     return 1 - _squared_error(frame, samples) / _squared_error(frame, [null])
 
 
@@ -94,6 +106,7 @@ METRICS = {
     "mse": Metric("Mean squared error", _squared_error),
     "r2": Metric("R2", _r2),
     "slope": Metric("Calibration slope", _slope),
+    "concordance": Metric("Concordance", _concordance),
 }
 
 

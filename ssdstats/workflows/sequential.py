@@ -220,7 +220,7 @@ def sequential_select(
     formula: str,
     data: Any,
     *,
-    family: str = "binomial",
+    family: str | None = None,
     methods: Sequence[str] = PAPER_METHODS,
     rule: str = "any",
     alpha: float = 0.05,

@@ -16,7 +16,13 @@ from ssdstats.numerics.newton import maximize, null_start
 from ssdstats.numerics.profile import Profile
 from ssdstats.numerics.reference import quantile, tail
 from ssdstats.numerics.regression import Regression, evaluate
-from ssdstats.numerics.wald import cautious_covariance, reaches, robust_covariance, wald_tests
+from ssdstats.numerics.wald import (
+    cautious_covariance,
+    crowding,
+    reaches,
+    robust_covariance,
+    wald_tests,
+)
 from ssdstats.parallel import Run
 from ssdstats.report.result import Choice, Selector
 
@@ -115,7 +121,7 @@ def _second_opinion(regression: Regression, estimate: Estimate, terms: Array) ->
     if not terms.size:
         return p
     exact = regression.observations.has_likelihood and estimate.dispersion.df == np.inf
-    if not exact:
+    if not exact or (crowding(regression, estimate) > 1 and not estimate.firth):
         return wald_tests(regression, estimate, _covariances(regression, estimate)[-1])[1]
     if estimate.firth:
         problem = regression.problem

@@ -138,7 +138,7 @@ def stability_select(
     formula: str,
     data: Any,
     *,
-    family: str = "binomial",
+    family: str | None = None,
     method: Method = "lasso",
     threshold: float = 0.75,
     replicates: int = 50,

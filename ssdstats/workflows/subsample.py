@@ -81,6 +81,8 @@ class Subsample:
     ) -> Evidence:
         """Draw the plans and select. Covariates are reached only through `read`, once."""
         refuse_design(population.observations, "ssd_select")
+        if population.observations.time is not None:
+            raise SsdError("ssd_select cannot plan for censored times. Use sequential_select().")
         drawn = self._draw(population, run.rng)
         counts = np.minimum(
             np.bincount(np.concatenate(drawn), minlength=population.rows.size),

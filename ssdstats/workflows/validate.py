@@ -160,9 +160,7 @@ class Validation(Result):
         cuts = weighted_quantiles(link, counts, np.arange(1, groups) / groups)
         group = np.unique(np.searchsorted(cuts, link), return_inverse=True)[1]
         size = np.bincount(group, counts)
-        predicted, observed = (
-            np.bincount(group, counts * v) / size for v in (frame.family.mean(link), y)
-        )
+        predicted, observed = (np.bincount(group, counts * v) / size for v in (pooled.expected, y))
         return predicted, observed
 
     def _plots(self) -> Plots:

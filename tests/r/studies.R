@@ -26,7 +26,7 @@ cox <- function(formula, data, ...) {
   c(figures(fit), list(
     log_likelihood = fit$loglik[2], aic = AIC(fit), bic = BIC(fit),
     concordance = fit$concordance[["concordance"]], risk = 1 - as.vector(curves$surv),
-    martingale = unname(residuals(fit)[1:5]), proportional = unname(cox.zph(fit)$table[, "p"])
+    proportional = unname(cox.zph(fit)$table[, "p"])
   ))
 }
 markers <- c("age", "meno", "grade", "nodes", "pgr", "er", "hormon", "chemo")

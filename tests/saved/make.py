@@ -25,6 +25,7 @@ data = data.with_columns(
     ok=rng.binomial(9, expit(link)),
     visits=rng.poisson(years * np.exp(link / 2)),
     score=link + rng.normal(size=400),
+    days=np.ceil(20 * rng.exponential(np.exp(-link / 2))),
 )
 gappy = data.with_columns(pl.when(pl.int_range(400) % 9 > 0).then(pl.col("age", "site")))
 new = gappy[:12].select("age", "dose", "years", "site", "smoker")
@@ -36,6 +37,8 @@ fits = {
     "linear": ssd.glm("score ~ poly(age, 2) + bs(dose, df = 4) * smoker", data, family="gaussian"),
     "rates": ssd.glm(f"visits ~ {terms} + offset(log(years))", data, family="poisson"),
     "trials": ssd.glm("cbind(ok, 9 - ok) ~ age + site", data),
+    "cox": ssd.glm("Surv(days, years > 2) ~ age + smoker + strata(site)", data),
+    "clustered": ssd.glm("y ~ age + site", data, cluster="ok", sampling_weights="years"),
     "imputing": ssd.penalized(f"y ~ {terms}", gappy, missing="impute"),
     "best_subset": ssd.best_subset(f"y ~ {terms} + years", data),
     "stepwise": ssd.stepwise("y ~ years", data),
@@ -51,4 +54,5 @@ for name, fit in fits.items():
 expected = {
     name: {"predict": fit.predict(new).to_list(), "coef": fit.coef} for name, fit in fits.items()
 }
+expected["cox"]["risk"] = fits["cox"].predict(new, "risk", 10).to_list()
 (folder / "_expected.json").write_text(json.dumps({"new": new.to_dicts(), "models": expected}))
