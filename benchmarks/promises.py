@@ -2,10 +2,11 @@
 
     python -m benchmarks.promises [word ...]
 
-Words pick the checks whose names hold them all. SEED picks other data. The exit status is 1 if
-a promise fails.
+Words are regular expressions, and pick the checks whose names match them all. SEED picks other
+data. The exit status is 1 if a promise fails.
 """
 
+import re
 import sys
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from benchmarks.studies import (
     DESIGNED,
     FEW_CLUSTERS,
     GAMMA_COUNTS,
+    GAPS,
     LUMPY_COUNTS,
     OPTIONS,
     RATES,
@@ -210,8 +212,20 @@ def studies(rows, columns, truths, kind="independent"):
             *((response, FEW_CLUSTERS) for response in (BINOMIAL, GAUSSIAN)),
             *((response, SURVEY) for response in (BINOMIAL, GAUSSIAN)),
             (BINOMIAL, WEIGHTED_CLUSTERS),
-            *((CENSORED, sampling) for sampling in ("", CLUSTERS, SURVEY)),
+            *((response, GAPS) for response in (BINOMIAL, GAUSSIAN)),
+            *((CENSORED, sampling) for sampling in ("", CLUSTERS, SURVEY, GAPS)),
         ]
+    ]
+
+
+def resampled(rows, columns, truths):
+    """Fewer of those, for the procedures that take a hundred fits."""
+    return [
+        cell
+        for cell in studies(rows, columns, truths)
+        if not cell.sampling
+        or cell.response == BINOMIAL
+        or (cell.response, cell.sampling) == (GAUSSIAN, CLUSTERS)
     ]
 
 
@@ -230,8 +244,16 @@ SELECTION_CELLS = [
 ]
 WEAK_CELLS = crossed([(24, 22), (100, 50), (300, 25)], [WEAK, MANY], [GAUSSIAN, BINOMIAL])
 SCREEN_CELLS = [
-    *(cell for cell in studies(300, 25, [NOTHING]) if cell.response != CENSORED),
-    *(cell for cell in studies(300, 25, [NOTHING], "rare") if cell.response != CENSORED),
+    *(
+        cell
+        for cell in studies(300, 25, [NOTHING])
+        if cell.response != CENSORED and cell.sampling != GAPS
+    ),
+    *(
+        cell
+        for cell in studies(300, 25, [NOTHING], "rare")
+        if cell.response != CENSORED and cell.sampling != GAPS
+    ),
     *crossed(SHAPES + OTHER_COLUMNS, [NOTHING], [BINOMIAL]),
     *crossed([(24, 22), (100, 50), (300, 25), (300, 25, "rare")], [NOTHING], [HEAVY, POISSON]),
     *crossed([(100, 50), (300, 25), (2000, 70, "rare")], [STRONG, MANY], [BINOMIAL]),
@@ -252,7 +274,7 @@ GLM_CELLS = [
 ]
 INFER_CELLS = {
     ("scad",): [
-        *studies(300, 6, [WEAK]),
+        *resampled(300, 6, [WEAK]),
         *crossed([(24, 22), (100, 300)], [NOTHING, STRONG], [GAUSSIAN]),
         *crossed([(300, 25)], [NOTHING, STRONG, MANY], [BINOMIAL]),
         Cell(100, 50, STRONG),
@@ -275,7 +297,8 @@ INFER_CELLS = {
 }
 VALIDATE_CELLS = {
     ("scad",): [
-        *studies(300, 10, [STRONG]),
+        # A dozen clusters are far short of the 300 rows from which this is promised.
+        *(cell for cell in resampled(300, 10, [STRONG]) if cell.sampling != FEW_CLUSTERS),
         *crossed([(300, 25), (2000, 70)], [NOTHING, STRONG], [BINOMIAL]),
         *crossed([(300, 25)], [WEAK, MANY], [BINOMIAL]),
         *crossed([(300, 25)], [STRONG], [GAUSSIAN, POISSON, RATES, TRIALS]),
@@ -292,7 +315,7 @@ VALIDATE_CELLS = {
     ("stepwise", "best_subset"): [Cell(300, 25, STRONG)],
 }
 STABILITY_CELLS = [
-    *studies(300, 10, [NOTHING]),
+    *resampled(300, 10, [NOTHING]),
     *crossed([(24, 22), (100, 300)], [NOTHING], [GAUSSIAN]),
     *crossed([(100, 98), (300, 25)], [NOTHING, STRONG], [BINOMIAL]),
     Cell(300, 25, STRONG, GAUSSIAN, "correlated"),
@@ -394,7 +417,9 @@ def checks():
 
 
 if __name__ == "__main__":
-    wanted = [check for check in checks() if all(word in str(check) for word in sys.argv[1:])]
+    wanted = [
+        check for check in checks() if all(re.search(word, str(check)) for word in sys.argv[1:])
+    ]
     results = Parallel(-1, batch_size=1)(map(delayed(logged_audit), wanted))
     everything = [finding for found in results for finding in found]
     headers = ["Figure", "Promise", "Worst (SE)", "Where", "Checks that hold"]

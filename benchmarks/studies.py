@@ -203,9 +203,8 @@ class Cell:
             chance = np.exp(-0.7 * np.abs(rng.standard_normal(high.size))) * np.where(high, 1, 0.4)
             table = table.with_columns(weight=1 / chance).filter(rng.random(high.size) < chance)
         if self.sampling == GAPS:
-            seen = np.arange(high.size) < self.rows
             for name in table.columns[: self.columns : 3]:
-                lost = seen & (rng.random(high.size) < np.where(high, 0.45, 0.25))
+                lost = rng.random(high.size) < np.where(high, 0.45, 0.25)
                 table = table.with_columns(table[name].scatter(np.flatnonzero(lost), None))
         return table
 

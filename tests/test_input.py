@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from pytest import approx
-from support import ANALYSES, MODELS, B, figures, mixed_table
+from support import ANALYSES, B, figures, mixed_table
 
 import ssdstats as ssd
 from ssdstats import SsdError
@@ -230,22 +230,6 @@ def test_bad_formulas(formula, cause):
 def test_bad_options(options, cause):
     with pytest.raises(SsdError, match=cause):
         ssd.penalized("y ~ x + z", B.with_columns(w=0.5), **options)
-
-
-@pytest.mark.parametrize("analysis", MODELS.values(), ids=MODELS)
-def test_imputation_is_learnt_once_and_reused(analysis):
-    gap = pl.int_range(150) % 3 == 0
-    data = CLEAN.with_columns(
-        pl.when(~gap).then("a"), pl.when(~gap.shift(1, fill_value=False)).then("site")
-    )
-    filled = data.with_columns(
-        pl.col("a").fill_null(data["a"].median()), pl.col("site").fill_null("zzz")
-    )
-    fit, by_hand = analysis("y ~ .", data, missing="impute"), analysis("y ~ .", filled)
-    assert list(fit.coef.values()) == approx(list(by_hand.coef.values()), abs=1e-6)
-    assert fit.predict(data.head(2)).to_list() == approx(
-        by_hand.predict(filled.head(2)).to_list(), abs=1e-6
-    )
 
 
 def test_a_few_incomplete_rows_are_dropped_and_counted():

@@ -55,7 +55,7 @@ def test_leave_one_out_repeats_imputation_and_selection():
         np.mean([(fit.predict(data[i]).item() - data["y"][i]) ** 2 for i, fit in enumerate(fits)])
     )
     held_out = np.array([fit.predict(data[i]).item() for i, fit in enumerate(fits)])
-    centred = held_out - [fit.predict().mean() for fit in fits]
+    centred = held_out - (data["y"].sum() - data["y"].to_numpy()) / 24  # The training means.
     assert validation.corrected["r2"] == approx(r2_score(data["y"], held_out))
     assert validation.corrected["slope"] == approx(np.polyfit(centred, data["y"], 1)[0])
     assert validation.frequencies["frequency"].to_list() == approx(

@@ -11,6 +11,7 @@ from ssdstats.families.events import is_event_word, read_event
 from ssdstats.families.family import Family, WorkingResponse, offset_of
 from ssdstats.families.reading import ResponseColumns, labels_of
 from ssdstats.kernels.families import COX
+from ssdstats.kernels.risk_sets import sum_at_risk, sum_while_at_risk
 from ssdstats.rows.observations import Observations
 
 _LARGEST_LINK = 700  # Its exponential is still a float.
@@ -84,6 +85,16 @@ class Cox(Family):
 
     def null_intercept(self, observations: Observations) -> float:
         return 0.0
+
+    def outcome_features(self, observations: Observations) -> list[Array]:
+        """The event, and the hazard that a row has met (White and Royston 2009)."""
+        sets = observations.event_times.sets
+        bins = np.empty(2 * sets.slots.size + 1)
+        hazard = np.empty(observations.y.size)
+        sum_at_risk(sets, observations.weights, bins)
+        bins[: sets.slots.size] = sets.slots["weight"] / bins[: sets.slots.size]
+        sum_while_at_risk(sets, bins, hazard)
+        return [observations.y, hazard]
 
     def saturated_log_likelihood(self, observations: Observations) -> float:
         """Where nothing is at risk but the events of the moment."""

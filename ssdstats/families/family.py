@@ -110,6 +110,10 @@ class Family(ABC):
         """What corrects the intercept of a fit to rows that were drawn in balanced plans."""
         return 0.0
 
+    def outcome_features(self, observations: Observations) -> list[Array]:
+        """The response, in the form in which it predicts a missing covariate."""
+        return [observations.y]
+
     # Inference.
 
     @abstractmethod

@@ -53,6 +53,9 @@ class Poisson(Family):
         log_exposure = logsumexp(observations.offset, b=observations.weights / observations.total)
         return math.log(observations.mean) - float(log_exposure)
 
+    def outcome_features(self, observations: Observations) -> list[Array]:
+        return [np.log1p(observations.y)]
+
     def firth_terms(self, mean: Array, hat: Array) -> tuple[Array, Array]:
         return hat / 2, np.ones_like(hat)
 

@@ -71,11 +71,12 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         cautions=set_aside_lines(set_aside, unnamed=False),
         notes=(*outcomes.notes, *reader.notes.values(), *set_aside_lines(set_aside, unnamed=True)),
         earlier=outcomes.earlier,
+        seed=options.imputation_seed,
     )
     if reasons:
         usable = [reasons.keys().isdisjoint(term) for term in formula.terms]
         frame = frame.with_terms(np.array(usable))
-        frame = replace(frame, held=replace(frame.held, formula=frame.formula))
+        frame = replace(frame, held=replace(frame.held, formula=frame.formula), drawn_with=None)
     if options.family is None:
         return frame
     if options.cluster is None and (

@@ -11,7 +11,6 @@ from ssdstats.frame.bases import BASES
 from ssdstats.frame.calls import Call
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.spec import Factor, ModelSpec
-from ssdstats.rows.quantiles import weighted_median
 
 if TYPE_CHECKING:
     from ssdstats.frame.model_frame import ModelFrame
@@ -19,21 +18,18 @@ if TYPE_CHECKING:
 _TRUTHS = ("false", "true")
 
 
-def learn_spec(frame: "ModelFrame", fillable: Array) -> ModelSpec:
-    """`fillable` flags the variables that need a value for their gaps."""
+def learn_spec(frame: "ModelFrame") -> ModelSpec:
+    """Only values that are present count, so that no imputation changes it."""
     formula = frame.formula
     booleans = _booleans_to_code(frame)
     levels = frame.levels | dict.fromkeys(booleans, _TRUTHS)
-    counts = {v: _level_counts(frame, v, len(own), v in booleans) for v, own in levels.items()}
+    counts = {v: _level_counts(frame, v, len(own)) for v, own in levels.items()}
     spec = ModelSpec(
         formula=formula,
         memory=frame.memory,
         factors={v: _factor(levels[v], own, v in booleans) for v, own in counts.items()},
         bases={},
         imputes=frame.imputes,
-        medians={
-            v: _median(frame, v) for v in np.flatnonzero(fillable).tolist() if v not in counts
-        },
         centred_in=_centred_variables(formula) if frame.centres else {},
         means={},
     )
@@ -41,17 +37,22 @@ def learn_spec(frame: "ModelFrame", fillable: Array) -> ModelSpec:
     for v in formula.calls:
         call = formula.variables[v]
         if isinstance(call, Call) and call.function in BASES:
-            numbers = spec.filled(frame.store, frame.gaps, v)
-            bases[v] = call.learn_basis(numbers, frame.frequency, frame.memory[call])
+            rows = _present(frame, v)
+            numbers = np.nan_to_num(frame.values(v)[rows])
+            bases[v] = call.learn_basis(numbers, frame.frequency[rows], frame.memory[call])
     spec = replace(spec, bases=bases) if bases else spec
 
     means = {}
     for v in set().union(*spec.centred_in.values()):
         if v in counts:
-            means[v] = counts[v] / frame.n
+            means[v] = counts[v] / counts[v].sum()
         else:  # Measuring from the first row leaves a constant at exactly 0.
-            values = spec.values(frame.store, frame.gaps, v)
-            means[v] = values[:, 0] + (values - values[:, :1]) @ (frame.frequency / frame.n)
+            rows = _present(frame, v)
+            values, frequency = (
+                spec.values(frame.store, frame.gaps, v)[:, rows],
+                frame.frequency[rows],
+            )
+            means[v] = values[:, 0] + (values - values[:, :1]) @ (frequency / frequency.sum())
     return replace(spec, means=means) if means else spec
 
 
@@ -68,26 +69,20 @@ def _booleans_to_code(frame: "ModelFrame") -> set[int]:
     }
 
 
-def _level_counts(frame: "ModelFrame", v: int, levels: int, logical: bool) -> Array:
-    """Missing values count as one more level. A Boolean's go to its median, as elsewhere."""
-    codes = np.nan_to_num(frame.values(v), nan=levels).astype(np.int64)
-    counts = np.bincount(codes, frame.frequency, levels + 1)
-    if logical:
-        counts[counts[:levels].argmax()] += counts[levels]
-        counts[levels] = 0
-    return counts
+def _present(frame: "ModelFrame", v: int) -> Array | slice:
+    """The rows that have a value; all of them if none has, since it is then a constant."""
+    rows = np.flatnonzero(~np.isnan(frame.values(v))) if frame.gaps[v] else np.empty(0)
+    return rows if rows.size else slice(None)
+
+
+def _level_counts(frame: "ModelFrame", v: int, levels: int) -> Array:
+    rows = _present(frame, v)
+    codes = np.nan_to_num(frame.values(v)[rows]).astype(np.int64)
+    return np.bincount(codes, frame.frequency[rows], levels)
 
 
 def _factor(levels: tuple[str, ...], counts: Array, logical: bool) -> Factor:
     return Factor(levels, tuple(np.flatnonzero(counts).tolist()), int(counts.argmax()), logical)
-
-
-def _median(frame: "ModelFrame", v: int) -> float:
-    values = frame.values(v)
-    if not frame.gaps[v]:
-        return weighted_median(values, frame.frequency)
-    present = ~np.isnan(values)
-    return weighted_median(values[present], frame.frequency[present]) if present.any() else 0.0
 
 
 def _centred_variables(formula: Formula) -> dict[int, Term]:

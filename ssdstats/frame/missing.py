@@ -32,13 +32,12 @@ def settle_missing(frame: ModelFrame, outcomes: Outcomes) -> ModelFrame:
         raise SsdError(
             f"Only {frame.n - lost:,} of {total:,} rows are complete. Missing values: "
             f"{_worst(blame | outcomes.dropped)}. Leave those columns out, or pass "
-            "missing='impute' (the median, or a level of its own) or missing='drop' (complete "
-            "rows only)."
+            "missing='impute' (multiple imputation) or missing='drop' (complete rows only)."
         )
     if not lost:
         return frame
     if policy == "impute":
-        note = f"Imputed missing values by the median, or as a level of their own: {_worst(blame)}."
+        note = f"Imputed missing values, taken to be missing at random: {_worst(blame)}."
         return replace(frame, notes=(*frame.notes, note))
     return _complete_rows(frame, incomplete, _worst(blame))
 

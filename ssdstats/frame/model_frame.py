@@ -11,6 +11,7 @@ from ssdstats.families.family import Family
 from ssdstats.frame.chain import EarlierStage
 from ssdstats.frame.formula import Formula, Variable, columns_of, is_cbind
 from ssdstats.frame.held import HeldTable
+from ssdstats.frame.imputation import Draws
 from ssdstats.frame.learning import learn_spec
 from ssdstats.frame.options import Roles
 from ssdstats.frame.scope import Memory
@@ -23,8 +24,10 @@ from ssdstats.numerics.columns import (
     check_size,
     column_values,
     pick_columns,
+    rows_of,
     take_rows,
 )
+from ssdstats.numerics.filling import filled_by_pairs
 from ssdstats.numerics.regression import Regression, Terms, standardize
 from ssdstats.rows.observations import Observations
 from ssdstats.rows.units import check_units
@@ -74,6 +77,10 @@ class ModelFrame:
     notes: tuple[str, ...]
     earlier: EarlierStage | None = None
     simulated: bool = False
+    seed: int = 0  # of the imputations
+    # A frame of the same rows whose imputations these share, and its numbers for the variables.
+    drawn_with: tuple["ModelFrame", list[int]] | None = None
+    fills_once: bool = False  # see `filled_once`
     centres: bool = False  # whether interactions are products of centred columns
 
     @property
@@ -123,7 +130,7 @@ class ModelFrame:
 
     @cached_property
     def spec(self) -> ModelSpec:
-        spec = learn_spec(self, fillable=self.gaps)
+        spec = learn_spec(self)
         check_size(self.y.size, int(spec.widths.sum()))
         return spec
 
@@ -134,15 +141,49 @@ class ModelFrame:
 
     @cached_property
     def _centred(self) -> "ModelFrame":
-        return replace(self, centres=True)
+        return replace(self, centres=True, drawn_with=self._sharing(list(range(self.gaps.size))))
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return any(np.isnan(self.values(v)).any() for v in np.flatnonzero(self.gaps).tolist())
+
+    @cached_property
+    def draws(self) -> Draws:
+        if self.drawn_with is None:
+            return Draws.of(self)
+        source, used = self.drawn_with
+        return source.draws.of_variables(used)
+
+    def _sharing(self, used: list[int]) -> tuple["ModelFrame", list[int]] | None:
+        if not self.imputes:
+            return None
+        source, numbers = self.drawn_with or (self, range(self.gaps.size))
+        return source, [numbers[v] for v in used]
+
+    @property
+    def filled_once(self) -> "ModelFrame":
+        """For a search that cannot weigh imputations: gaps are predicted without the response."""
+        return replace(self, fills_once=True) if self.has_gaps and not self.fills_once else self
+
+    def _model_columns(self) -> tuple[Columns, Observations]:
+        """With gaps, the stack of imputed copies, which has more rows than the frame."""
+        if self.has_gaps and not self.fills_once:
+            store, observations = self.draws.stacked(self)
+            return self.spec.encode(store, np.zeros_like(self.gaps)), observations
+        columns = self.spec.encode(self.store, self.gaps)
+        if self.has_gaps:
+            every = np.arange(columns.slot.size)
+            missing = self.spec.missing(self.store, self.gaps, every)
+            columns = filled_by_pairs(rows_of(columns, every, self.y.size), missing, self.frequency)
+        return columns, self.observations
 
     @cached_property
     def regression(self) -> Regression:
         self.check_response()
-        columns = self.spec.encode(self.store, self.gaps)
+        columns, observations = self._model_columns()
         terms = Terms(self.spec.owner, self.keep, self.formula.degree, self.formula.computed)
         try:
-            return standardize(columns, terms, self.observations, self.family)
+            return standardize(columns, terms, observations, self.family)
         except InfiniteValue as error:
             name = self.spec.names[error.position]
             raise SsdError(
@@ -164,6 +205,8 @@ class ModelFrame:
             observations=self.observations.take(rows, counts[rows]),
             store=take_rows(self.store, rows),
             rows=self.rows[rows],
+            drawn_with=None,
+            fills_once=False,
         )
 
     def single_trials(self) -> "ModelFrame":
@@ -181,7 +224,9 @@ class ModelFrame:
 
     def with_response(self, y: Array) -> "ModelFrame":
         """For a simulation: the same rows with another outcome, whose column is plain numbers."""
-        return replace(self, observations=replace(self.observations, y=y), simulated=True)
+        return replace(
+            self, observations=replace(self.observations, y=y), simulated=True, drawn_with=None
+        )
 
     def table(self) -> pl.DataFrame:
         """The sample as a user's function expects it: rows of the data, repeated by weight."""
@@ -209,6 +254,7 @@ class ModelFrame:
             formula=formula,
             store=pick_columns(self.store, np.array([-1, *used]) + 1),
             gaps=self.gaps[used],
+            drawn_with=self._sharing(used),
             keep=self.keep[chosen],
             levels={new: self.levels[old] for new, old in enumerate(used) if old in self.levels},
         )

@@ -58,5 +58,5 @@ def read_new_strata(header: Header, spec: ModelSpec) -> Values:
 
 def _training_codes(values: Values, factor: Factor) -> Array:
     """-1 for a level that the fit did not see."""
-    known = {factor.levels[code]: code for code in factor.seen if code < len(factor.levels)}
+    known = {factor.levels[code]: code for code in factor.seen}
     return values.recoded(np.array([known.get(level, -1) for level in values.levels or ()]))

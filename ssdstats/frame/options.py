@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from ssdstats.errors import SsdError, check_between, check_choice, refuse_unused
 from ssdstats.families.family import Family
 from ssdstats.frame.table import Header
+from ssdstats.parallel import Seed
 
 Keep = str | Iterable[str] | None
 
@@ -38,6 +41,7 @@ class DataOptions:
     cluster: str | None = None
     dispersion: float | None = None
     missing: str | None = None
+    seed: Seed = None  # of the imputations
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, (None, "drop", "impute"))
@@ -55,6 +59,13 @@ class DataOptions:
     @property
     def has_design(self) -> bool:
         return Roles(self.weights, self.sampling_weights, self.cluster).has_design
+
+    @property
+    def imputation_seed(self) -> int:
+        """Without a seed, the same call still gives the same answer."""
+        if self.seed is None or self.missing != "impute":
+            return 0
+        return int(np.random.default_rng(self.seed).integers(2**63))
 
     def roles(self, header: Header) -> Roles:
         """As the table spells them."""

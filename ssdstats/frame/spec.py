@@ -23,12 +23,10 @@ from ssdstats.numerics.columns import (
 )
 from ssdstats.numerics.regression import with_intercept
 
-MISSING_LEVEL = "(missing)"
-
 
 @dataclass(frozen=True)
 class Factor:
-    """A level's code is its place in `levels`. A missing value has the code after the last."""
+    """A level's code is its place in `levels`."""
 
     levels: tuple[str, ...]
     seen: tuple[int, ...]  # in the training rows; the first is the reference
@@ -36,10 +34,10 @@ class Factor:
     logical: bool = False
 
     def name(self, code: int) -> str:
-        return (*self.levels, MISSING_LEVEL)[code]
+        return self.levels[code]
 
     def codes(self, values: Array) -> Array:
-        """A level that the training rows lack is taken for their commonest."""
+        """A gap, or a level that the training rows lack, is taken for their commonest."""
         lookup = np.full(len(self.levels) + 1, self.commonest)
         lookup[list(self.seen)] = self.seen
         return lookup[np.nan_to_num(values, nan=-1).astype(np.int64)]
@@ -54,7 +52,6 @@ class ModelSpec:
     factors: dict[int, Factor]
     bases: dict[int, Expansion]
     imputes: bool
-    medians: dict[int, float]  # that fill gaps
     centred_in: dict[int, Term]  # for an interaction, the variables that enter less their means
     means: dict[int, Array]  # of those variables' columns; for a factor, by code
 
@@ -152,17 +149,20 @@ class ModelSpec:
                 with np.errstate(over="ignore"):
                     yield math.prod(leading, start=parts[-1])
 
-    def filled(self, store: Columns, gaps: Array, v: int) -> Array:
-        """A number's values. Where the model does not impute, a gap gets a placeholder."""
-        numbers = column_values(store, v + 1)
-        return (
-            np.where(np.isnan(numbers), self.medians.get(v, 0.0), numbers) if gaps[v] else numbers
-        )
+    def missing(self, store: Columns, gaps: Array, columns: Array) -> Array:
+        """Flags (columns, rows) where `encode` could give only a placeholder."""
+        flags = np.zeros((columns.size, store.narrow.shape[1]), bool)
+        for own, t in zip(flags, self.owner[columns].tolist(), strict=True):
+            for v in self.formula.terms[t] if t >= 0 else ():
+                if gaps[v]:
+                    own |= np.isnan(column_values(store, v + 1))
+        return flags
 
     def values(self, store: Columns, gaps: Array, v: int) -> Array:
         """A factor's codes, or a number's columns."""
         if v in self.factors:
             return self.factors[v].codes(column_values(store, v + 1))
-        numbers = self.filled(store, gaps, v)
+        numbers = column_values(store, v + 1)
+        numbers = np.nan_to_num(numbers) if gaps[v] else numbers
         with np.errstate(over="ignore"):
             return self.bases[v].columns(numbers) if v in self.bases else numbers[None]

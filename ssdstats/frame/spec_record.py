@@ -45,12 +45,10 @@ def _learnt(spec: ModelSpec, v: int) -> Record:
     learnt: Record = {}
     if v in spec.means:
         learnt["means"] = spec.means[v]
-    if v in spec.medians:
-        learnt["median"] = spec.medians[v]
     if v in spec.bases:
         learnt["basis"] = asdict(spec.bases[v])
     if factor := spec.factors.get(v):
-        learnt["levels"] = [(*factor.levels, None)[code] for code in factor.seen]
+        learnt["levels"] = [factor.levels[code] for code in factor.seen]
         learnt["logical"] = factor.logical
         learnt["commonest"] = factor.seen.index(factor.commonest)
         if v in spec.means:
@@ -84,7 +82,6 @@ def spec_from_record(record: Record) -> ModelSpec:
             if "basis" in entry
         },
         imputes=record["imputes"],
-        medians={v: entry["median"] for v, entry in entries.items() if "median" in entry},
         centred_in={t: tuple(term["centred"]) for t, term in enumerate(terms) if term["centred"]},
         means={
             v: np.array(entry["means"], float) for v, entry in entries.items() if "means" in entry
@@ -98,5 +95,4 @@ def _call(entry: Record) -> Call:
 
 def _factor(entry: Record) -> Factor:
     levels = entry["levels"]
-    named = tuple(level for level in levels if level is not None)
-    return Factor(named, tuple(range(len(levels))), entry["commonest"], entry["logical"])
+    return Factor(tuple(levels), tuple(range(len(levels))), entry["commonest"], entry["logical"])

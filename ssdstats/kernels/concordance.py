@@ -14,13 +14,15 @@ def _weight_under(tree: Array, rank: int) -> float:
 
 
 @leaf
-def count_pairs(key: Array, rank: Array, weights: Array, tree: Array) -> tuple[float, float]:
+def count_pairs(
+    group: Array, key: Array, rank: Array, weights: Array, tree: Array
+) -> tuple[float, float]:
     """The weight of the concordant pairs, with ties in rank as halves, and of all that compare.
 
-    Rows come by ascending key, which is odd for an event. An event compares with every lower key.
-    `tree` holds zeros, one more than there are ranks.
+    An event, whose key is odd, compares with the lower keys of its group. Rows come by ascending
+    key; keys and ranks both rise with the group. `tree` holds zeros, one more than the ranks.
     """
-    concordant = pairs = outlived = 0.0
+    concordant = pairs = outlived = other_groups = 0.0
     added = 0
     for i in range(key.size):
         while key[added] < key[i]:
@@ -30,8 +32,10 @@ def count_pairs(key: Array, rank: Array, weights: Array, tree: Array) -> tuple[f
                 tree[node] += weights[added]
                 node += node & -node
             added += 1
+        if i and group[i] != group[i - 1]:
+            other_groups = outlived
         if key[i] & 1:
             below = _weight_under(tree, rank[i]) + _weight_under(tree, rank[i] + 1)
-            concordant += weights[i] * below / 2
-            pairs += weights[i] * outlived
+            concordant += weights[i] * (below / 2 - other_groups)
+            pairs += weights[i] * (outlived - other_groups)
     return concordant, pairs

@@ -63,7 +63,7 @@ class BayesScreen:
                 f"bayes_screen takes at most {_MOST_COLUMNS:,} columns. Screen with su_screen "
                 "first."
             )
-        frame = frame.centred
+        frame = frame.centred.filled_once
         basis = frame.basis
         prior = make_prior(basis, slab, frame.formula.parents, heredity_name(self.heredity))
         chains = Chains(self.chains, self.draws or slab.sweeps, extend=self.draws is None)
@@ -220,5 +220,6 @@ def bayes_screen(
         cluster=cluster,
         dispersion=dispersion,
         missing=missing,
+        seed=seed,
     )
     return announce(method(frame, run))

@@ -18,7 +18,7 @@ from ssdstats.models.assembly import cautions_of
 from ssdstats.numerics.branch_and_bound import MOST_TERMS, Search, search
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.stepwise import Subsets
-from ssdstats.parallel import Run
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.numbers import fixed
@@ -182,6 +182,7 @@ def best_subset(
     cluster: str | None = None,
     dispersion: float | None = None,
     missing: str | None = None,
+    seed: Seed = None,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> BestSubsetResult:
@@ -204,7 +205,7 @@ def best_subset(
     method = BestSubset(
         criterion=criterion, max_size=max_size, heredity=heredity, top=top, time_limit=time_limit
     )
-    run = Run(None, n_jobs, progress)
+    run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula,
         data,
@@ -216,5 +217,6 @@ def best_subset(
         cluster=cluster,
         dispersion=dispersion,
         missing=missing,
+        seed=seed,
     )
     return announce(method(frame, run))

@@ -9,6 +9,7 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.passes import row_scratch
 from ssdstats.methods.tuning import Path, PathOptions, trace_path
+from ssdstats.numerics.filling import fill_covariance, filled
 from ssdstats.numerics.regression import loss_at
 from ssdstats.parallel import Run
 from ssdstats.rows.units import Fold, make_folds
@@ -20,14 +21,21 @@ def _held_out_deviance(
     training, test = map(frame.reweighted, frame.observations.units.split(fold))
     if not training.observations.varies:
         return np.zeros(lams.size)  # Every lam gives the same model here.
+    if frame.family.censored and not test.observations.varies:
+        return np.zeros(lams.size)
     path = trace_path(training, options, lams, True, run)
     regression = training.regression
     problem = regression.on_rows(training.spec.encode(test.store, test.gaps), test.observations)
     columns = training.basis.columns
+    path_beta = training.basis.unwhiten(path.trace.beta)
+    if test.has_gaps:
+        used = path_beta.any(axis=0) | (columns == 0)
+        columns, path_beta = columns[used], np.ascontiguousarray(path_beta[:, used])
+        missing = training.spec.missing(test.store, test.gaps, columns)
+        problem = filled(problem, columns, missing, fill_covariance(regression, columns))
+        columns = np.arange(columns.size)
     rows = row_scratch(problem)
-    losses = np.array(
-        [loss_at(problem, columns, beta, rows) for beta in training.basis.unwhiten(path.trace.beta)]
-    )
+    losses = np.array([loss_at(problem, columns, beta, rows) for beta in path_beta])
     return regression.deviance(np.pad(losses, (0, lams.size - losses.size), mode="edge"))
 
 

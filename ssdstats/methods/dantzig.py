@@ -20,7 +20,7 @@ from ssdstats.models.assembly import cautions_of
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO, CRITERIA, CRITERION_NAMES
 from ssdstats.numerics.ties import first_least
-from ssdstats.parallel import Run
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.result import Plots, announce
@@ -48,9 +48,10 @@ class Dantzig:
         if frame.spec.owner.size > MOST_COLUMNS + 1:
             raise SsdError(f"dantzig takes at most {MOST_COLUMNS:,} columns. Use penalized().")
         frame = frame.centred
+        searched = frame.filled_once
         heredity = heredity_name(self.heredity)
-        mix, owner, program = program_of(frame, by_degree=heredity != "none")
-        refits = Refits(frame, self.criterion, self.threshold, heredity)
+        mix, owner, program = program_of(searched, by_degree=heredity != "none")
+        refits = Refits(searched, self.criterion, self.threshold, heredity)
         steps = []
         with run.bar("Dantzig path", None, unit=" steps") as advance:
             for bound, beta in program.path():
@@ -140,6 +141,8 @@ def dantzig(
     sampling_weights: str | None = None,
     cluster: str | None = None,
     missing: str | None = None,
+    seed: Seed = None,
+    n_jobs: int | None = None,
     progress: bool = True,
 ) -> DantzigResult:
     """Select terms for a continuous response with the Gauss-Dantzig selector.
@@ -162,7 +165,7 @@ def dantzig(
     ('x3', 'x9')
     """
     method = Dantzig(criterion, threshold, heredity)
-    run = Run(progress=progress)
+    run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula,
         data,
@@ -172,5 +175,6 @@ def dantzig(
         sampling_weights=sampling_weights,
         cluster=cluster,
         missing=missing,
+        seed=seed,
     )
     return announce(method(frame, run))

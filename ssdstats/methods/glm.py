@@ -19,7 +19,7 @@ from ssdstats.models.assembly import cautions_of
 from ssdstats.models.unpenalized import fit_terms
 from ssdstats.numerics.columns import column_values
 from ssdstats.numerics.wald import crowding, wald_tests
-from ssdstats.parallel import Run
+from ssdstats.parallel import Run, Seed
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.model_tables import fit_line, inference_table, interval_forest
 from ssdstats.report.notes import coding_notes, naive_p_cautions, name_list
@@ -209,7 +209,8 @@ class GlmResult(ModelResult):
             return "Wald, widened since there are under 20 events a column"
         if self.intervals.widened:
             return "t tests, widened since the rows that tell most are the most overdispersed"
-        return "Wald" if self.estimate.covariance.df == np.inf else "t tests"
+        known = self.estimate.covariance.df == np.inf and not self.frame.has_gaps
+        return "Wald" if known else "t tests"
 
     def _notes(self) -> Iterable[str]:
         return *coding_notes(self.frame, with_aliases=False), *self._model_notes()
@@ -237,6 +238,7 @@ def glm(
     cluster: str | None = None,
     dispersion: float | None = None,
     missing: str | None = None,
+    seed: Seed = None,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> GlmResult:
@@ -257,7 +259,7 @@ def glm(
     ['Intercept', 'unconscious', 'ambulance_arrival']
     """
     method = Glm(firth, interval, alpha)
-    run = Run(None, n_jobs, progress)
+    run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula,
         data,
@@ -269,5 +271,6 @@ def glm(
         cluster=cluster,
         dispersion=dispersion,
         missing=missing,
+        seed=seed,
     )
     return announce(method(frame, run))

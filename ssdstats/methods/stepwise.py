@@ -16,7 +16,7 @@ from ssdstats.methods.subsets import SubsetOptions, chosen_model, size_note
 from ssdstats.models.assembly import cautions_of
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.wald import wald_tests
-from ssdstats.parallel import Run
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.numbers import fixed
@@ -157,6 +157,8 @@ def stepwise(
     cluster: str | None = None,
     dispersion: float | None = None,
     missing: str | None = None,
+    seed: Seed = None,
+    n_jobs: int | None = None,
     progress: bool = True,
 ) -> StepwiseResult:
     """Add or drop one term at a time while that lowers the criterion.
@@ -175,7 +177,7 @@ def stepwise(
     method = Stepwise(
         direction=direction, criterion=criterion, max_size=max_size, heredity=heredity
     )
-    run = Run(progress=progress)
+    run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula,
         data,
@@ -187,5 +189,6 @@ def stepwise(
         cluster=cluster,
         dispersion=dispersion,
         missing=missing,
+        seed=seed,
     )
     return announce(method(frame, run))

@@ -247,8 +247,9 @@ def _deepened(solver: PathSolver, grid: Array, trace: Trace) -> tuple[PathSolver
 
 
 def _score_noise(basis: Basis) -> Array | float:
-    """Otherwise idle traits of whole clusters would enter ahead of the rows' real ones."""
-    if basis.regression.observations.cluster is None:
+    """Idle traits of whole clusters, or largely imputed ones, would enter ahead of real terms."""
+    observations = basis.regression.observations
+    if observations.cluster is None and observations.copy is None:
         return 1.0
     common, terms = design_effects(basis)
     return 1.0 if terms is None else np.sqrt(terms[basis.terms] / common)

@@ -7,7 +7,6 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import listing
-from ssdstats.frame.learning import learn_spec
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.models.baseline import Baseline
@@ -15,6 +14,7 @@ from ssdstats.models.fitted import FittedModel
 from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.filling import fill_covariance
 from ssdstats.numerics.regression import Regression, information, with_intercept
 from ssdstats.numerics.variation import fitted_rows
 
@@ -36,16 +36,16 @@ def fitted_model(frame: ModelFrame, estimate: Estimate) -> FittedModel:
         y_scale=regression.y_scale,
         candidates=candidates,
         baseline=Baseline.of(regression, estimate) if frame.family.censored else None,
+        fill_covariance=fill_covariance(regression, estimate.columns) if frame.imputes else None,
         figures=_figures(regression, estimate),
         cautions=cautions_of(frame, estimate),
     )
 
 
 def for_new_rows(model: FittedModel, frame: ModelFrame) -> FittedModel:
-    """The same model, with a spec of its own terms alone, that can fill any gap if it imputes."""
+    """The same model, with a spec of its own terms alone."""
     terms = frame.formula.with_parents(model.terms)
-    narrowed = frame.with_terms(terms)
-    spec = learn_spec(narrowed, fillable=np.full(narrowed.gaps.size, frame.imputes))
+    spec = frame.with_terms(terms).spec
     kept_columns = np.flatnonzero(with_intercept(terms)[model.spec.owner])
     columns = np.searchsorted(kept_columns, model.columns)
     return replace(model, spec=spec, columns=columns, candidates=columns)

@@ -22,6 +22,7 @@ from ssdstats.lazy import cached_property
 from ssdstats.models.baseline import Baseline
 from ssdstats.numerics.columns import pick_columns
 from ssdstats.numerics.covariance import Covariance
+from ssdstats.numerics.filling import filled
 from ssdstats.numerics.regression import columns_only, linear_predictor
 from ssdstats.rows.cells import Values
 from ssdstats.rows.observations import Observations
@@ -46,6 +47,7 @@ class FittedModel:
     y_scale: float
     candidates: Array  # the columns that might have been fitted, those that were included
     baseline: Baseline | None
+    fill_covariance: Array | None  # of the columns, which predict each other's gaps if it imputes
     figures: dict[str, Any]  # of the fit, as in `glance()`
     cautions: tuple[str, ...]
 
@@ -119,6 +121,10 @@ class FittedModel:
         variance = self.covariance.variances(rows)
         return values, np.where(variance > 0, np.sqrt(np.abs(variance)), np.nan) * factor
 
+    def missing_information(self, standardized: bool = False) -> Array:
+        """For each estimate, the share of its variance that is due to imputation."""
+        return self.covariance.missing_information(self.contrasts(standardized)[0])
+
     @property
     def mean_link(self) -> float:
         """Over the training rows, any offset aside."""
@@ -128,7 +134,11 @@ class FittedModel:
         """The linear predictor, for variables coded as in training."""
         columns = pick_columns(self.spec.encode(store, gaps), self.columns)
         problem = columns_only(columns, self.center, self.scale)
-        standardized = linear_predictor(problem, np.arange(self.beta.size), self.beta)
+        every = np.arange(self.beta.size)
+        if self.fill_covariance is not None and gaps.any():
+            missing = self.spec.missing(store, gaps, self.columns)
+            problem = filled(problem, every, missing, self.fill_covariance)
+        standardized = linear_predictor(problem, every, self.beta)
         link = self.y_center + self.y_scale * standardized
         return link if offset is None else link + offset
 
@@ -181,6 +191,7 @@ class FittedModel:
             "covariance_kind": self.covariance.kind,
             "y_center": self.y_center,
             "y_scale": self.y_scale,
+            "fill_covariance": self.fill_covariance,
             "baseline": self.baseline and self.baseline.to_record(),
             "figures": self.figures,
             "cautions": self.cautions,
@@ -209,6 +220,7 @@ class FittedModel:
             y_center=float(record["y_center"]),
             y_scale=float(record["y_scale"]),
             candidates=columns,
+            fill_covariance=numbers("fill_covariance", size, size) if spec.imputes else None,
             baseline=record["baseline"] and Baseline.from_record(record["baseline"]),
             figures={
                 name: float(value) if isinstance(value, str) else value

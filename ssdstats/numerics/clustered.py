@@ -75,7 +75,7 @@ class SmallSampleCovariance(Covariance):
             roots=parts.roots,
         )
 
-    def degrees_of_freedom(self, contrasts: Array) -> Array:
+    def _complete_df(self, contrasts: Array) -> Array:
         """Satterthwaite's: few if a few blocks hold a contrast's information or its variance."""
         unevenness = 1 / self._effective_blocks((contrasts @ self.influence) ** 2)
         by_variance = 2 / np.maximum(unevenness - 1 / self.blocks.size, _TINY)

@@ -9,18 +9,27 @@ from ssdstats.rows.observations import Observations
 LINK_DECIMALS = 10  # Predictions that differ only by rounding error are tied.
 
 
+def _ranks(values: Array) -> Array:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def pair_counts(link: Array, observations: Observations, within: Array | None = None) -> Array:
+    """The weight of concordant pairs and of all pairs, inside each stratum and value of `within`.
+
+    A pair is an event and a row that outlasted it; without times, an event and a non-event.
+    """
+    size = link.size
+    group = np.zeros(size, np.int64) if observations.stratum is None else observations.stratum
+    group = group if within is None else _ranks(group * size + _ranks(within))
+    lateness = 0 if observations.time is None else _ranks(-observations.time)
+    key = 2 * (group * size + lateness) + observations.y.astype(np.int64)
+    rank = _ranks(group * size + _ranks(link.round(LINK_DECIMALS)))
+    order = np.argsort(key)
+    weights = observations.weights[order]
+    return np.array(count_pairs(group[order], key[order], rank[order], weights, np.zeros(size + 1)))
+
+
 def concordance(link: Array, observations: Observations) -> float:
     """Of two rows in a stratum, how often the one with the higher link had its event first."""
-    assert observations.time is not None
-    key = 2 * np.unique(-observations.time, return_inverse=True)[1] + observations.y.astype(
-        np.int64
-    )
-    stratum = 0 * key if observations.stratum is None else observations.stratum
-    order = np.lexsort((key, stratum))
-    counts = np.zeros(2)
-    for rows in np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1):
-        levels, rank = np.unique(link[rows].round(LINK_DECIMALS), return_inverse=True)
-        counts += count_pairs(
-            key[rows], rank, observations.weights[rows], np.zeros(levels.size + 1)
-        )
-    return float(counts[0] / counts[1]) if counts[1] else np.nan
+    concordant, pairs = pair_counts(link, observations)
+    return float(concordant / pairs) if pairs else np.nan

@@ -26,7 +26,9 @@ class Covariance:
 
     matrix: Array
     kind: str
-    df: float = math.inf  # on which it is estimated
+    df: float = math.inf  # on which it would be estimated from complete data
+    between: Array | None = None  # the part of `matrix` that is due to imputation
+    copies: int = 1
 
     @classmethod
     def of_information(cls, problem: Problem, columns: Array, variance: Array) -> "Covariance":
@@ -42,6 +44,25 @@ class Covariance:
         """Of `matrix` @ the estimates."""
         return replace(self, matrix=matrix @ self.matrix @ matrix.T)
 
+    def pooled(self, between: Array | None, copies: int) -> "Covariance":
+        """By Rubin's rules. This is the last step: no other method carries `between` along."""
+        if between is None:
+            return self
+        return replace(self, matrix=self.matrix + between, between=between, copies=copies)
+
+    @property
+    def within(self) -> "Covariance":
+        if self.between is None:
+            return self
+        return replace(self, matrix=self.matrix - self.between, between=None, copies=1)
+
+    def missing_information(self, contrasts: Array) -> Array:
+        """The share of each contrast's variance that is due to imputation."""
+        if self.between is None:
+            return np.zeros(len(contrasts))
+        between = np.einsum("ij,ij->i", contrasts @ self.between, contrasts)
+        return between / np.maximum(self.variances(contrasts), 1e-300)
+
     def scaled(self, dispersion: Dispersion) -> "Covariance":
         return replace(self, matrix=self.matrix * dispersion.value, df=dispersion.df)
 
@@ -55,6 +76,14 @@ class Covariance:
 
     def degrees_of_freedom(self, contrasts: Array) -> Array:
         """Of each contrast's variance; NaN if the data cannot tell that variance."""
+        df = self._complete_df(contrasts)
+        if self.between is None:
+            return df
+        share = self.missing_information(contrasts)  # As Barnard and Rubin (1999) allow for it.
+        observed = df * (1 - 2 / (df + 3)) * np.maximum(1 - share, 1e-9)
+        return 1 / np.maximum(share**2 / (self.copies - 1) + 1 / observed, 1e-300)
+
+    def _complete_df(self, contrasts: Array) -> Array:
         return np.full(len(contrasts), self.df)
 
     @property

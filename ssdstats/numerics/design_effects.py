@@ -6,6 +6,7 @@ terms, since whatever it leaves out passes for extra variation.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -27,6 +28,7 @@ _LOOK_AHEAD = 6  # terms, beyond twice the pilot's
 _CHUNK_CELLS = 500_000
 _NO_INFORMATION = 1e-9  # of the total weight
 _LEAST_RETAINED = 0.01  # of a score's variance, once its column is fitted
+_T_EXCESS = 4  # Where criteria cut, t squared on d df is about 1 + 4 / d times chi-square.
 _PILOT_TOLERANCE = 1e-6
 _MEASURED: WeakKeyDictionary[Basis, DesignEffects] = WeakKeyDictionary()
 
@@ -72,6 +74,8 @@ class _Pilot:
             squares *= regression.n / regression.residual_df(self.columns.size)
             ratio = float(squares / information.sum() / self.error_variance)
             return max(ratio, 1.0 if observations.sampling_weight is None else _NO_INFORMATION)
+        if not is_estimated(regression):
+            return observations.dispersion or 1.0
         dispersion = estimate_dispersion(regression, fitted, self.columns.size).value
         if dispersion == 1:
             return dispersion
@@ -84,29 +88,43 @@ class _Pilot:
         basis = self.basis
         if not basis.regression.observations.has_design:
             return np.full(basis.terms.size, self.common)
-        means = np.bincount(basis.owner[1:], self._column_effects()[1:]) / basis.widths
-        return np.maximum(means, self.common)
+        return np.maximum(self._by_term(self._ratio), self.common)
 
-    def _column_effects(self) -> Array:
-        """Each column's score variance over its information, given the pilot's other columns."""
-        problem = self.basis.orthonormal
+    @property
+    def imputation_effects(self) -> Array:
+        """What each term's design effect gains from the differences between imputed copies."""
+        return self._by_term(self._ratio_between_copies)
+
+    def _by_term(self, ratio: Callable[[RowParts], Array]) -> Array:
+        """The mean of a ratio over a term's columns, each given the pilot's other columns."""
+        basis = self.basis
+        problem = basis.orthonormal
         own = RowParts.of(problem, self.columns, self.fitted)
         weighted_roots = own.roots * problem.weights
         inverse = inverse_of(weighted_roots @ own.roots.T)
-        every = np.arange(self.basis.columns.size)
-        effects = np.empty(every.size)
-        for columns in np.array_split(every, -(-every.size * problem.y.size // _CHUNK_CELLS)):
+        every = np.arange(basis.columns.size)
+        ratios = np.empty(every.size)
+        chunks = min(every.size * problem.y.size // _CHUNK_CELLS + 1, every.size)
+        for columns in np.array_split(every, chunks):
             scores, roots = RowParts.of(problem, columns, self.fitted)
             slopes = roots @ weighted_roots.T @ inverse
-            adjusted = RowParts(scores - slopes @ own.scores, roots - slopes @ own.roots)
-            effects[columns] = self._ratio(adjusted)
-        errors = np.sqrt(inverse.diagonal())[:, None]
-        slopes = np.divide(inverse, errors**2, np.zeros_like(inverse), where=errors > 0)
-        effects[self.columns] = self._ratio(RowParts(slopes @ own.scores, slopes @ own.roots))
-        return effects
+            ratios[columns] = ratio(
+                RowParts(scores - slopes @ own.scores, roots - slopes @ own.roots)
+            )
+        variances = inverse.diagonal()[:, None]
+        slopes = np.divide(inverse, variances, np.zeros_like(inverse), where=variances > 0)
+        ratios[self.columns] = ratio(RowParts(slopes @ own.scores, slopes @ own.roots))
+        return np.bincount(basis.owner[1:], ratios[1:]) / basis.widths
+
+    def _ratio_between_copies(self, parts: RowParts) -> Array:
+        observations = self.basis.regression.observations
+        information = parts.roots**2 @ observations.weights
+        information[information <= _NO_INFORMATION * observations.total] = np.inf
+        between = np.sum(observations.between_copies(parts.scores) ** 2, axis=1)
+        return between / (information * self.error_variance)
 
     def _ratio(self, parts: RowParts) -> Array:
-        """The scores are first taken to what they would be if the column were fitted too."""
+        """Of a score's variance to its information, as if its column were fitted too."""
         observations = self.basis.regression.observations
         blocks = observations.blocks
         scores, shares = blocks.sums(parts.scores), blocks.sums(parts.roots**2)
@@ -144,6 +162,8 @@ def _choose_pilot(basis: Basis) -> _Pilot:
     """The full model where it leaves residuals to spare, or else a forward search."""
     regression = basis.regression
     has_design = regression.observations.has_design
+    if not (has_design or is_estimated(regression)):  # Imputation's effects need no good fit.
+        return _Pilot(basis, basis.keep)
     size = basis.columns.size
     ample = regression.n - size >= max(size, _LEAST_RESIDUAL_DF)
     if ample and size <= _MOST_PILOT_COLUMNS and not has_design:
@@ -164,13 +184,18 @@ def _choose_pilot(basis: Basis) -> _Pilot:
 
 def design_effects(basis: Basis) -> DesignEffects:
     observations = basis.regression.observations
-    if not (basis.terms.size and (observations.has_design or is_estimated(basis.regression))):
+    if not (
+        basis.terms.size and (not observations.has_likelihood or is_estimated(basis.regression))
+    ):
         return DesignEffects(observations.dispersion or 1.0)
     if basis not in _MEASURED:  # Several selectors may work on one basis.
         pilot = _choose_pilot(basis)
         terms = None
-        if observations.has_design:
-            terms = np.maximum(basis.for_all_terms(pilot.effects), pilot.common)
+        if not observations.has_likelihood:
+            effects = pilot.effects
+            if observations.copy is not None:
+                effects = effects + pilot.imputation_effects * (1 + _T_EXCESS / observations.copies)
+            terms = np.maximum(basis.for_all_terms(effects), pilot.common)
         _MEASURED[basis] = DesignEffects(pilot.common, terms)
     return _MEASURED[basis]
 
@@ -178,3 +203,10 @@ def design_effects(basis: Basis) -> DesignEffects:
 def criterion_for(basis: Basis, name: str | None = None) -> Criterion:
     """For choosing among its terms."""
     return Criterion.of(basis.regression, name, design_effects(basis))
+
+
+def missing_information(basis: Basis) -> Array:
+    """For each of the regression's terms, the share of its score's variance due to imputation."""
+    pilot = _choose_pilot(basis)
+    between = pilot.imputation_effects
+    return basis.for_all_terms(between / (between + pilot.effects))

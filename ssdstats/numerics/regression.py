@@ -186,6 +186,14 @@ def _with_response(
     )
 
 
+def response_only(observations: Observations, family: Family) -> Problem:
+    """Without any column yet."""
+    rows = observations.y.size
+    store = Columns(np.empty((0, rows), np.int8), np.empty((0, rows)), np.empty(0, np.int64))
+    problem = columns_only(store, NO_VALUES, NO_VALUES)
+    return _with_response(problem, family, observations, *family.scaling(observations))
+
+
 class Terms(NamedTuple):
     """How a regression's columns make up terms; see `Regression`."""
 

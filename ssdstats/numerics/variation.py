@@ -39,4 +39,8 @@ def with_variation(regression: Regression, estimate: Estimate, df: float) -> Est
         covariance = covariance.scaled(dispersion)
     else:  # A sandwich has measured the residuals itself.
         covariance = replace(covariance, df=dispersion.df)
+    if observations.copy is not None:
+        # Each copy's own estimate is one Newton step from that of the stack.
+        steps = estimate.bread @ observations.between_copies(row_parts(regression, estimate).scores)
+        covariance = covariance.pooled(steps @ steps.T, observations.copies)
     return replace(estimate, covariance=covariance, dispersion=dispersion)

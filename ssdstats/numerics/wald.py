@@ -30,14 +30,21 @@ _CROWDED, _MOST_CROWDED = 0.05, 0.9  # columns an event
 
 def cautious_covariance(regression: Regression, estimate: Estimate) -> Covariance:
     """What tests rest on. It is the estimate's own, unless that is known to be too small."""
-    observations = regression.observations
-    if observations.has_design:
+    return _pooled(_cautious_within_copies(regression, estimate), estimate)
+
+
+def _pooled(covariance: Covariance, estimate: Estimate) -> Covariance:
+    return covariance.pooled(estimate.covariance.between, estimate.covariance.copies)
+
+
+def _cautious_within_copies(regression: Regression, estimate: Estimate) -> Covariance:
+    if regression.observations.has_design:
         parts = row_parts(regression, estimate)
         covariance: Covariance = SmallSampleCovariance.of(regression, estimate.bread, parts)
         if estimate.separating.size:  # Rows that are predicted perfectly show no variance.
             covariance = covariance.at_least(_by_information(regression, estimate).errors ** 2)
         return covariance
-    covariance = estimate.covariance
+    covariance = estimate.covariance.within
     if estimate.firth:
         covariance = _by_information(regression, estimate).scaled(estimate.dispersion)
     if (factor := crowding(regression, estimate)) > 1:
@@ -69,7 +76,7 @@ def uneven_variances(regression: Regression, estimate: Estimate) -> Array | None
     variance = fitted.variance * row_dispersions(regression, fitted, estimate.columns.size)
     meat = cross_products(regression.problem, estimate.columns, variance)
     variances = Covariance.sandwich(estimate.bread, meat).errors ** 2
-    shortfall = np.mean(variances / np.maximum(estimate.covariance.errors**2, 1e-300))
+    shortfall = np.mean(variances / np.maximum(estimate.covariance.within.errors**2, 1e-300))
     return variances if shortfall > _TOLERABLE_SHORTFALL else None
 
 
@@ -82,9 +89,8 @@ def robust_covariance(regression: Regression, estimate: Estimate) -> Covariance:
     hat = leverage(problem, columns, lower_factor(coordinates.products).T @ bread, fitted.variance)
     left_out = fitted._replace(residual=fitted.residual / np.maximum(1 - hat, 1e-6))
     meat = score_covariance(problem, columns, left_out, regression.observations.trials)
-    return replace(
-        coordinates.covariance(Covariance.sandwich(bread, meat)), df=estimate.dispersion.df
-    )
+    covariance = coordinates.covariance(Covariance.sandwich(bread, meat))
+    return _pooled(replace(covariance, df=estimate.dispersion.df), estimate)
 
 
 def first_order_bias(regression: Regression, estimate: Estimate) -> Array:

@@ -33,6 +33,7 @@ from ssdstats.report.notes import (
     coding_notes,
     dispersion_note,
     hazard_note,
+    imputation_note,
     name_list,
     nested_terms,
     nesting_note,
@@ -182,7 +183,8 @@ class ModelResult(Selection):
 
         `exponentiate` turns estimates and intervals into odds or rate ratios. `standardized`
         gives them per standard deviation of each column; a selector's interactions are then
-        products of centred columns.
+        products of centred columns. With imputation, `missing_information` is the share of an
+        estimate's variance that is due to it.
         """
         model = self.model
         estimate, error = model.estimates(standardized)
@@ -201,6 +203,9 @@ class ModelResult(Selection):
                 aliases.gather(owner).alias("aliased_with"),
             ]
         )
+        if model.spec.imputes:
+            shares = model.spread(model.missing_information(standardized))
+            table = table.with_columns(floats("missing_information", shares))
         return exponentiated(table, model.family) if exponentiate else table
 
     @property
@@ -227,6 +232,11 @@ class ModelResult(Selection):
         others = [j for j in self.estimate.aliased if frame.regression.owner[j] not in nested]
         if frame.family.censored and self.converged:
             yield hazard_note(self._concordance, self._hazard_tests)
+        if frame.has_gaps:
+            shares = np.zeros(frame.keep.size + 1)
+            owner = self.model.spec.owner[self.model.reported[self.model.places]]
+            np.maximum.at(shares, owner, self.model.missing_information())
+            yield imputation_note(frame, shares[:-1], fitted)
         yield nesting_note(frame, nested)
         yield name_list(
             "Set aside as aliased (a combination of earlier columns)",

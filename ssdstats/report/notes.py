@@ -46,6 +46,14 @@ def dispersion_note(frame: ModelFrame, dispersion: float, allowed_in: str) -> st
     )
 
 
+def imputation_note(frame: ModelFrame, shares: Array, shown: Array) -> str:
+    """`shares` of each term's information are missing."""
+    order = np.argsort(-shares, kind="stable")
+    terms = [f"{frame.formula.labels[t]} {shares[t]:.0%}" for t in order[shown[order]]]
+    note = f"Pooled over {frame.draws.copies} imputations by Rubin's rules."
+    return f"{note} Missing information: {listing(terms, 80)}." if terms else note
+
+
 def hazard_note(concordance: float, tests: pl.DataFrame) -> str:
     note = f"Concordance {number(concordance)}."
     if tests.is_empty():

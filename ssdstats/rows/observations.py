@@ -12,7 +12,17 @@ from ssdstats.rows.cells import Values
 from ssdstats.rows.event_times import EventTimes
 from ssdstats.rows.units import Blocks, Units
 
-_BY_ROW = ("y", "frequency", "trials", "offset", "time", "stratum", "sampling_weight", "cluster")
+_BY_ROW = (
+    "y",
+    "frequency",
+    "trials",
+    "offset",
+    "time",
+    "stratum",
+    "sampling_weight",
+    "cluster",
+    "copy",
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,6 +39,8 @@ class Observations:
     strata: tuple[str, ...] = ("",)
     sampling_weight: Array | None = None  # on any scale
     cluster: Array | None = None  # a code
+    copy: Array | None = None  # among stacked imputations; first come -1s, which all share
+    copies: int = 1
     dispersion: float | None = None  # if the user fixed it
     event: str | None = None
     other: str | None = None  # the outcome that is not the event
@@ -65,7 +77,7 @@ class Observations:
     @property
     def has_likelihood(self) -> bool:
         """Whether the loss is a true log likelihood, up to a dispersion."""
-        return not self.has_design
+        return not self.has_design and self.copy is None
 
     @cached_property
     def mean(self) -> float:
@@ -117,8 +129,21 @@ class Observations:
         """The parts of the sample that are independent of each other."""
         if self.cluster is None:
             return Blocks(None, self.frequency, self.weights / self.frequency)
-        distinct, block = np.unique(self.cluster, return_inverse=True)
-        return Blocks(block, np.ones(distinct.size), self.weights)
+        key = self.cluster if self.copy is None else self.cluster * self.copies + self.copy
+        distinct, block = np.unique(key, return_inverse=True)
+        return Blocks(block, np.full(distinct.size, 1 / self.copies), self.weights * self.copies)
+
+    def between_copies(self, scores: Array) -> Array:
+        """From rows' scores to a root of the variance that imputation adds to their sum.
+
+        That is Rubin's between-copy variance, times 1 + 1 / copies. Both are by column.
+        """
+        assert self.copy is not None
+        copies = self.copies
+        shared = np.count_nonzero(self.copy < 0)
+        weighted = scores[:, shared:] * (self.weights[shared:] * copies)
+        sums = weighted.reshape(len(scores), copies, -1).sum(axis=2)
+        return (sums - sums.mean(axis=1, keepdims=True)) * np.sqrt((1 + 1 / copies) / (copies - 1))
 
     @property
     def scarcest(self) -> tuple[int, str]:

@@ -148,5 +148,6 @@ def _joint_frame(frames: list[ModelFrame], table: pl.DataFrame) -> ModelFrame:
         **last.held.roles._asdict(),
         dispersion=last.observations.dispersion,
         missing=missing,
+        seed=last.seed,
     )
     return read_predictors(read_outcomes(formula, table, options))

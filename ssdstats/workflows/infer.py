@@ -1,7 +1,7 @@
 """Inference that stays valid after selection, by repeated sample splitting."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.numerics.design_effects import design_effects
+from ssdstats.numerics.design_effects import design_effects, missing_information
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model_tables import confidence, exponentiated
@@ -19,6 +19,7 @@ from ssdstats.report.notes import (
     aliases_of,
     coding_notes,
     dispersion_note,
+    imputation_note,
     nested_terms,
     nesting_note,
     unit_note,
@@ -149,6 +150,9 @@ class Inference(Selection):
                 "widened to allow for their having been picked."
             )
         yield from coding_notes(frame)
+        if frame.has_gaps:
+            shown = frame.formula.find_terms(self._shown()["factor"], "")
+            yield imputation_note(frame, missing_information(frame.basis), shown)
         yield nesting_note(frame, nested_terms(frame, self.chosen))
         if frame.spec.centred_in:
             yield "A main effect is at the means of the variables that it interacts with."
@@ -182,7 +186,7 @@ class Infer:
                 f"The sample is too small to split: infer needs at least {least} {what}, not "
                 f"{scarcest}. bayes_screen measures uncertainty in small experiments."
             )
-        frame = frame.centred
+        frame = replace(frame, fills_once=False).centred if frame.fills_once else frame.centred
         shown = frame.formula.find_terms(self.found, "") | (frame.keep.size <= _MOST_INTERVALS)
         first_alias = aliases_of(frame)
         has_alias = (

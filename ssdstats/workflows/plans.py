@@ -119,7 +119,7 @@ class Plan:
     @classmethod
     def measured(cls, read: ModelFrame, rows: Array) -> "Plan":
         places = np.searchsorted(read.rows, rows[np.isin(rows, read.rows)])
-        frame = read.reweighted(np.bincount(places, minlength=read.rows.size))
+        frame = read.reweighted(np.bincount(places, minlength=read.rows.size)).filled_once
         if not frame.observations.varies:
             no_events = frame.observations.event is not None and not frame.y.any()
             return cls(

@@ -8,7 +8,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.models.fitted import FittedModel
-from ssdstats.numerics.concordance import LINK_DECIMALS, concordance
+from ssdstats.numerics.concordance import LINK_DECIMALS, pair_counts
 from ssdstats.numerics.metrics import area, calibration_slope, roc_points
 from ssdstats.rows.observations import Observations
 
@@ -54,14 +54,24 @@ class Scored(NamedTuple):
 
 def _auc(frame: ModelFrame, samples: list[Scored]) -> float:
     """Averaged over samples, since pooling would compare different models' scales."""
+    if frame.observations.cluster is not None:
+        return _concordance(frame, samples)
     areas = [area(*points) for sample in samples if (points := sample.roc())]
     return float(np.mean(areas)) if areas else np.nan
 
 
 def _concordance(frame: ModelFrame, samples: list[Scored]) -> float:
-    """Pairs are compared within samples only."""
-    pooled = Scored.pooled(samples)
-    return concordance(pooled.link, pooled.observations)
+    """Over the pairs within each sample. Those within a cluster are too easy to tell apart."""
+    counts = np.zeros(2)
+    for sample in samples:
+        observations, link = sample.observations, sample.link
+        if observations.trials is not None:
+            rows, observations = observations.single_trials()
+            link = link[rows]
+        counts += pair_counts(link, observations)
+        if observations.cluster is not None:
+            counts -= pair_counts(link, observations, observations.cluster)
+    return float(counts[0] / counts[1]) if counts[1] > 0 else np.nan
 
 
 def _squared_error(frame: ModelFrame, samples: list[Scored]) -> float:

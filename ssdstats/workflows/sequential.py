@@ -17,7 +17,7 @@ from ssdstats.models.assembly import aliased_terms, cautions_of
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.penalties import PENALTIES
-from ssdstats.parallel import Run
+from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.model_tables import side_by_side_frame
@@ -233,6 +233,7 @@ def sequential_select(
     cluster: str | None = None,
     dispersion: float | None = None,
     missing: str | None = None,
+    seed: Seed = None,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> SequentialResult:
@@ -255,7 +256,7 @@ def sequential_select(
     True
     """
     method = Sequential(methods, rule, alpha, tune, heredity)
-    run = Run(None, n_jobs, progress)
+    run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula,
         data,
@@ -267,5 +268,6 @@ def sequential_select(
         cluster=cluster,
         dispersion=dispersion,
         missing=missing,
+        seed=seed,
     )
     return announce(method(frame, run))

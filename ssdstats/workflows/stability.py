@@ -178,5 +178,6 @@ def stability_select(
         cluster=cluster,
         dispersion=dispersion,
         missing=missing,
+        seed=seed,
     )
     return announce(stability(frame, run))

@@ -88,7 +88,7 @@ class Subsample:
             np.bincount(np.concatenate(drawn), minlength=population.rows.size),
             population.observations.frequency,
         )
-        frame = read(counts).centred
+        frame = read(counts).centred.filled_once
         if frame.spec.owner.size > MOST_COLUMNS:
             raise SsdError(f"ssd_select takes at most {MOST_COLUMNS:,} columns. Use penalized().")
         plans = [Plan.measured(frame, population.rows[places]) for places in drawn]
@@ -251,6 +251,7 @@ def ssd_select(
         cluster=cluster,
         dispersion=dispersion,
         missing=missing,
+        seed=seed,
     )
     method = Subsample(runs, plans, candidates, procedure, alpha)
     run = Run(seed, n_jobs, progress)

@@ -75,6 +75,7 @@ class FinalFit(NamedTuple):
 
     @classmethod
     def of(cls, frame: ModelFrame) -> "FinalFit":
+        frame = replace(frame, fills_once=False)
         return cls(frame.centred, fit_selection(frame.centred, np.ones(frame.keep.size, bool)))
 
 

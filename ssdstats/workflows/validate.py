@@ -216,7 +216,7 @@ def validate(
         method: "cv" scores held-out folds, reshuffled until there are enough. "bootstrap" scores
             the rows that a bootstrap sample leaves out. "optimism" is Harrell's correction,
             which is too kind to a model with many columns for its rows.
-        folds: For "cv": 10 by default, stratified by outcome.
+        folds: For "cv": 10 by default, stratified by outcome, and of whole clusters.
 
     >>> fit = ssd.penalized("death ~ .", ssd.load_trauma())
     >>> ssd.validate(fit, replicates=10, seed=1).tidy()["metric"].to_list()
@@ -234,7 +234,13 @@ def validate(
     plans: list[Fold | None] = [None] * replicates
     if method == "cv":
         check_count("folds", 10 if folds is None else folds, 2, 1000)
-        plans = [*make_folds(replicates, min(folds or 10, scarcest), run.rng)]
+        # A fold needs two clusters to have a pair to compare.
+        most = (
+            scarcest
+            if frame.observations.cluster is None
+            else max(frame.observations.blocks.size // 2, 2)
+        )
+        plans = [*make_folds(replicates, min(folds or 10, scarcest, most), run.rng)]
     else:
         refuse_unused("unless method='cv'", folds=folds)
     model = model_of(result, result.chosen, result.frame)
