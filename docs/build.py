@@ -56,7 +56,8 @@ API_OPENING = """\
 
 Generated from the docstrings by `python docs/build.py`. Examples assume `import ssdstats as ssd`
 and `import polars as pl`. The options that most functions share (`family`, `event`, `keep`,
-`weights`, `missing`, `seed`, `n_jobs`, `progress`) are in [Input](input.md#shared-options).
+`weights`, `sampling_weights`, `cluster`, `dispersion`, `missing`, `seed`, `n_jobs`, `progress`)
+are in [Input](input.md#shared-options).
 """
 
 

@@ -331,3 +331,12 @@ def test_bad_predictions():
 def test_other_functions_name_those_that_can(function):
     with pytest.raises(ssd.SsdError, match=r"needs Cox's model. Use glm\(\)"):
         function("Surv(t, e) ~ x", SMALL)
+
+
+@pytest.mark.parametrize("coding", [1, -3])
+def test_one_early_event_is_no_risk_factor(coding):
+    """By chance alone, one patient in ten has an event this early."""
+    data = pl.DataFrame({"t": range(1, 201), "x": [coding * (k == 19) for k in range(200)]})
+    default, wald = (ssd.glm("Surv(t) ~ x", data, interval=own).tidy() for own in (None, "wald"))
+    assert wald["p_value"].item() < 0.03 and 0.1 < default["p_value"].item() < 0.2
+    assert default["conf_low"].item() < 0 < default["conf_high"].item()

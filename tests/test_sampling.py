@@ -252,3 +252,11 @@ def test_a_weight_of_zero_leaves_a_row_out():
         ssd.glm("y ~ x", own, sampling_weights="w") for own in (data, data.filter(pl.col("w") > 0))
     )
     assert fit.tidy().equals(without.tidy()) and "Ignored 4 row(s)" in text(fit)
+
+
+def test_a_factors_test_does_not_hang_on_a_sparse_reference():
+    crashes = real_table("DAAG", "nassCDS")[::3]
+    formulas = ("dead ~ dvcat", "dead ~ relevel(dvcat, '55+')")
+    fits = (ssd.glm(own, crashes, event="dead", sampling_weights="weight") for own in formulas)
+    first, second = (fit.term_tests()["p_value"].item() for fit in fits)
+    assert first == approx(second, rel=0.05) and first < 0.01

@@ -8,13 +8,14 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.lazy import cached_property
 from ssdstats.models.fitted import FittedModel
-from ssdstats.numerics.covariance import Covariance
+from ssdstats.numerics.covariance import MODEL_BASED, Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.profile import Profile
 from ssdstats.numerics.reference import quantile, tail
 from ssdstats.numerics.regression import Regression
 from ssdstats.numerics.wald import (
     cautious_covariance,
+    events_in_rare_groups,
     first_order_bias,
     reaches,
     tempered,
@@ -25,6 +26,7 @@ from ssdstats.parallel import Run
 
 _WORTH_WORKERS = 1e7  # operations
 _MOST_PROFILED = 60
+_FEW_EVENTS = 10
 _TOLERABLE_BIAS = 0.4  # standard errors; with that much, a 95% interval still covers 93%
 
 
@@ -98,10 +100,33 @@ class Intervals:
 
     def figures(self, standardized: bool) -> Array:
         """Statistic, p-value, low and high end, for each coefficient."""
-        if not self.profiled:
-            return self._wald_figures(standardized)
-        estimate, error = self.model.estimates(standardized)
-        return np.vstack([estimate / error, self._profile_figures(standardized)])
+        if self.profiled:
+            estimate, error = self.model.estimates(standardized)
+            figures = np.vstack([estimate / error, self._profile_figures(standardized)])
+        else:
+            figures = self._wald_figures(standardized)
+        if self.model.family.censored and not self.kind:
+            self._allow_for_few_events(figures, standardized)
+        return figures
+
+    def _allow_for_few_events(self, figures: Array, standardized: bool) -> None:
+        """One or two early events in a small group would pass for a risk.
+
+        The hazard that d events have met is a gamma variate, whose logarithm has a long tail on one
+        side. There, t on 2d degrees of freedom stands in for it.
+        """
+        events, side = events_in_rare_groups(self.regression, self.estimate.columns[1:])
+        few = np.flatnonzero(events < _FEW_EVENTS)
+        if not few.size:
+            return
+        model = replace(self.model, covariance=self._covariance)
+        estimate, error = (own[few] for own in model.estimates(standardized))
+        df, side = 2 * np.maximum(events[few], 1), side[few]
+        limit = estimate - side * quantile(1 - self.alpha / 2, df) * error
+        _, p, low, high = figures
+        p[few] = np.maximum(p[few], tail((estimate / error) ** 2, 1, df) * (side * estimate > 0))
+        low[few] = np.minimum(low[few], np.where(side > 0, limit, np.inf))
+        high[few] = np.maximum(high[few], np.where(side < 0, limit, -np.inf))
 
     def _profile_figures(self, standardized: bool) -> Array:
         contrasts, factor = self.model.contrasts(standardized)
@@ -155,4 +180,7 @@ class Intervals:
             return np.zeros(self.model.places.size)
         contrasts, factor = self.model.contrasts(standardized)
         bias = contrasts @ self._bias * factor / self.model.estimates(standardized)[1]
+        if self.regression.observations.has_design:  # Bias goes with the true variance.
+            usual = Covariance(self.estimate.bread, MODEL_BASED).variances(contrasts)
+            bias *= self.estimate.covariance.variances(contrasts) / usual
         return np.where(np.abs(bias) > _TOLERABLE_BIAS, bias, 0.0)

@@ -36,17 +36,18 @@ def design_covariance(regression: Regression, bread: Array, parts: RowParts) -> 
     return Covariance(factor * _from_influence(influence, blocks), DESIGN_BASED, df)
 
 
-def _without_leverage(bread: Array, parts: RowParts, blocks: Blocks) -> Array:
+def _without_leverage(bread: Array, parts: RowParts, blocks: Blocks, power: float) -> Array:
     """Each block's influence, as large as it was before the fit moved toward that block.
 
-    That is the CR2 correction of Bell and McCaffrey (2002): a score is multiplied by
-    (I - H_block H^-1)^(-1/2). Its binomial series needs no matrix for any block.
+    A score is multiplied by (I - H_block H^-1)^(-power), whose binomial series needs no matrix
+    for any block. A half gives the CR2 of Bell and McCaffrey (2002), which is unbiased for a linear
+    model. Others need more, and get the 1 of Mancl and DeRouen (2001).
     """
     order = bread @ blocks.sums(parts.scores)
     influence = order.copy()
     for k in range(1, _MOST_ORDERS):
         along_roots = np.einsum("ji,ji->i", parts.roots, blocks.to_rows(order))
-        order = bread @ blocks.sums(parts.roots * along_roots) * (1 - 0.5 / k)
+        order = bread @ blocks.sums(parts.roots * along_roots) * ((k - 1 + power) / k)
         influence += order
         if (np.sum(order**2, axis=1) <= _SERIES_TOLERANCE**2 * np.sum(influence**2, axis=1)).all():
             break
@@ -65,7 +66,9 @@ class SmallSampleCovariance(Covariance):
     @classmethod
     def of(cls, regression: Regression, bread: Array, parts: RowParts) -> "SmallSampleCovariance":
         blocks = regression.observations.blocks
-        influence = _without_leverage(bread, parts, blocks)
+        influence = _without_leverage(
+            bread, parts, blocks, 0.5 if regression.family.least_squares else 1
+        )
         return cls(
             matrix=_from_influence(influence, blocks),
             kind=DESIGN_BASED,

@@ -17,6 +17,7 @@ from ssdstats.numerics.reference import tail
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
+    dense,
     evaluate,
     inverse_of,
     lower_factor,
@@ -109,6 +110,23 @@ def first_order_bias(regression: Regression, estimate: Estimate) -> Array:
     return (bias - estimate.bread @ roots @ overlap) * crowding(regression, estimate)
 
 
+def events_in_rare_groups(regression: Regression, columns: Array) -> tuple[Array, Array]:
+    """For a column of two values, the events at the rarer, and +1 if that is the higher or else -1.
+
+    Any other column has infinitely many.
+    """
+    observations = regression.observations
+    events = observations.counts * observations.y
+    found, sides = np.full(columns.size, np.inf), np.ones(columns.size)
+    for k in range(columns.size):
+        (values,) = dense(regression.problem, columns[k : k + 1])
+        low, high = values.min(), values.max()
+        if abs(low * high + 1) < 1e-9:  # Only then is a standardized column at its two ends.
+            sides[k] = 1 if high > -low else -1
+            found[k] = events @ (values * sides[k] > 0)
+    return found, sides
+
+
 def reaches(quantile: Array, divergence: Array) -> Array:
     """How many standard errors an interval spans below and above each estimate, as two rows.
 
@@ -150,12 +168,25 @@ def wald_tests(
         beta = (z * error)[part]
         statistic[term] = beta @ inverse_of(matrix[np.ix_(part, part)]) @ beta
 
-    df = np.full(terms, np.inf)
-    with np.errstate(invalid="ignore"):  # A term with a NaN gets no test.
-        np.minimum.at(df, owner, covariance.degrees_of_freedom(np.eye(owner.size + 1)[1:]))
+    df = np.full(terms, covariance.df)
+    if not regression.observations.has_likelihood:
+        df[owner] = covariance.degrees_of_freedom(np.eye(owner.size + 1)[1:])
+        for term in np.flatnonzero(widths > 1):
+            df[term] = _joint_df(regression, estimate, covariance, np.append(False, owner == term))
     shrunk = statistic
     if covariance.kind == DESIGN_BASED:  # Hotelling's rule, since a whole matrix was estimated
         lost = np.maximum(widths - 1, 0)
         shrunk = statistic * (1 - lost / df)
         df = np.where(df > lost, df - lost, np.nan)
     return statistic, np.nan_to_num(tail(shrunk, widths, df), nan=1.0)
+
+
+def _joint_df(
+    regression: Regression, estimate: Estimate, covariance: Covariance, part: Array
+) -> float:
+    """The harmonic mean over a term's principal contrasts, which no choice of reference changes."""
+    root = lower_factor(cross_products(regression.problem, estimate.columns[part]))
+    directions = np.linalg.eigh(root.T @ estimate.bread[np.ix_(part, part)] @ root)[1]
+    contrasts = np.zeros((len(root), part.size))
+    contrasts[:, part] = (root @ directions).T
+    return float(1 / np.maximum(np.mean(1 / covariance.degrees_of_freedom(contrasts)), 1e-300))
