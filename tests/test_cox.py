@@ -340,3 +340,12 @@ def test_one_early_event_is_no_risk_factor(coding):
     default, wald = (ssd.glm("Surv(t) ~ x", data, interval=own).tidy() for own in (None, "wald"))
     assert wald["p_value"].item() < 0.03 and 0.1 < default["p_value"].item() < 0.2
     assert default["conf_low"].item() < 0 < default["conf_high"].item()
+
+
+@pytest.mark.parametrize("firth", [None, True])
+def test_the_model_without_terms_is_nelson_and_aalens(firth, tmp_path):
+    fit = ssd.glm("Surv(t, e) ~ 1", SMALL, firth=firth)
+    fit.save(tmp_path / "model.json")
+    risk = ssd.load_model(tmp_path / "model.json").predict(SMALL, "risk", 4)[0]
+    assert risk == approx(1 - math.exp(-1 / 10 - 1 / 9 - 1 / 8)) and fit.coef == {}
+    assert "Concordance 0.500" in text(fit)

@@ -28,7 +28,14 @@ from ssdstats.numerics.posterior import (
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
-from ssdstats.report.notes import alias_column, aliases_of, coding_notes, nested_terms, nesting_note
+from ssdstats.report.notes import (
+    alias_column,
+    aliases_of,
+    coding_notes,
+    dispersion_note,
+    nested_terms,
+    nesting_note,
+)
 from ssdstats.report.numbers import fixed, number
 from ssdstats.report.result import Plots, Selection, announce
 from ssdstats.report.summary import Block, Table
@@ -159,7 +166,9 @@ class BayesScreenResult(Selection):
 
     def _notes(self) -> Iterable[str]:
         frame = self.frame
-        return *coding_notes(frame), nesting_note(frame, nested_terms(frame, self.chosen))
+        yield from coding_notes(frame)
+        yield nesting_note(frame, nested_terms(frame, self.chosen))
+        yield dispersion_note(frame, design_effects(frame.basis).common, "The probabilities")
 
     def _plots(self) -> Plots:
         labels = self.sample.formula.labels

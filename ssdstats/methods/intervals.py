@@ -142,7 +142,8 @@ class Intervals:
         )
         found = run.map(task, list(fresh.values()), "Profile intervals")
         known.update(zip(fresh, found, strict=True))
-        p, low, high = np.array([known.get(row.tobytes(), (np.nan,) * 3) for row in contrasts]).T
+        rows = [known.get(row.tobytes(), (np.nan,) * 3) for row in contrasts]
+        p, low, high = np.reshape(rows, (-1, 3)).T
         return np.array([p, low * factor, high * factor])
 
     def _wald_figures(self, standardized: bool) -> Array:

@@ -26,6 +26,7 @@ from ssdstats.numerics.variation import fitted_rows, row_parts
 
 # Quasi-likelihood's variances stand unless the rows' own dispersions raise them by more than this.
 _TOLERABLE_SHORTFALL = 1.1
+_GLANCE = 16  # rows that show most columns to have more than two values
 _CROWDED, _MOST_CROWDED = 0.05, 0.9  # columns an event
 
 
@@ -95,19 +96,21 @@ def robust_covariance(regression: Regression, estimate: Estimate) -> Covariance:
 
 
 def first_order_bias(regression: Regression, estimate: Estimate) -> Array:
-    """Of maximum likelihood: the reverse of the first step that Firth's fit would take from it."""
+    """Of maximum likelihood: the reverse of the first step that Firth's fit would take from it.
+
+    In Cox's model that step misses most of it. Simulated estimates are too large by the columns an
+    event, times a quarter under heavy censoring and three quarters under none.
+    """
+    if regression.family.censored:
+        events = regression.observations.events or 1
+        share = (estimate.columns.size - 1) / events
+        return estimate.beta * min(share, 1) * (0.25 + 0.5 * events / regression.n)
     coordinates = Coordinates.of(regression.problem, estimate.columns)
     objective = firth_objective(regression.family, coordinates.problem, coordinates.columns)
     point = objective(coordinates.inward(estimate.beta))
     if not math.isfinite(point.value):
         return np.zeros(estimate.beta.size)
-    bias = -coordinates.outward(point.inverse @ point.score)
-    if not regression.family.censored:
-        return bias
-    # Who is still at risk depends on earlier events, so a row's information goes with its score.
-    scores, roots = row_parts(regression, estimate)
-    overlap = np.einsum("ji,ji->i", roots, estimate.bread @ scores) * regression.problem.weights
-    return (bias - estimate.bread @ roots @ overlap) * crowding(regression, estimate)
+    return -coordinates.outward(point.inverse @ point.score)
 
 
 def events_in_rare_groups(regression: Regression, columns: Array) -> tuple[Array, Array]:
@@ -118,7 +121,8 @@ def events_in_rare_groups(regression: Regression, columns: Array) -> tuple[Array
     observations = regression.observations
     events = observations.counts * observations.y
     found, sides = np.full(columns.size, np.inf), np.ones(columns.size)
-    for k in range(columns.size):
+    first_rows = np.sort(dense(regression.problem, columns, count=_GLANCE), axis=1)
+    for k in np.flatnonzero(np.count_nonzero(np.diff(first_rows, axis=1), axis=1) < 2):
         (values,) = dense(regression.problem, columns[k : k + 1])
         low, high = values.min(), values.max()
         if abs(low * high + 1) < 1e-9:  # Only then is a standardized column at its two ends.

@@ -196,7 +196,7 @@ class ModelResult(Selection):
         aliases = alias_column(labels, aliases_of(self.fitted_frame)).extend_constant(None, 1)
         table = pl.DataFrame(
             [
-                pl.Series("term", model.names),
+                pl.Series("term", model.names, pl.String),
                 pl.Series("factor", [*labels, "Intercept"]).gather(owner),
                 *(floats(name, values) for name, values in figures.items()),
                 pl.Series("selected", with_intercept(self._chosen_in_model)[owner]),

@@ -13,10 +13,11 @@ from ssdstats.errors import SsdError, check_between, check_count
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
+from ssdstats.numerics.design_effects import design_effects
 from ssdstats.numerics.ties import at_least, strongest_first
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
-from ssdstats.report.notes import alias_column, aliases_of, coding_notes
+from ssdstats.report.notes import alias_column, aliases_of, coding_notes, dispersion_note
 from ssdstats.report.numbers import number, percent
 from ssdstats.report.result import Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
@@ -121,7 +122,9 @@ class StabilityResult(Selection):
         )
 
     def _notes(self) -> Iterable[str]:
-        return coding_notes(self.frame)
+        frame = self.frame
+        yield from coding_notes(frame)
+        yield dispersion_note(frame, design_effects(frame.basis).common, "The selections")
 
     def _plots(self) -> Plots:
         labels = self.sample.formula.labels
