@@ -349,3 +349,18 @@ def test_the_model_without_terms_is_nelson_and_aalens(firth, tmp_path):
     risk = ssd.load_model(tmp_path / "model.json").predict(SMALL, "risk", 4)[0]
     assert risk == approx(1 - math.exp(-1 / 10 - 1 / 9 - 1 / 8)) and fit.coef == {}
     assert "Concordance 0.500" in text(fit)
+
+
+def test_cross_validation_is_verweij_and_van_houwelingens():
+    data = followed(9, 20, 2).with_columns(y=1, g=0, t=pl.col("t").rank("ordinal"))
+    options = {"penalty": "lasso", "lam": [0.2, 0.05]}
+    formula, x = "Surv(t, y) ~ x1 + x2", data[:, :2].to_numpy()
+    deviance = np.zeros(2)
+    for rest in ~np.eye(20, dtype=bool):
+        path = ssd.penalized(formula, data.filter(rest), **options).coef_path().drop("lam")
+        for k, beta in enumerate(path.to_numpy()):
+            deviance[k] -= 2 * (
+                efron(data, x, beta)[0] - efron(data.filter(rest), x[rest], beta)[0]
+            )
+    fit = ssd.penalized(formula, data, tune="cv", folds=20, **options)
+    assert fit.path["cv"].to_numpy() == approx(deviance / 20, abs=1e-4)

@@ -110,7 +110,7 @@ def test_a_refusal_says_what_to_write(formula):
 
 
 def test_every_function_is_checked_against_r():
-    rare = {"tan", "acos", "atan", "pnorm", "as.double"}
+    rare = {"tan", "acos", "atan", "pnorm", "as.double", "strata"}  # test_cox.py has the last.
     assert {name for name in FUNCTIONS if not any(f"{name}(" in f for f in FITTED)} <= rare
 
 

@@ -37,28 +37,22 @@ class Draws:
         incomplete = _incomplete(frame)
         times = np.where(incomplete, frame.frequency, 1).astype(np.int64)
         check_size(int(times.sum()), len(columns))
-        outcome = _outcome_features(frame)
-        order = _canonical_order([*outcome, *columns], frame.frequency)
+        features = _outcome_features(frame)
+        order = _canonical_order([*features, *columns])
         rows = np.repeat(order, times[order])
         frequency = (frame.frequency / times)[rows]
 
         copied = observations.n if observations.cluster is not None else times[incomplete].sum()
-        copies = int(
-            np.clip(_COPIED_CELLS // (copied * len(columns) + 1), _FEWEST_COPIES, _MOST_COPIES)
-        )
-        variables = [  # A resample may hold no value of a variable, which is then a constant.
-            Variable(
-                own[rows] if not np.isnan(own).all() else np.zeros(rows.size), v in frame.levels
-            )
-            for v, own in enumerate(columns)
-        ]
-        rng = np.random.default_rng(frame.seed)
+        affordable = _COPIED_CELLS // (copied * len(columns) + 1)
+        copies = int(np.clip(affordable, _FEWEST_COPIES, _MOST_COPIES))
+        # A resample may hold no value of a variable, which is then a constant.
+        columns = [np.zeros(own.size) if np.isnan(own).all() else own for own in columns]
+        variables = [Variable(own[rows], v in frame.levels) for v, own in enumerate(columns)]
         hazards = None
         if frame.family.censored:
             hazards = response_only(observations.take(rows, frequency), frame.family)
-        values = impute(
-            variables, Outcome([own[rows] for own in outcome], frequency, hazards), copies, rng
-        )
+        outcome = Outcome([own[rows] for own in features], frequency, hazards)
+        values = impute(variables, outcome, copies, np.random.default_rng(frame.seed))
         return cls(rows, frequency, values, copies)
 
     def of_variables(self, used: list[int]) -> "Draws":
@@ -110,9 +104,9 @@ def _outcome_features(frame: "ModelFrame") -> list[Array]:
     return features
 
 
-def _canonical_order(columns: list[Array], frequency: Array) -> Array:
+def _canonical_order(columns: list[Array]) -> Array:
     """An order that the rows' values decide, so that the table's own order changes no draw."""
-    key = np.zeros(frequency.size)
+    key = np.zeros(columns[0].size)
     for values, factor in zip(columns, np.random.default_rng(0).random(len(columns)), strict=True):
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         key += factor * np.nan_to_num((values - low) / (high - low or 1), nan=-0.5)

@@ -91,28 +91,23 @@ def read_outcomes(
     left_out = {response.name: np.setdiff1d(gaps, blank) if blank.size else gaps}
     untried = response.untried
     roles = options.roles(header)
+    rows = np.flatnonzero(~lacking & ~untried & (counts > 0))
     sampling_weights = None
-    weightless = np.zeros(counts.size, bool)
     if roles.sampling_weights is not None:
         sampling_weights = read_sampling_weights(header.table.get_column(roles.sampling_weights))
-        weightless = (sampling_weights == 0) & ~lacking
-        notes += (f"Ignored {weightless.sum():,} row(s) of sampling weight 0.",) * int(
-            weightless.any()
-        )
-    rows = np.flatnonzero(~lacking & ~untried & ~weightless & (counts > 0))
+        weightless = sampling_weights[rows] == 0
+        if weightless.any():
+            notes += (
+                f"Ignored {int(counts[rows[weightless]].sum()):,} row(s) of sampling weight 0.",
+            )
+        rows = rows[~weightless]
 
     # Offsets and strata are read from these rows alone, so that log(0) in another is no error.
     memory: dict[Variable, Memory] = {}
-    reader = Reader(header, rows, counts[rows], memory)
-    offset = reader.offset(parsed.offsets)
-    strata = None if parsed.strata is None else reader.values(parsed.strata)
+    known, offset, strata = _read_fixtures(Reader(header, rows, counts[rows], memory), parsed)
     if parsed.fixtures:
-        known = ~np.isnan(
-            (0 if offset is None else offset) + (0 if strata is None else strata.numbers)
-        )
         left_out[" + ".join(map(label_of, parsed.fixtures))] = rows[~known]
         rows = rows[known]
-        offset = None if offset is None else offset[known]
     if not rows.size:
         wanted = " and ".join(map(repr, left_out))
         raise SsdError(f"The table has no row with a value of {wanted} to analyse.")
@@ -120,7 +115,7 @@ def read_outcomes(
     read = read_without_family if options.family is None else options.family.read
     observations = read(replace(response.take(rows), offset=offset))
     if strata is not None:
-        stratum = strata.numbers[known].astype(np.int64)
+        stratum = strata.numbers.astype(np.int64)
         observations = replace(observations, stratum=stratum, strata=strata.levels or ())
     observations = with_design(observations, header, roles, rows, sampling_weights)
     family = options.family or natural_family(observations)
@@ -142,6 +137,18 @@ def read_outcomes(
         reading_notes=notes,
         earlier=earlier_stage(formula, parsed, data, header.table),
     )
+
+
+def _read_fixtures(reader: Reader, formula: Formula) -> tuple[Array, Array | None, Values | None]:
+    """Flag the reader's rows that have any offset and stratum, and give those rows' own."""
+    offset = reader.offset(formula.offsets)
+    known = np.ones(reader.height, bool) if offset is None else ~np.isnan(offset)
+    strata = None
+    if formula.strata is not None:
+        strata = reader.values(formula.strata)
+        known &= ~np.isnan(strata.numbers)
+        strata = replace(strata, numbers=strata.numbers[known])
+    return known, None if offset is None else offset[known], strata
 
 
 def _whole_response(

@@ -15,28 +15,38 @@ from ssdstats.parallel import Run
 from ssdstats.rows.units import Fold, make_folds
 
 
+def _losses(path: Path, rows: ModelFrame) -> Array:
+    """Of each of the path's solutions on other rows, whose gaps are filled without the response."""
+    training = path.frame
+    regression = training.regression
+    problem = regression.on_rows(training.spec.encode(rows.store, rows.gaps), rows.observations)
+    columns = training.basis.columns
+    path_beta = training.basis.unwhiten(path.trace.beta)
+    if rows.has_gaps:
+        used = path_beta.any(axis=0) | (columns == 0)
+        columns, path_beta = columns[used], np.ascontiguousarray(path_beta[:, used])
+        missing = training.spec.missing(rows.store, rows.gaps, columns)
+        problem = filled(problem, columns, missing, fill_covariance(regression, columns))
+        columns = np.arange(columns.size)
+    scratch = row_scratch(problem)
+    losses = np.array([loss_at(problem, columns, beta, scratch) for beta in path_beta])
+    return losses * rows.observations.mean_sampling_weight
+
+
 def _held_out_deviance(
     frame: ModelFrame, options: PathOptions, lams: Array, fold: Fold, run: Run
 ) -> Array:
     training, test = map(frame.reweighted, frame.observations.units.split(fold))
     if not training.observations.varies:
         return np.zeros(lams.size)  # Every lam gives the same model here.
-    if frame.family.censored and not test.observations.varies:
-        return np.zeros(lams.size)
     path = trace_path(training, options, lams, True, run)
-    regression = training.regression
-    problem = regression.on_rows(training.spec.encode(test.store, test.gaps), test.observations)
-    columns = training.basis.columns
-    path_beta = training.basis.unwhiten(path.trace.beta)
-    if test.has_gaps:
-        used = path_beta.any(axis=0) | (columns == 0)
-        columns, path_beta = columns[used], np.ascontiguousarray(path_beta[:, used])
-        missing = training.spec.missing(test.store, test.gaps, columns)
-        problem = filled(problem, columns, missing, fill_covariance(regression, columns))
-        columns = np.arange(columns.size)
-    rows = row_scratch(problem)
-    losses = np.array([loss_at(problem, columns, beta, rows) for beta in path_beta])
-    return regression.deviance(np.pad(losses, (0, lams.size - losses.size), mode="edge"))
+    if frame.family.censored:
+        # A fold's own risk sets are tiny, so it is judged by what it adds to the whole likelihood.
+        losses = _losses(path, frame) - _losses(path, training)
+    else:
+        losses = _losses(path, test)
+    losses /= frame.observations.mean_sampling_weight
+    return training.regression.deviance(np.pad(losses, (0, lams.size - losses.size), mode="edge"))
 
 
 def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, ...]]:

@@ -17,8 +17,9 @@ from ssdstats.lazy import cached_property
 from ssdstats.methods.intervals import Intervals
 from ssdstats.models.assembly import cautions_of
 from ssdstats.models.unpenalized import fit_terms
+from ssdstats.numerics.cautious import crowding
 from ssdstats.numerics.columns import column_values
-from ssdstats.numerics.wald import crowding, wald_tests
+from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run, Seed
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.model_tables import fit_line, inference_table, interval_forest

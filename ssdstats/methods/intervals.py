@@ -8,18 +8,17 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.lazy import cached_property
 from ssdstats.models.fitted import FittedModel
+from ssdstats.numerics.cautious import cautious_covariance, uneven_variances
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.profile import Profile
 from ssdstats.numerics.reference import quantile, tail
 from ssdstats.numerics.regression import Regression
 from ssdstats.numerics.wald import (
-    cautious_covariance,
     events_in_rare_groups,
     first_order_bias,
     reaches,
     tempered,
-    uneven_variances,
     wald_tests,
 )
 from ssdstats.parallel import Run

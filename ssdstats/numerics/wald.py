@@ -1,98 +1,25 @@
-"""Wald tests and intervals that stay sound under separation and unequal errors."""
+"""Wald tests and intervals that stay sound under separation, bias and few events."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.numerics.clustered import SmallSampleCovariance
+from ssdstats.numerics.cautious import cautious_covariance
 from ssdstats.numerics.conditioning import Coordinates
-from ssdstats.numerics.covariance import DESIGN_BASED, Covariance, score_covariance
-from ssdstats.numerics.dispersion import Dispersion, is_estimated, row_dispersions
+from ssdstats.numerics.covariance import DESIGN_BASED, Covariance
 from ssdstats.numerics.estimate import Estimate
-from ssdstats.numerics.firth import firth_objective, leverage
-from ssdstats.numerics.likelihood import information_covariance
+from ssdstats.numerics.firth import firth_objective
 from ssdstats.numerics.reference import tail
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
     dense,
-    evaluate,
     inverse_of,
     lower_factor,
 )
-from ssdstats.numerics.variation import fitted_rows, row_parts
 
-# Quasi-likelihood's variances stand unless the rows' own dispersions raise them by more than this.
-_TOLERABLE_SHORTFALL = 1.1
 _GLANCE = 16  # rows that show most columns to have more than two values
-_CROWDED, _MOST_CROWDED = 0.05, 0.9  # columns an event
-
-
-def cautious_covariance(regression: Regression, estimate: Estimate) -> Covariance:
-    """What tests rest on. It is the estimate's own, unless that is known to be too small."""
-    return _pooled(_cautious_within_copies(regression, estimate), estimate)
-
-
-def _pooled(covariance: Covariance, estimate: Estimate) -> Covariance:
-    return covariance.pooled(estimate.covariance.between, estimate.covariance.copies)
-
-
-def _cautious_within_copies(regression: Regression, estimate: Estimate) -> Covariance:
-    if regression.observations.has_design:
-        parts = row_parts(regression, estimate)
-        covariance: Covariance = SmallSampleCovariance.of(regression, estimate.bread, parts)
-        if estimate.separating.size:  # Rows that are predicted perfectly show no variance.
-            covariance = covariance.at_least(_by_information(regression, estimate).errors ** 2)
-        return covariance
-    covariance = estimate.covariance.within
-    if estimate.firth:
-        covariance = _by_information(regression, estimate).scaled(estimate.dispersion)
-    if (factor := crowding(regression, estimate)) > 1:
-        covariance = covariance.scaled(Dispersion(factor, covariance.df))
-    variances = uneven_variances(regression, estimate)
-    return covariance if variances is None else covariance.at_least(variances)
-
-
-def crowding(regression: Regression, estimate: Estimate) -> float:
-    """How much Cox's information understates the variance, with few events for each column."""
-    if not regression.family.censored:
-        return 1.0
-    share = (estimate.columns.size - 1) / (regression.observations.events or 1)
-    return 1.0 if share < _CROWDED else 1 / (1 - min(share, _MOST_CROWDED))
-
-
-def _by_information(regression: Regression, estimate: Estimate) -> Covariance:
-    """Firth's own standard errors are small enough to let one row pass."""
-    coordinates = Coordinates.of(regression.problem, estimate.columns)
-    own = information_covariance(coordinates, coordinates.inward(estimate.beta))
-    return coordinates.covariance(own)
-
-
-def uneven_variances(regression: Regression, estimate: Estimate) -> Array | None:
-    """The estimates' variances under each row's own dispersion, if they are clearly larger."""
-    if not (estimate.dispersion.value > 1 and is_estimated(regression)):
-        return None
-    fitted = fitted_rows(regression, estimate)
-    variance = fitted.variance * row_dispersions(regression, fitted, estimate.columns.size)
-    meat = cross_products(regression.problem, estimate.columns, variance)
-    variances = Covariance.sandwich(estimate.bread, meat).errors ** 2
-    shortfall = np.mean(variances / np.maximum(estimate.covariance.within.errors**2, 1e-300))
-    return variances if shortfall > _TOLERABLE_SHORTFALL else None
-
-
-def robust_covariance(regression: Regression, estimate: Estimate) -> Covariance:
-    """For a linear model whose errors may differ in size: HC3 (MacKinnon and White 1985)."""
-    coordinates = Coordinates.of(regression.problem, estimate.columns)
-    problem, columns = coordinates.problem, coordinates.columns
-    fitted = evaluate(problem, columns, coordinates.inward(estimate.beta))
-    bread = inverse_of(coordinates.products)
-    hat = leverage(problem, columns, lower_factor(coordinates.products).T @ bread, fitted.variance)
-    left_out = fitted._replace(residual=fitted.residual / np.maximum(1 - hat, 1e-6))
-    meat = score_covariance(problem, columns, left_out, regression.observations.trials)
-    covariance = coordinates.covariance(Covariance.sandwich(bread, meat))
-    return _pooled(replace(covariance, df=estimate.dispersion.df), estimate)
 
 
 def first_order_bias(regression: Regression, estimate: Estimate) -> Array:

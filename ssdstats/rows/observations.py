@@ -61,8 +61,13 @@ class Observations:
         """Of each row in the likelihood. Sampling weights are scaled to leave the total alone."""
         if self.sampling_weight is None:
             return self.counts
-        weights = self.counts * self.sampling_weight
-        return weights * (self.total / weights.sum()) if weights.size else weights
+        return self.counts * self.sampling_weight / self.mean_sampling_weight
+
+    @property
+    def mean_sampling_weight(self) -> float:
+        if self.sampling_weight is None or not self.total:
+            return 1.0
+        return float(self.counts @ self.sampling_weight) / self.total
 
     @cached_property
     def total(self) -> int:

@@ -68,9 +68,10 @@ def _concordance(frame: ModelFrame, samples: list[Scored]) -> float:
         if observations.trials is not None:
             rows, observations = observations.single_trials()
             link = link[rows]
-        counts += pair_counts(link, observations)
+        own = pair_counts(link, observations)
         if observations.cluster is not None:
-            counts -= pair_counts(link, observations, observations.cluster)
+            own -= pair_counts(link, observations, observations.cluster)
+        counts += own * observations.mean_sampling_weight**2
     return float(counts[0] / counts[1]) if counts[1] > 0 else np.nan
 
 

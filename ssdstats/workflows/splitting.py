@@ -9,6 +9,7 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.models.unpenalized import fit_terms
 from ssdstats.numerics.aliasing import identified
+from ssdstats.numerics.cautious import cautious_covariance, crowding, robust_covariance
 from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
@@ -16,13 +17,7 @@ from ssdstats.numerics.newton import maximize, null_start
 from ssdstats.numerics.profile import Profile
 from ssdstats.numerics.reference import quantile, tail
 from ssdstats.numerics.regression import Regression, evaluate
-from ssdstats.numerics.wald import (
-    cautious_covariance,
-    crowding,
-    reaches,
-    robust_covariance,
-    wald_tests,
-)
+from ssdstats.numerics.wald import reaches, wald_tests
 from ssdstats.parallel import Run
 from ssdstats.report.result import Choice, Selector
 

@@ -234,13 +234,10 @@ def validate(
     plans: list[Fold | None] = [None] * replicates
     if method == "cv":
         check_count("folds", 10 if folds is None else folds, 2, 1000)
-        # A fold needs two clusters to have a pair to compare.
-        most = (
-            scarcest
-            if frame.observations.cluster is None
-            else max(frame.observations.blocks.size // 2, 2)
-        )
-        plans = [*make_folds(replicates, min(folds or 10, scarcest, most), run.rng)]
+        count = min(folds or 10, scarcest)
+        if clusters := frame.sample.clusters:  # A fold needs two, to have a pair to compare.
+            count = min(count, max(clusters // 2, 2))
+        plans = [*make_folds(replicates, count, run.rng)]
     else:
         refuse_unused("unless method='cv'", folds=folds)
     model = model_of(result, result.chosen, result.frame)
