@@ -364,3 +364,9 @@ def test_cross_validation_is_verweij_and_van_houwelingens():
             )
     fit = ssd.penalized(formula, data, tune="cv", folds=20, **options)
     assert fit.path["cv"].to_numpy() == approx(deviance / 20, abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["su", "bayes", "dantzig", "ssd"])
+def test_nor_do_they_take_it_as_a_selector(method):
+    with pytest.raises(ssd.SsdError, match=r"Use |use "):
+        ssd.stability_select("Surv(t, y) ~ x1 + x2", followed(0), method=method, replicates=2)

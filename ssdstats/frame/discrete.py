@@ -95,6 +95,10 @@ class Discrete:
     @classmethod
     def of(cls, frame: ModelFrame, bins: int | None = None) -> "Discrete":
         refuse_offsets(frame.formula)
+        if frame.observations.time is not None:
+            raise SsdError(
+                "A screen counts tables, so it cannot take Surv(). Use 'lasso' or 'stepwise'."
+            )
         return cls(frame.single_trials(), frame, bins)
 
     @cached_property

@@ -65,10 +65,10 @@ def parse_against(formula: str, header: Header, options: DataOptions) -> Formula
 
 def empty_rows(columns: Iterable[pl.Series], suspects: Array) -> Array:
     """Those of the rows `suspects` in which every cell is missing."""
-    for column in columns:
+    for column in columns if suspects.size else ():
+        suspects = suspects[is_missing(take(column, suspects))]
         if not suspects.size:
             break
-        suspects = suspects[is_missing(take(column, suspects))]
     return suspects
 
 

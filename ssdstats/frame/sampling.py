@@ -19,7 +19,7 @@ _SUBJECT_NAME = re.compile(
     r"^ *((?i:(.*[\W_])?id|(patient|pat|pt|subject|subj|participant|person|case)[\W_]?(id|no)"
     r"|patient|subject|participant)|.*[a-z](ID|Id)) *$"
 )
-_SUBJECT_ENDINGS = ("id", "no", "patient", "subject", "participant")
+_SUBJECT_PARTS = ("id", "no", "patient", "subject", "participant")
 _LEAST_SUBJECTS = 5  # With fewer values, it is more likely a treatment's code.
 
 
@@ -80,13 +80,15 @@ def repeated_subjects(header: Header, formula: Formula, rows: Array) -> tuple[st
 
     A column that the formula spells out is the user's own way of dealing with it.
     """
-    suspects = [name for name in header.names if name.rstrip().lower().endswith(_SUBJECT_ENDINGS)]
+    names = " ".join(header.names).lower()  # One search is quicker, on a very wide table.
+    if not any(part in names for part in _SUBJECT_PARTS):
+        return ()
     spelt = {
         name
         for own in (*formula.named.intersection(formula.variables), *formula.fixtures)
         for name in columns_of(own)
     }
-    for name in filter(_SUBJECT_NAME.match, suspects):
+    for name in filter(_SUBJECT_NAME.match, header.names):
         column = header.table.get_column(name)
         if name in spelt or column.dtype.is_nested() or column.dtype.is_object():
             continue

@@ -8,7 +8,7 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, kernel
 from ssdstats.kernels.linalg import DEPENDENT, fill
 from ssdstats.kernels.passes import Problem, read_rows
-from ssdstats.kernels.risk_sets import sum_at_risk, sum_while_at_risk
+from ssdstats.kernels.risk_sets import RiskSets, sum_at_risk, sum_while_at_risk
 
 _TILE = 256
 
@@ -65,12 +65,21 @@ def _accumulate_tiles(
 
 @kernel
 def form_hessian(problem: Problem, columns: Array, variance: Array, out: Array) -> None:
-    """Of the loss, given the rows' variances. Over risk sets it is a sum of their covariances."""
-    sets = problem.risk_sets
-    count = sets.slots.size
-    if not count:
+    """Of the loss, given the rows' variances."""
+    if problem.censored:
+        _sum_covariances(problem, problem.risk_sets, columns, variance, out)
+    else:
         gram(problem, columns, variance, out)
+
+
+@kernel
+def _sum_covariances(
+    problem: Problem, sets: RiskSets, columns: Array, variance: Array, out: Array
+) -> None:
+    """Over the risk sets: the mean cross products, less those of the means."""
+    if sets is None:
         return
+    count = sets.slots.size
     bins = np.empty(2 * count + 1)
     factors = np.empty(count)
     weighted = np.empty(variance.size)

@@ -87,7 +87,7 @@ def _duality_gap(
     predictor(problem, columns, step, as_variable(0), shift)
     residual = rows[RESIDUAL]
     variance = rows[VARIANCE]
-    if problem.risk_sets.slots.size:
+    if problem.censored:
         return gap_factor(known.variance, variance, shift) * (abs(dot(step, score)) + 1e-300)
     low = problem.mean_range[0] - _MEAN_ROUNDING
     high = problem.mean_range[1] + _MEAN_ROUNDING
@@ -104,7 +104,7 @@ def _duality_gap(
 @helper
 def floored_variance(problem: Problem, rows: Array, out: Array) -> None:
     """Row variances for a Hessian that steers. A badly misfitted row keeps some curvature."""
-    floor = 0.0 if problem.risk_sets.slots.size else _VARIANCE_FLOOR  # Hazards have no scale.
+    floor = 0.0 if problem.censored else _VARIANCE_FLOOR  # Hazards have no scale.
     for i in range(out.size):
         out[i] = rows[VARIANCE, i] + floor * abs(rows[RESIDUAL, i])
 

@@ -35,7 +35,8 @@ class Problem(NamedTuple):
     log_y: Array  # empty unless the loss needs it
     offset: Array  # empty if there is none
     weights: Array  # of the rows in the likelihood
-    risk_sets: RiskSets  # empty if the loss is a sum over rows
+    risk_sets: RiskSets
+    censored: bool  # whether it has any; if not, the loss is a sum over rows
     family: int  # its code in families.py
     least_squares: bool  # whether the loss is quadratic, with an error variance to estimate
     mean_range: tuple[float, float]
@@ -48,9 +49,9 @@ class Problem(NamedTuple):
 
 def row_scratch(problem: Problem) -> Array:
     """Room for `sweep` to fill."""
-    slots = problem.risk_sets.slots.size
     rows = problem.y.size
-    return np.empty((ROW_VALUES + (slots and 2 * slots // rows + 1), rows))
+    for_bins = 2 * problem.risk_sets.slots.size // rows + 1 if problem.censored else 0
+    return np.empty((ROW_VALUES + for_bins, rows))
 
 
 @helper
@@ -105,8 +106,7 @@ def sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Arr
     """
     fill(score, 0.0)
     loss = -problem.saturated_loss
-    sets = problem.risk_sets
-    block = problem.y.size if sets.slots.size else _BLOCK
+    block = problem.y.size if problem.censored else _BLOCK
     for start in range(0, problem.y.size, block):
         stop = start + block
         residual = rows[RESIDUAL, start:stop]
@@ -118,15 +118,15 @@ def sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Arr
             predictor(problem, columns, beta, start + first, residual[first : first + _BLOCK])
         if problem.offset.size:
             add_scaled(residual, 1.0, problem.offset[start:])
-        if sets.slots.size:
-            bins = rows[ROW_VALUES:].reshape((len(rows) - ROW_VALUES) * y.size)
-            loss += respond_at_risk(sets, y, weights, residual, variance, bins)
+        if problem.censored:
+            room = rows[ROW_VALUES:]
+            loss += respond_at_risk(problem.risk_sets, y, weights, residual, variance, room)
         else:
             loss += respond(problem.family, y, problem.log_y[start:], weights, residual, variance)
         for i in range(y.size):
             weighted[i] = weights[i] * residual[i]
         add_products(problem, columns[: score.size], start, weighted, score)
-    if sets.slots.size:
+    if problem.censored:
         fill(score[:1], 0.0)  # It is only rounding error.
     return loss
 

@@ -235,10 +235,7 @@ def _solve_at(
         if worst <= tolerance and not concave:
             break
         floor = _LEAST_RISK if attempt < _LAST_JUMP else _LEAST_RISK_IF_SLOW
-        if (
-            problem.risk_sets.slots.size
-            and least_event_risk(problem.y, work.rows[VARIANCE]) < floor
-        ):
+        if problem.censored and least_event_risk(problem.y, work.rows[VARIANCE]) < floor:
             worst = math.inf
             break
         fresh = renew

@@ -7,7 +7,7 @@ the first slot to hold it, which comes in two kinds, for censored rows and for e
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -33,7 +33,8 @@ class RiskSets(NamedTuple):
     slots: Array
 
 
-NO_RISK_SETS = RiskSets(np.empty(0, np.int64), np.empty(0, SLOT))
+# numba drops what follows `if sets is None`, so other families never wait for this code to compile.
+NO_RISK_SETS = cast(RiskSets, None)
 
 
 @leaf
@@ -69,12 +70,15 @@ def sum_while_at_risk(sets: RiskSets, bins: Array, out: Array) -> None:
 
 @helper
 def respond_at_risk(
-    sets: RiskSets, y: Array, weights: Array, residual: Array, risk: Array, bins: Array
+    sets: RiskSets, y: Array, weights: Array, residual: Array, risk: Array, room: Array
 ) -> float:
     """Turn the linear predictor held in `residual` into martingale residuals; return the loss.
 
     `risk` receives the relative hazards, scaled to sum to the events as the rows' means do.
     """
+    if sets is None:
+        return math.nan
+    bins = room.reshape(room.size)
     top = -math.inf
     for i in range(y.size):
         top = max(top, residual[i])

@@ -11,7 +11,6 @@ from ssdstats.numerics.dispersion import Dispersion
 from ssdstats.numerics.regression import (
     Evaluation,
     cross_products,
-    has_risk_sets,
     information,
     inverse_of,
 )
@@ -99,7 +98,7 @@ def score_covariance(
     problem: Problem, columns: Array, fitted: Evaluation, trials: Array | None
 ) -> Array:
     """As the residuals show it. Rows are independent, but the trials within one need not be."""
-    if has_risk_sets(problem):
+    if problem.censored:
         scores = RowParts.of(problem, columns, fitted).scores
         return (scores * problem.weights) @ scores.T
     return cross_products(

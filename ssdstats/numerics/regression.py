@@ -156,6 +156,7 @@ def columns_only(store: Columns, center: Array, scale: Array) -> Problem:
         offset=NO_VALUES,
         weights=zeros,
         risk_sets=NO_RISK_SETS,
+        censored=False,
         family=-1,
         least_squares=False,
         mean_range=(0.0, 0.0),
@@ -177,6 +178,7 @@ def _with_response(
         offset=response.offset,
         weights=observations.weights,
         risk_sets=response.risk_sets,
+        censored=family.censored,
         family=family.code,
         least_squares=family.least_squares,
         mean_range=family.mean_range,
@@ -268,10 +270,6 @@ def information(problem: Problem, columns: Array, variance: Array) -> Array:
     out = np.empty((columns.size, columns.size))
     form_hessian(problem, columns, variance, out)
     return out
-
-
-def has_risk_sets(problem: Problem) -> bool:
-    return problem.risk_sets.slots.size > 0
 
 
 def dense(problem: Problem, columns: Array, start: int = 0, count: int | None = None) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.numerics.partial_likelihood import AtRisk
-from ssdstats.numerics.regression import Evaluation, dense, has_risk_sets
+from ssdstats.numerics.regression import Evaluation, dense
 
 
 class RowParts(NamedTuple):
@@ -19,6 +19,6 @@ class RowParts(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, columns: Array, fitted: Evaluation) -> "RowParts":
         values = dense(problem, columns)
-        if has_risk_sets(problem):
+        if problem.censored:
             return cls(*AtRisk(problem, fitted.variance).scores_and_roots(values))
         return cls(values * fitted.residual, values * np.sqrt(fitted.variance))

@@ -8,7 +8,6 @@ from ssdstats.numerics.newton import Maximum, maximize
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
-    has_risk_sets,
     independent,
     information,
     inverse_of,
@@ -37,7 +36,7 @@ def diverging_columns(problem: Problem, columns: Array, maximum: Maximum | None 
     if problem.least_squares or columns.size == 1:
         return none
     maximum = maximum or maximize(problem, columns)
-    if has_risk_sets(problem):
+    if problem.censored:
         return _monotone_columns(problem, columns, maximum)
     low, high = problem.mean_range
     certain = (np.abs(maximum.residual) <= _CERTAIN) & ((problem.y <= low) | (problem.y >= high))
