@@ -67,19 +67,19 @@ def design_correction(levels: Array, classes: Array, blocks: Blocks, counts: Arr
         )
     rows = _Rows(present, blocks, total)
     metrics = _metric(x, rows.weights), _metric(y, rows.weights)
-    variance = rows.products(x * width + y, height * width) @ np.kron(*metrics) / total
+    products = rows.products(x * width + y, height * width)
+    variance = products @ np.kron(*metrics) / total
     trace = max(np.trace(variance), _LEAST_EFFECT)
     shape_df = np.clip(trace**2 / max(np.sum(variance * variance.T), _LEAST_EFFECT**2), 1, df)
 
     # A rare level without an event shows no variance of its own. So the effect is at least what
     # the likeness of levels within blocks, and that of classes, would make it.
     squares = rows.weights**2 / counts[present]
-    pairs = rows.products(0 * x, 1).item() - squares.sum()
+    pairs = products.sum() - squares.sum()
     alone = [squares @ metric.diagonal()[own] for own, metric in zip((x, y), metrics, strict=True)]
-    shared = [
-        np.sum(rows.products(own, len(metric)) * metric) - itself
-        for own, metric, itself in zip((x, y), metrics, alone, strict=True)
-    ]
+    by_cell = products.reshape(height, width, height, width)
+    margins = by_cell.sum(axis=(1, 3)), by_cell.sum(axis=(0, 2))
+    shared = [np.sum(margins[k] * metrics[k]) - alone[k] for k in range(2)]
     least = alone[1] * (height - 1)
     if pairs > _LEAST_EFFECT * total:
         least += shared[0] * shared[1] / pairs
