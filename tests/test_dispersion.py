@@ -130,3 +130,10 @@ def test_bayes_screen_is_tempered():
 def test_bad_dispersion(options, cause):
     with pytest.raises(ssd.SsdError, match=cause):
         ssd.glm("y ~ x1", noise(0, 40, 2), **options)
+
+
+def test_scad_leaves_strong_effects_on_overdispersed_counts_whole():
+    data = negative_binomial(1, 1.5)
+    fit = ssd.penalized("y ~ .", data, family="poisson")
+    refit = ssd.glm(fit.selected_formula, data, family="poisson")
+    assert fit.coef["x1"] == approx(refit.coef["x1"], abs=1e-4)

@@ -69,11 +69,8 @@ class Penalized(PathOptions):
     def __call__(self, frame: ModelFrame, run: Run) -> "PenalizedResult":
         frame = frame.centred
         path = trace_path(frame, self, self.lams, self.lams is None, run)
-        tune = (
-            criterion_for(frame.basis, self.tune).name
-            if self.tune in (None, AUTO)
-            else str(self.tune)
-        )
+        by_default = self.tune in (None, AUTO)
+        tune = criterion_for(frame.basis).name if by_default else str(self.tune)
         validated = np.full((2, path.lams.size), np.nan)
         cautions: tuple[str, ...] = ()
         if tune == "gcv":
@@ -83,7 +80,7 @@ class Penalized(PathOptions):
             index = first_least(np.where(path.converged, validated[0], np.inf))
         else:
             index = path.best_by(tune)
-        solver, point = path.final_solution(index, tune)
+        solver, point = path.final_solution(index, tune, by_default)
         estimate = penalized_estimate(solver, path.lams[index], point)
         terms = path.terms_in(point.beta[0]) | frame.basis.keep
         if failed := np.count_nonzero(~path.converged):

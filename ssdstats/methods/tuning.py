@@ -189,20 +189,24 @@ class Path:
             terms[places] = frame.basis.for_all_terms(step.state)
         return terms[basis.terms]
 
-    def final_solution(self, i: int, tune: str) -> tuple[PathSolver, Trace]:
+    def final_solution(self, i: int, tune: str, by_default: bool) -> tuple[PathSolver, Trace]:
         """The chosen point and its solver, which may have other terms than the path has there."""
         solver = self.solver
         point = self._polish(i)
         among = self.terms[i]
-        was_tuned = tune == AUTO and self.lams.size > 1
-        if was_tuned and self.frame.family.large_values_dominate:
+        dominated = self.frame.family.large_values_dominate
+        # Their criterion stops at a lam so large that it still shrinks strong effects.
+        overdispersed_counts = by_default and dominated and design_effects(solver.basis).common > 1
+        was_tuned = (tune == AUTO or overdispersed_counts) and self.lams.size > 1
+        if was_tuned and dominated:
             among = self._worth_keeping(i)
         if (self.terms[i] & ~among).any():
             solver = replace(solver, among=among)
             start = solver.solve(self.lams[i : i + 1], stop_early=False).beta[0]
             point = solver.solve_at(self.lams[i], start)
         # A concave penalty is meant to leave real effects whole, as the refit that won does.
-        whole = was_tuned and solver.penalty.concave and self._judges_refits(tune)
+        refitted = overdispersed_counts or self._judges_refits(tune)
+        whole = was_tuned and solver.penalty.concave and refitted
         freed = np.zeros_like(among)
         while True:
             beta = point.beta[0]
