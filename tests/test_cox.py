@@ -370,3 +370,10 @@ def test_cross_validation_is_verweij_and_van_houwelingens():
 def test_nor_do_they_take_it_as_a_selector(method):
     with pytest.raises(ssd.SsdError, match=r"Use |use "):
         ssd.stability_select("Surv(t, y) ~ x1 + x2", followed(0), method=method, replicates=2)
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+def test_a_path_starts_from_the_empty_model(penalty):
+    for seed in range(6):
+        fit = ssd.penalized("Surv(t, y) ~ . - g", followed(seed, 60, 200, [0]), penalty=penalty)
+        assert fit.path["df"][0] == 0

@@ -113,7 +113,8 @@ class PathSolver:
         lam = _ANY_LAM
         if first > _NO_SCORE:
             lam = first / entry_score(self.penalty.shape, curvature) * (1 + 1e-6)
-        while self.penalty.concave and self.basis.keep.any():
+        # With kept terms or risk sets, a column's own curvature can be far below the mean.
+        while self.penalty.concave and (self.basis.keep.any() or self.problem.censored):
             beta = self.follow(np.array([lam]), self.empty_model).beta[0]
             if not self.basis.sizes(beta)[~self.basis.keep].any():
                 break
