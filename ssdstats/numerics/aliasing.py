@@ -117,7 +117,7 @@ def determined_by(basis: Basis, hosts: Array) -> dict[int, int]:
     found: dict[int, int] = {}
     for host in np.flatnonzero(hosts & (basis.widths > 1)).tolist():
         overlap = basis.products_with(host) / basis.problem.total
-        explained = basis.sizes(np.linalg.norm(overlap, axis=0)) ** 2
+        explained = basis.sums(np.sum(overlap**2, axis=0))
         inside = (explained > basis.widths * (1 - DEPENDENT)) & (basis.widths < basis.widths[host])
         found |= dict.fromkeys(np.flatnonzero(inside).tolist(), host)
     return found

@@ -90,7 +90,13 @@ class Basis:
         """Each term's Euclidean norm, along the last axis."""
         if not self.whitening:
             return np.abs(beta[..., 1:])
-        return np.sqrt(np.add.reduceat(beta**2, self.starts[:-1], axis=-1))
+        return np.sqrt(self.sums(beta**2))
+
+    def sums(self, values: Array) -> Array:
+        """Over each term's columns, along the last axis."""
+        if not self.whitening:
+            return values[..., 1:]
+        return np.add.reduceat(values, self.starts[:-1], axis=-1)
 
     def nonzero(self, beta: Array) -> Array:
         return self.sizes(beta) > 0 if self.whitening else beta[..., 1:] != 0

@@ -16,6 +16,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.numerics.conditionals import Hazards, Levels, Linear
+from ssdstats.numerics.regression import with_columns, with_values
 
 _WARM_UP = 4  # sweeps
 _MOST_PREDICTORS = 25  # besides the outcome's
@@ -137,11 +138,8 @@ class _Refiner:
         room = min(_MOST_PREDICTORS, int(outcome.weights @ outcome.y) // _ROWS_PER_PREDICTOR)
         best = np.argsort(-chain.with_outcome.astype(np.float32), kind="stable")[:room]
         self.columns = np.append(0, chain.fixed + np.sort(best))
-        size = self.columns.size
-        problem = outcome._replace(
-            wide=chain.x, slot=~self.columns, center=np.zeros(size), scale=np.ones(size)
-        )
-        self.hazards = Hazards(problem, np.zeros(size))
+        problem = with_columns(with_values(outcome, chain.x), self.columns)
+        self.hazards = Hazards(problem, np.zeros(self.columns.size))
         self.hazards.draw(rng, _FIRST_STEPS)
         effects = np.abs(self.hazards.beta) * np.sqrt(
             chain.x[self.columns] ** 2 @ chain.weights / chain.weights.sum()

@@ -7,7 +7,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.numerics.covariance import Covariance
-from ssdstats.numerics.regression import cross_products, dense, lower_factor
+from ssdstats.numerics.regression import cross_products, dense, lower_factor, with_values
 
 _WELL_CONDITIONED = 1e-6  # The least share of a column's square that earlier columns may leave.
 _DEPENDENT = 1e-10  # of its length
@@ -36,12 +36,7 @@ class Coordinates:
             return cls(problem, columns, products)
         rotation = np.triu(np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None]))
         own = np.arange(columns.size)
-        rotated = problem._replace(
-            wide=rotation.T @ values,
-            slot=~own,
-            center=np.zeros(own.size),
-            scale=np.ones(own.size),
-        )
+        rotated = with_values(problem, rotation.T @ values)
         return cls(rotated, own, cross_products(rotated, own), rotation)
 
     def outward(self, beta: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.passes import Problem
-from ssdstats.numerics.regression import Regression, cross_products, dense
+from ssdstats.numerics.regression import Regression, cross_products, dense, with_values
 
 _MOST_PAIRED = 1000  # columns; with more, a gap gets its column's mean
 
@@ -39,10 +39,7 @@ def filled(problem: Problem, columns: Array, missing: Array, covariance: Array) 
     """The problem on these columns alone, numbered from 0, with no gaps."""
     values = dense(problem, columns)
     _fill(values, missing, covariance)
-    own = np.arange(columns.size)
-    return problem._replace(
-        wide=values, slot=~own, center=np.zeros(own.size), scale=np.ones(own.size)
-    )
+    return with_values(problem, values)
 
 
 def filled_by_pairs(values: Array, missing: Array, weights: Array) -> Columns:

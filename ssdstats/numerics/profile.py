@@ -1,6 +1,7 @@
 """Likelihood-ratio tests and profile intervals, for ordinary and Firth fits."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,9 @@ from ssdstats.numerics.regression import (
     information,
     inverse_of,
 )
+
+_MOST_TRIES = 60
+_NEAR_ENOUGH = 1e-3  # for one last step, which squares it
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,37 +114,51 @@ class Profile:
         return self._held_test(contrast[None])[1]
 
     def limit(self, contrast: Array, probability: float) -> float:
-        """One end of the profile interval for contrast @ beta; NaN if it cannot be found.
-
-        Newton's method on the signed root of the likelihood ratio, kept inside a bracket.
-        """
+        """One end of the profile interval for contrast @ beta; NaN if it cannot be found."""
         dispersion = self.estimate.dispersion
         root = float(quantile(probability, dispersion.df)) * math.sqrt(dispersion.value)
+        side = math.copysign(1, root)
         beta = self._center
         contrast = self._coordinates.contrasts(contrast)
-        side = math.copysign(1, root)
-        goal = abs(root)
         center = contrast @ beta
-        across = self._curvature[1] @ contrast
-        spread = math.sqrt(contrast @ across)
-        distance = goal * spread
-        inside = 0.0
-        outside = math.inf
-        for _ in range(60):
+
+        def rise_at(distance: float) -> tuple[float, float]:
+            nonlocal beta
             found = self._hold(beta, contrast[None], np.array([center + side * distance]))
-            proposal = math.inf
-            if found.converged:
-                beta = found.beta
-                reached = math.sqrt(max(2 * (found.point.value - self._least), 1e-300))
-                across = found.point.inverse @ contrast
-                slope = -side * (across @ found.point.score) / (across @ contrast) / reached
-                proposal = distance + (goal - reached) / slope if slope > 0 else math.inf
-                if abs(reached - goal) < 1e-3 and slope > 0:
-                    return float(center + side * proposal)
-            if found.converged and reached < goal:
-                inside = distance
-            else:
-                outside = distance
-            furthest = min(outside, 3 * distance)
-            distance = proposal if inside < proposal < furthest else (inside + furthest) / 2
-        return math.nan
+            if not found.converged:
+                return math.inf, 0.0
+            beta = found.beta
+            across = found.point.inverse @ contrast
+            slope = -side * (across @ found.point.score) / (across @ contrast)
+            return found.point.value - self._least, slope
+
+        spread = math.sqrt(contrast @ self._curvature[1] @ contrast)
+        return float(center + side * distance_to(abs(root), spread, rise_at))
+
+
+def distance_to(
+    goal: float, spread: float, rise_at: Callable[[float], tuple[float, float]]
+) -> float:
+    """How far from a loss's minimum the root of the likelihood ratio reaches `goal`; NaN if never.
+
+    `rise_at` gives the loss over its least, and its slope. `spread` is about one standard error.
+    This is Newton's method, kept inside a bracket.
+    """
+    distance = goal * spread
+    inside = 0.0
+    outside = math.inf
+    for _ in range(_MOST_TRIES):
+        rise, slope = rise_at(distance)
+        reached = math.sqrt(max(2 * rise, 1e-300))
+        proposal = math.inf
+        if slope > 0:
+            proposal = distance + (goal - reached) * reached / slope
+            if abs(reached - goal) < _NEAR_ENOUGH:
+                return proposal
+        if reached < goal:
+            inside = distance
+        else:
+            outside = distance
+        furthest = min(outside, 3 * distance)
+        distance = proposal if inside < proposal < furthest else (inside + furthest) / 2
+    return math.nan

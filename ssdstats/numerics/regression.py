@@ -234,6 +234,14 @@ def with_columns(problem: Problem, columns: Array) -> Problem:
     )
 
 
+def with_values(problem: Problem, values: Array) -> Problem:
+    """The same response, on (columns, rows) that are taken as they stand."""
+    count = len(values)
+    return problem._replace(
+        wide=values, slot=~np.arange(count), center=np.zeros(count), scale=np.ones(count)
+    )
+
+
 class Evaluation(NamedTuple):
     loss: float
     score: Array
@@ -327,12 +335,6 @@ def compress(problem: Problem) -> Problem:
     wide = np.zeros((size, y.size))
     wide[:, :-1] = factor[:, kept] / math.sqrt(weight)
     y /= math.sqrt(weight)
-    return problem._replace(
-        narrow=np.empty((0, y.size), np.int8),
-        wide=wide,
-        slot=~columns,
-        center=np.zeros(size),
-        scale=np.ones(size),
-        y=y,
-        weights=np.full(y.size, weight),
+    return with_values(problem, wide)._replace(
+        narrow=np.empty((0, y.size), np.int8), y=y, weights=np.full(y.size, weight)
     )
