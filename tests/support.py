@@ -38,6 +38,7 @@ MODELS = {
 }
 RANDOMIZED = {
     "cv": partial(ssd.penalized, tune="cv", folds=3, seed=1),
+    "enet": partial(ssd.penalized, penalty="enet", folds=3, seed=1),
     "bayes": partial(ssd.bayes_screen, draws=40, seed=1),
     "stability": partial(ssd.stability_select, replicates=3, seed=1),
     "ssd": partial(ssd.ssd_select, plans=2, seed=1),

@@ -195,18 +195,24 @@ class Formula:
             return flags
         if not isinstance(names, Iterable):
             raise SsdError(f"{role} must be a term's name or a list of them, not {names!r}.")
-        lookup = dict(zip(self.labels, range(flags.size), strict=True))
-        for name in [names] if isinstance(names, str) else names:
+        flags[self.numbers_of([names] if isinstance(names, str) else names, role)] = True
+        return flags
+
+    def numbers_of(self, names: Iterable[str], role: str) -> list[int]:
+        count = len(self.terms)
+        lookup = dict(zip(self.labels, range(count), strict=True))
+        numbers = []
+        for name in names:
             if name not in lookup:
-                lookup = {_spelling(self.code(t)): t for t in range(flags.size)} | lookup
+                lookup = {_spelling(self.code(t)): t for t in range(count)} | lookup
             found = lookup.get(name, lookup.get(_spelling(str(name))))
             if found is None:
                 hint = (
                     f" The nearest is {nearest_name(str(name), self.labels)!r}." if lookup else ""
                 )
                 raise SsdError(f"{role} names {name!r}, which is not a term of the model.{hint}")
-            flags[found] = True
-        return flags
+            numbers.append(found)
+        return numbers
 
 
 def _spelling(code: str) -> str:

@@ -21,6 +21,7 @@ class Roles(NamedTuple):
     weights: str | None = None
     sampling_weights: str | None = None
     cluster: str | None = None
+    folds: str | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -39,6 +40,7 @@ class DataOptions:
     weights: str | None = None
     sampling_weights: str | None = None
     cluster: str | None = None
+    folds: str | None = None
     dispersion: float | None = None
     missing: str | None = None
     seed: Seed = None  # of the imputations

@@ -40,18 +40,35 @@ def read_sampling_weights(column: pl.Series) -> Array:
 def with_design(
     observations: Observations, header: Header, roles: Roles, rows: Array, weights: Array | None
 ) -> Observations:
-    """Add the sampling weights and clusters of these rows of the table."""
+    """Add the sampling weights, clusters and folds of these rows of the table."""
     if weights is not None:
         _check_present(weights[rows], roles.sampling_weights, "a sampling weight")
         observations = replace(observations, sampling_weight=weights[rows])
     if roles.cluster is not None:
-        column = take(header.table.get_column(roles.cluster), rows)
-        codes = read_column(column, as_factor=True).numbers
-        _check_present(codes, roles.cluster, "a cluster")
-        if codes.min() == codes.max():
-            raise SsdError(f"cluster= needs at least 2 clusters, but {roles.cluster!r} has 1.")
-        observations = replace(observations, cluster=codes)
+        observations = replace(observations, cluster=_codes(header, roles.cluster, rows, "cluster"))
+    if roles.folds is not None:
+        observations = replace(observations, fold=_codes(header, roles.folds, rows, "fold"))
+        _check_whole_clusters(observations, roles)
     return observations
+
+
+def _codes(header: Header, name: str, rows: Array, what: str) -> Array:
+    codes = read_column(take(header.table.get_column(name), rows), as_factor=True).numbers
+    _check_present(codes, name, f"a {what}")
+    if codes.min() == codes.max():
+        raise SsdError(f"There must be at least 2 {what}s, but {name!r} has 1.")
+    return codes
+
+
+def _check_whole_clusters(observations: Observations, roles: Roles) -> None:
+    if observations.cluster is None or observations.fold is None:
+        return
+    pairs = np.unique([observations.cluster, observations.fold], axis=1)
+    if pairs.shape[1] > observations.blocks.size:
+        raise SsdError(
+            f"Some clusters of {roles.cluster!r} lie in several folds of {roles.folds!r}, so a "
+            "model would be tested on clusters that it has seen."
+        )
 
 
 def _check_present(values: Array, column: str | None, what: str) -> None:

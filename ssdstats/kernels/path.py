@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.by_rows import Roots, form_roots, new_roots
 from ssdstats.kernels.compiler import as_variable, helper, leaf, step
 from ssdstats.kernels.hessian import form_hessian
 from ssdstats.kernels.linalg import BACKTRACK, assign, dot, fill, update_hessian
@@ -64,6 +65,7 @@ class Groups(NamedTuple):
     columns: Array
     starts: Array  # of each group, in `columns`
     factors: Array  # a group's lam, over the path's
+    signs: Array  # as in Quadratic
 
 
 class WorkingSet(NamedTuple):
@@ -90,7 +92,7 @@ class Trace(NamedTuple):
 
 class _Work(NamedTuple):
     rows: Array  # as `sweep` fills them
-    hessian: Array
+    hessian: Array  # or just its first row, if the model has roots
     score: Array
     trial: Array  # coefficients along the step
     trial_score: Array
@@ -115,9 +117,12 @@ def _mean_sweep(problem: Problem, columns: Array, beta: Array, score: Array, row
 
 
 @step
-def _renew_hessian(problem: Problem, columns: Array, work: _Work) -> None:
+def _renew_hessian(problem: Problem, columns: Array, work: _Work, roots: Roots) -> None:
     variance = work.rows[SPARE]
     floored_variance(problem, work.rows, variance)
+    if roots.shift.size:
+        form_roots(problem, columns, work.rows, roots, work.hessian[0])
+        return
     form_hessian(problem, columns, variance, work.hessian)
     for i in range(columns.size):
         for j in range(columns.size):
@@ -131,15 +136,18 @@ def _set_up_model(model: Quadratic, work: _Work, beta: Array, damping: float) ->
     pivot = hessian[0, 0] + 1e-300
     for i in range(beta.size):
         share = hessian[0, i] / pivot
-        row = model.hessian[i]
-        source = hessian[i]
-        for j in range(beta.size):
-            row[j] = source[j] - share * hessian[0, j]
-        row[i] += damping
-        row[0] = model.hessian[0, i] = 0.0
         model.score[i] = work.score[i] - share * work.score[0]
+        if model.hessian.size:
+            row = model.hessian[i]
+            source = hessian[i]
+            for j in range(beta.size):
+                row[j] = source[j] - share * hessian[0, j]
+            row[i] += damping
+            row[0] = model.hessian[0, i] = 0.0
     model.score[0] = 0.0
     assign(model.beta, beta)
+    assign(model.roots.start_score, model.score)
+    fill(model.roots.shift, 0.0)
 
 
 @helper
@@ -229,9 +237,10 @@ def _solve_at(
     concave = shape.bend < NEVER
     noise = problem.noise / problem.total
     age = 0  # of the Hessian, in steps
+    life = _LEAST_LIFE + beta.size // _COLUMNS_PER_STEP_OF_LIFE if model.hessian.size else 0
     damping = 0.0
     for attempt in range(_MOST_STEPS):
-        worst = violation(shape, model.lams, model.starts, beta, work.score)
+        worst = violation(shape, model.lams, model.signs, model.starts, beta, work.score)
         if worst <= tolerance and not concave:
             break
         floor = _LEAST_RISK if attempt < _LAST_JUMP else _LEAST_RISK_IF_SLOW
@@ -240,7 +249,7 @@ def _solve_at(
             break
         fresh = renew
         if renew:
-            _renew_hessian(problem, columns, work)
+            _renew_hessian(problem, columns, work, model.roots)
             renew = False
             age = 0
         for g in range(model.lams.size):
@@ -264,11 +273,11 @@ def _solve_at(
 
         if not math.isnan(trial_loss):
             changing = not problem.least_squares  # That has one Hessian throughout.
-            _accept_trial(model, work, beta, changing)
+            _accept_trial(model, work, beta, changing and life > 0)
             loss = trial_loss
             steps += 1
             age += 1
-            renew = changing and age > _LEAST_LIFE + beta.size // _COLUMNS_PER_STEP_OF_LIFE
+            renew = changing and age > life
             continue
         _mean_sweep(problem, columns, beta, work.score, work.rows)  # The rows are the trial's.
         if jumps:
@@ -314,6 +323,8 @@ def _check_outside(
             fill(score, 0.0)
             add_products(problem, columns, as_variable(0), weighted, score)
             bounds[g] = norm(score) / problem.total
+            if groups.signs[g] * score[0] < 0:
+                continue
             excess = max(excess, bounds[g] - shape.slope * lam * groups.factors[g])
             jumps |= bounds[g] > entry * groups.factors[g]
     return excess, jumps
@@ -322,27 +333,30 @@ def _check_outside(
 Workspace = tuple[_Work, Quadratic, _Outside]
 
 
-def new_workspace(problem: Problem, groups: Groups, rest: Groups) -> Workspace:
+def new_workspace(problem: Problem, groups: Groups, rest: Groups, by_rows: bool) -> Workspace:
     """Made in Python, so that `descend` allocates nothing and needs no reference counts."""
     size = groups.columns.size
     count = groups.factors.size
+    whole = 0 if by_rows else size
     work = _Work(
         rows=row_scratch(problem),
-        hessian=np.empty((size, size)),
+        hessian=np.empty((max(whole, 1), size)),
         score=np.empty(size),
         trial=np.empty(size),
         trial_score=np.empty(size),
         full_step_score=np.empty(size),
     )
     model = Quadratic(
-        hessian=np.empty((size, size)),
+        hessian=np.empty((whole, whole)),
+        roots=new_roots(size, problem.y.size) if by_rows else new_roots(0, 0),
         score=np.empty(size),
         beta=np.empty(size),
         starts=groups.starts,
         lams=np.empty(count),
+        signs=groups.signs,
         may_jump=np.empty(count, np.bool_),
         jumped=np.empty(count, np.bool_),
-        factor=np.empty((size, size)),
+        factor=np.empty((whole, whole)),
         factored=np.zeros(size + 1, np.int64),
         step=np.empty(size),
         change=np.empty(size),

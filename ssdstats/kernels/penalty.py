@@ -88,6 +88,12 @@ def norm(vector: Array) -> float:
 
 
 @helper
+def allowed(sign: float, value: float) -> float:
+    """The value, or 0 if it goes against a sign of -1 or +1."""
+    return 0.0 if sign * value < 0 else value
+
+
+@helper
 def total_penalty(shape: Shape, lams: Array, starts: Array, beta: Array) -> float:
     """The penalty over groups; group g is beta[starts[g]:starts[g + 1]], at lams[g]."""
     total = 0.0
@@ -97,14 +103,18 @@ def total_penalty(shape: Shape, lams: Array, starts: Array, beta: Array) -> floa
 
 
 @leaf
-def violation(shape: Shape, lams: Array, starts: Array, beta: Array, score: Array) -> float:
+def violation(
+    shape: Shape, lams: Array, signs: Array, starts: Array, beta: Array, score: Array
+) -> float:
     """The largest departure of any group from its optimality condition."""
     worst = 0.0
     for g in range(lams.size):
         first, last = starts[g], starts[g + 1]
         size = norm(beta[first:last])
         slope = derivative(shape, lams[g], size)
-        if size == 0.0:
+        if size == 0.0 and signs[g]:
+            departure = signs[g] * score[first] - slope
+        elif size == 0.0:
             departure = norm(score[first:last]) - slope
         else:
             square = 0.0

@@ -8,7 +8,8 @@ import math
 from typing import NamedTuple
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import helper, inlined, step
+from ssdstats.kernels.by_rows import MEMORY, Roots, extrapolate, refresh_scores, remember
+from ssdstats.kernels.compiler import as_variable, helper, inlined, step
 from ssdstats.kernels.linalg import (
     BACKTRACK,
     add_scaled,
@@ -21,6 +22,7 @@ from ssdstats.kernels.linalg import (
 )
 from ssdstats.kernels.penalty import (
     Shape,
+    allowed,
     concavity,
     derivative,
     norm,
@@ -44,11 +46,13 @@ _EXTEND, _RENEW, _LINEARIZE = range(3)
 class Quadratic(NamedTuple):
     """A model of the loss around some point. Group 0 is the intercept."""
 
-    hessian: Array  # with the intercept profiled out
+    hessian: Array  # with the intercept profiled out; empty if `roots` stand for it
+    roots: Roots
     score: Array  # at `beta`
     beta: Array
     starts: Array  # group g has the columns starts[g]:starts[g + 1]
     lams: Array  # of each group
+    signs: Array  # that a group of one column must have; 0 if either will do
     may_jump: Array  # groups that go to their global minimum, not just downhill
     jumped: Array  # groups that did
     factor: Array  # Cholesky factor of an earlier Newton system
@@ -59,6 +63,13 @@ class Quadratic(NamedTuple):
 
 
 @inlined
+def _curvature_between(model: Quadratic, i: int, j: int) -> float:
+    if model.hessian.size:
+        return model.hessian[i, j]
+    return dot(model.roots.values[i], model.roots.values[j])
+
+
+@inlined
 def _update_group(model: Quadratic, shape: Shape, g: int) -> None:
     """Minimize over one group. It gets one curvature, raised until that covers its move."""
     first = model.starts[g]
@@ -66,16 +77,19 @@ def _update_group(model: Quadratic, shape: Shape, g: int) -> None:
     beta = model.beta[first : first + width]
     score = model.score[first : first + width]
     move = model.step[:width]
+    if not model.hessian.size:
+        refresh_scores(model.roots, model.score, first, first + width)
     lam = model.lams[g]
     ridge = shape.ridge * lam
     start_size = norm(beta)
     slope = derivative(shape, lam, start_size) - ridge * start_size
     curvature = 1e-14
     for k in range(width):
-        curvature += max(model.hessian[first + k, first + k], 0.0) / width
+        curvature += max(_curvature_between(model, first + k, first + k), 0.0) / width
     for _ in range(_MOST_CURVATURE_RAISES):
         for k in range(width):
             move[k] = curvature * beta[k] + score[k]
+        move[0] = allowed(model.signs[g], move[0])
         score_at_zero = norm(move)
         size = max((score_at_zero - slope) / (curvature + ridge), 0.0)
         jumps = False
@@ -86,16 +100,19 @@ def _update_group(model: Quadratic, shape: Shape, g: int) -> None:
         for k in range(width):
             move[k] = (move[k] * (size / score_at_zero) if size > 0 else 0.0) - beta[k]
         along = 0.0
-        for k in range(width):
-            along += move[k] * dot(move, model.hessian[first + k, first:])
+        for k in range(width if width > 1 else 0):  # One column has just the one curvature.
+            for m in range(width):
+                along += move[k] * move[m] * _curvature_between(model, first + k, first + m)
         if along <= curvature * dot(move, move) * (1 + 1e-9):
             model.jumped[g] |= jumps
             break
         curvature = _CURVATURE_MARGIN * along / dot(move, move)
     for k in range(width):
-        if move[k] != 0.0:
-            beta[k] += move[k]
+        beta[k] += move[k]
+        if move[k] != 0.0 and model.hessian.size:
             add_scaled(model.score, -move[k], model.hessian[first + k])
+        elif move[k] != 0.0:
+            add_scaled(model.roots.shift, move[k], model.roots.values[first + k])
 
 
 @helper
@@ -183,7 +200,8 @@ def _newton_step(model: Quadratic, shape: Shape, reuse: bool) -> bool:
     blocking = -1  # the first column that the step takes to zero
     for g in range(1, model.lams.size):
         j = model.starts[g]
-        has_kink = model.starts[g + 1] == j + 1 and model.lams[g] > 0
+        has_kink = model.starts[g + 1] == j + 1 and shape.slope * model.lams[g] > 0
+        has_kink |= model.signs[g] != 0
         if has_kink and model.beta[j] * (model.beta[j] + length * model.step[j]) < 0:
             length = -model.beta[j] / model.step[j]
             blocking = j
@@ -210,7 +228,7 @@ def _worst_violator(model: Quadratic, shape: Shape) -> int:
     worst = 0.0
     for g in range(1, model.lams.size):
         j = model.starts[g]
-        excess = abs(model.score[j]) - shape.slope * model.lams[g]
+        excess = abs(allowed(model.signs[g], model.score[j])) - shape.slope * model.lams[g]
         if model.starts[g + 1] == j + 1 and model.beta[j] == 0.0 and excess > worst:
             violator = g
             worst = excess
@@ -218,13 +236,42 @@ def _worst_violator(model: Quadratic, shape: Shape) -> int:
 
 
 @helper
+def _objective_by_rows(model: Quadratic, shape: Shape, point: Array) -> float:
+    """Of a row of the history, up to a constant. It is infinite if a sign is wrong."""
+    beta = point[: model.beta.size]
+    shift = point[beta.size :]
+    for g in range(model.lams.size):
+        if model.signs[g] * beta[model.starts[g]] < 0:
+            return math.inf
+    loss = dot(shift, shift) / 2 - dot(beta, model.roots.start_score)
+    return loss + total_penalty(shape, model.lams, model.starts, beta)
+
+
+@helper
+def _finish_sweep_by_rows(model: Quadratic, shape: Shape, sweeps: int) -> None:
+    roots = model.roots
+    size = model.beta.size
+    place = sweeps % (MEMORY + 1)
+    remember(roots, model.beta, place)
+    if place == MEMORY:
+        reached = _objective_by_rows(model, shape, roots.history[MEMORY])
+        extrapolate(roots, size)
+        point = roots.history[0]
+        if _objective_by_rows(model, shape, point) < reached:
+            assign(model.beta, point)
+            assign(roots.shift, point[size:])
+    refresh_scores(roots, model.score, as_variable(1), size)
+
+
+@helper
 def minimize(model: Quadratic, shape: Shape, tolerance: float) -> None:
     """Descend until the optimality conditions of the model hold to `tolerance`."""
+    by_rows = model.hessian.size == 0
     reuses = 0
     previous = math.inf  # the last sweep's violation; 0 once sweeps have proved slow
     for sweeps in range(_MOST_SWEEPS):
         # Highly correlated columns that enter together push each other out again.
-        admit_all = sweeps <= _PATIENCE
+        admit_all = sweeps <= _PATIENCE or by_rows
         violator = 0 if admit_all else _worst_violator(model, shape)
         nonzero = 0
         for g in range(1, model.lams.size):
@@ -234,10 +281,12 @@ def minimize(model: Quadratic, shape: Shape, tolerance: float) -> None:
             if not at_zero or (may_enter and (admit_all or g == violator)):
                 _update_group(model, shape, g)
                 nonzero += model.beta[j] != 0.0
-        worst = violation(shape, model.lams, model.starts, model.beta, model.score)
+        if by_rows:
+            _finish_sweep_by_rows(model, shape, sweeps)
+        worst = violation(shape, model.lams, model.signs, model.starts, model.beta, model.score)
         if worst <= tolerance:
             return
-        slow = worst > _GOOD_PROGRESS * previous
+        slow = worst > _GOOD_PROGRESS * previous and not by_rows
         previous = 0.0 if slow else worst
         # A step cut short is followed up at once: a sweep would bring that coefficient back.
         while slow:

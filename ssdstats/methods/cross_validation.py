@@ -1,6 +1,8 @@
-"""Cross-validation of a penalized path."""
+"""Cross-validation of penalized paths."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +10,13 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.passes import row_scratch
-from ssdstats.methods.tuning import Path, PathOptions, trace_path
+from ssdstats.methods.tuning import Path, trace_path
 from ssdstats.numerics.filling import fill_covariance, filled
 from ssdstats.numerics.regression import loss_at
 from ssdstats.parallel import Run
 from ssdstats.rows.units import Fold, make_folds
+
+MOST_FOLDS = 1000
 
 
 def _losses(path: Path, rows: ModelFrame) -> Array:
@@ -33,13 +37,36 @@ def _losses(path: Path, rows: ModelFrame) -> Array:
     return losses * rows.observations.mean_sampling_weight
 
 
-def _held_out_deviance(
-    frame: ModelFrame, options: PathOptions, lams: Array, fold: Fold, run: Run
-) -> Array:
-    training, test = map(frame.reweighted, frame.observations.units.split(fold))
+class Validated(NamedTuple):
+    """Held-out deviance per row, along one path."""
+
+    mean: Array
+    error: Array
+
+    @classmethod
+    def unknown(cls, size: int) -> "Validated":
+        return cls(np.full(size, np.nan), np.full(size, np.nan))
+
+
+def _held_out(paths: Sequence[Path], fold: Fold | float, run: Run) -> tuple[float, list[Array]]:
+    """The rows in a fold, and their deviance along each path. A number is one of the user's own."""
+    frame = paths[0].frame
+    observations = frame.observations
+    if isinstance(fold, Fold):
+        counts = observations.units.split(fold)
+    else:
+        held = observations.frequency * (observations.fold == fold)
+        counts = observations.frequency - held, held
+    training, test = map(frame.reweighted, counts)
+    return test.n, [_deviance(path, training, test, run) for path in paths]
+
+
+def _deviance(whole: Path, training: ModelFrame, test: ModelFrame, run: Run) -> Array:
+    frame = whole.frame
+    lams = whole.lams * frame.regression.y_scale
     if not training.observations.varies:
         return np.zeros(lams.size)  # Every lam gives the same model here.
-    path = trace_path(training, options, lams, True, run)
+    path = trace_path(training, whole.options, lams, True, run)
     if frame.family.censored:
         # A fold's own risk sets are tiny, so it is judged by what it adds to the whole likelihood.
         losses = _losses(path, frame) - _losses(path, training)
@@ -49,19 +76,37 @@ def _held_out_deviance(
     return training.regression.deviance(np.pad(losses, (0, lams.size - losses.size), mode="edge"))
 
 
-def cross_validate(path: Path, folds: int, run: Run) -> tuple[Array, tuple[str, ...]]:
-    """Mean held-out deviance and its standard error, (2, lams), and any caution."""
-    frame = path.frame
-    scarcest, what = frame.observations.scarcest
+def _folds(frame: ModelFrame, folds: int | str, run: Run) -> tuple[Sequence, tuple[str, ...]]:
+    """Those to hold out, and any caution."""
+    observations = frame.observations
+    if isinstance(folds, str):
+        if observations.fold is None:
+            raise SsdError("folds= can name a column only in a call of penalized() itself.")
+        levels = np.unique(observations.fold).tolist()
+        if not 2 <= len(levels) <= MOST_FOLDS:
+            raise SsdError(f"folds= takes 2 to {MOST_FOLDS:,}, but {folds!r} has {len(levels):,}.")
+        return levels, ()
+    scarcest, what = observations.scarcest
     if scarcest < 2:
         raise SsdError(f"Cross-validation needs at least 2 {what}. Use tune='bic'.")
     caution = (
         f"With only {scarcest} {what}, cross-validation used {scarcest} folds and is unreliable."
     )
     count = min(folds, scarcest)
-    lams = path.lams * frame.regression.y_scale
-    task = partial(_held_out_deviance, frame, path.options, lams)
-    deviance = np.array(run.map(task, make_folds(count, count, run.rng), "Cross-validation"))
-    per_row = deviance * count / frame.n
-    error = per_row.std(axis=0, ddof=1) / np.sqrt(count)
-    return np.array([deviance.sum(axis=0) / frame.n, error]), (caution,) * (scarcest < folds)
+    return make_folds(count, count, run.rng), (caution,) * (scarcest < folds)
+
+
+def cross_validate(
+    paths: Sequence[Path], folds: int | str, run: Run
+) -> tuple[list[Validated], tuple[str, ...]]:
+    """Paths on one frame, all by the same folds; and any caution."""
+    held_out, cautions = _folds(paths[0].frame, folds, run)
+    outcomes = run.map(partial(_held_out, paths), held_out, "Cross-validation")
+    rows = np.array([count for count, _ in outcomes])
+    validated = []
+    for k in range(len(paths)):
+        per_row = np.array([own[k] for _, own in outcomes]) / rows[:, None]
+        mean = np.average(per_row, axis=0, weights=rows)
+        variance = np.average((per_row - mean) ** 2, axis=0, weights=rows) / (rows.size - 1)
+        validated.append(Validated(mean, np.sqrt(variance)))
+    return validated, cautions

@@ -1,7 +1,7 @@
 """The Gauss-Dantzig selector (Candes and Tao 2007; Phoa, Pan and Xu 2009)."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
 from ssdstats.frame.sampling import refuse_design
+from ssdstats.methods.by_term import ByTerm, check_signs, settled_signs, values_of
 from ssdstats.methods.dantzig_steps import Refits, program_of
 from ssdstats.methods.heredity import heredity_name
 from ssdstats.models.assembly import cautions_of
@@ -34,12 +35,14 @@ class Dantzig:
     criterion: str = AUTO
     threshold: float | None = None
     heredity: str | bool = "weak"
+    signs: ByTerm | None = None
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, CRITERIA)
         if self.threshold is not None:
             check_between("threshold", self.threshold, 0, 1, closed=True)
         heredity_name(self.heredity)
+        check_signs(self.signs)
 
     def __call__(self, frame: ModelFrame, run: Run) -> "DantzigResult":
         advice = "It is for a continuous response; for yes/no, use bayes_screen."
@@ -50,8 +53,12 @@ class Dantzig:
         frame = frame.centred
         searched = frame.filled_once
         heredity = heredity_name(self.heredity)
-        mix, owner, program = program_of(searched, by_degree=heredity != "none")
-        refits = Refits(searched, self.criterion, self.threshold, heredity)
+        selector = replace(self, signs=settled_signs(frame, self.signs))
+        signs = values_of(frame, selector.signs, 0.0)
+        if signs[frame.keep].any():
+            raise SsdError("dantzig fits a kept term freely, so signs= cannot name one.")
+        mix, owner, program = program_of(searched, heredity != "none", signs)
+        refits = Refits(searched, self.criterion, self.threshold, heredity, signs)
         steps = []
         with run.bar("Dantzig path", None, unit=" steps") as advance:
             for bound, beta in program.path():
@@ -66,7 +73,7 @@ class Dantzig:
         return DantzigResult(
             sample=frame.sample,
             chosen=models[index] & frame.regression.terms_of(estimate.columns),
-            selector=self,
+            selector=selector,
             origin=frame,
             estimate=estimate,
             scores=np.where(entered.any(axis=0), bounds[entered.argmax(axis=0)], 0.0),
@@ -136,6 +143,7 @@ def dantzig(
     criterion: str = AUTO,
     threshold: float | None = None,
     heredity: str | bool = "weak",
+    signs: Mapping[str, int] | None = None,
     keep: Keep = None,
     weights: str | None = None,
     sampling_weights: str | None = None,
@@ -158,13 +166,14 @@ def dantzig(
             cut is tried.
         heredity: An interaction needs one parent ("weak"), brings all ("strong"), or stands
             alone ("none"). Unless "none", it must also show more than a main effect would.
+        signs: +1 or -1 for each term whose direction is known, as in `penalized`.
 
     >>> runs = ssd.load_design("cyclic_12x22").data
     >>> runs = runs.with_columns(y=8 * pl.col("x3") - 5 * pl.col("x9") + pl.int_range(12) % 2)
     >>> ssd.dantzig("y ~ .", runs).selected
     ('x3', 'x9')
     """
-    method = Dantzig(criterion, threshold, heredity)
+    method = Dantzig(criterion, threshold, heredity, signs)
     run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula,

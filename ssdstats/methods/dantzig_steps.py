@@ -9,6 +9,7 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.lazy import cached_property
+from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO, Criterion, evidence_cost
 from ssdstats.numerics.dantzig import DantzigProgram
 from ssdstats.numerics.regression import (
@@ -26,14 +27,15 @@ _LEAST_CAP = 1 / 2  # of the rows, for the columns of a refit
 _SEARCH_SHARE = 0.45
 
 
-def _candidates(frame: ModelFrame, products: Array) -> Array:
+def _candidates(frame: ModelFrame, products: Array, signs: Array) -> Array:
     """A row per candidate, as a combination of the regression's columns.
 
     Mostly it is one of them. But a factor brings the indicator of every level, the reference
     too, so that no level is special; in an interaction, of every combination of levels.
     """
     basis, spec = frame.basis, frame.spec
-    free = ~basis.keep & (basis.first_alias == np.arange(basis.terms.size))
+    first = basis.first_alias
+    free = ~basis.keep & ((first == np.arange(first.size)) | (signs[basis.terms[first]] != 0))
     scale = frame.regression.problem.scale
     spread = np.divide(1, scale, out=np.zeros(scale.size), where=scale > 0)
     rows = []
@@ -56,7 +58,9 @@ def _candidates(frame: ModelFrame, products: Array) -> Array:
     return np.vstack([np.empty((0, scale.size)), *rows])
 
 
-def program_of(frame: ModelFrame, by_degree: bool) -> tuple[Array, Array, DantzigProgram]:
+def program_of(
+    frame: ModelFrame, by_degree: bool, signs: Array
+) -> tuple[Array, Array, DantzigProgram]:
     """The candidates, their terms, and their program after the kept terms are fitted.
 
     With `by_degree` an interaction is shortened, and so has to show more than a main effect.
@@ -67,7 +71,7 @@ def program_of(frame: ModelFrame, by_degree: bool) -> tuple[Array, Array, Dantzi
     columns = np.arange(regression.owner.size)
     products = cross_products(problem, columns) / problem.total
     score = evaluate(problem, columns, np.zeros(columns.size)).score / problem.total
-    mix = _candidates(frame, products)
+    mix = _candidates(frame, products, signs)
     owner = regression.owner[np.abs(mix).argmax(axis=1)]
     if by_degree:
         mix /= np.sqrt(regression.degree[owner, None])
@@ -79,6 +83,7 @@ def program_of(frame: ModelFrame, by_degree: bool) -> tuple[Array, Array, Dantzi
         score=mix @ (score - share @ score[kept]),
         variance=1 - float(score[kept] @ inverse @ score[kept]),
         rows=problem.total,
+        signs=signs[owner],
     )
     return mix, owner, program
 
@@ -91,6 +96,7 @@ class Refits:
     criterion: str
     threshold: float | None
     heredity: str
+    signs: Array  # of the terms
 
     @cached_property
     def _main_effects(self) -> Array:
@@ -139,8 +145,22 @@ class Refits:
             widths[: counts[-1] + 1]
         ]
         values = self._values(losses[counts], widths[counts], counts, losses[0], widths[0])
-        always[order[: counts[first_least(values)]]] = True
-        return basis.for_all_terms(always), float(values.min())
+        while True:
+            best = first_least(values)
+            model = always.copy()
+            model[order[: counts[best]]] = True
+            model = basis.for_all_terms(model)
+            if values[best] == np.inf or self._keeps_signs(model):
+                return model, float(values.min())
+            values[best] = np.inf
+
+    def _keeps_signs(self, model: Array) -> bool:
+        """Least squares may reverse what the program held."""
+        if not self.signs.any():
+            return True
+        estimate = fit_selection(self.frame, model)
+        owner = self.frame.regression.owner[estimate.columns[1:]]
+        return bool(np.all(self.signs[owner] * estimate.beta[1:] >= 0))
 
     @cached_property
     def _criterion(self) -> Criterion:

@@ -1,58 +1,89 @@
-"""Penalized regression: the lasso, SCAD, Hard and MCP."""
+"""Penalized regression: the lasso, SCAD, Hard, MCP, ridge and the elastic net."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdError, check_choice, check_count, listing, refuse_unused
+from ssdstats.errors import (
+    SsdError,
+    check_between,
+    check_choice,
+    check_count,
+    listing,
+    refuse_unused,
+)
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
-from ssdstats.frame.uncentring import uncentred
+from ssdstats.kernels.path import Trace
 from ssdstats.lazy import cached_property
-from ssdstats.methods.cross_validation import cross_validate
+from ssdstats.methods.by_term import check_factors, check_signs, settled, settled_signs, values_of
+from ssdstats.methods.cross_validation import MOST_FOLDS, Validated, cross_validate
+from ssdstats.methods.penalized_result import BY_FOLDS, TUNING_NAMES, PenalizedResult
 from ssdstats.methods.tuning import Path, PathOptions, trace_path
 from ssdstats.models.assembly import aliased_terms, cautions_of
-from ssdstats.numerics.criteria import AUTO, CRITERIA, CRITERION_NAMES
+from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.design_effects import criterion_for
+from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.path import PathSolver
 from ssdstats.numerics.penalties import PENALTIES
-from ssdstats.numerics.sandwich import diverging, penalized_estimate
+from ssdstats.numerics.sandwich import penalized_estimate, shrunk_estimate
 from ssdstats.numerics.ties import first_least
 from ssdstats.parallel import Run, Seed
-from ssdstats.report import plots
-from ssdstats.report.model_result import ModelResult
-from ssdstats.report.notes import name_list
-from ssdstats.report.result import Plots, announce
-from ssdstats.report.summary import Block
+from ssdstats.report.result import announce
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+_USUAL_FOLDS = 10
 
-TUNING_NAMES = CRITERION_NAMES | {"gcv": "GCV", "cv": "cross-validation"}
+
+class _Tuned(NamedTuple):
+    path: Path
+    place: int  # on it
+    tune: str
+    validated: Validated
+    cautions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Penalized(PathOptions):
     lam: float | Sequence[float] | Array | None = None
     tune: str | None = None
-    folds: int | None = None
+    folds: int | str | None = None
 
     def __post_init__(self) -> None:
         check_choice("penalty", self.penalty, PENALTIES)
         check_choice("tune", self.tune, (None, *TUNING_NAMES))
         check_choice("algorithm", self.algorithm, ("newton", "lqa"))
         check_choice("heredity", self.heredity, (True, False))
-        if self.tune != "cv":
-            refuse_unused("unless tune='cv'", folds=self.folds)
-        elif self.folds is not None:
-            check_count("folds", self.folds, 2, 1000)
-        if self.lams is not None and self.lams.size == 1:
+        check_factors(self.penalty_factor)
+        check_signs(self.signs)
+        self._check_mix()
+        if self.algorithm == "lqa":
+            refuse_unused("with algorithm='lqa'", signs=self.signs)
+        if not self._has_choice:
             refuse_unused("with a single lam", tune=self.tune)
+        if self._rule not in BY_FOLDS:
+            refuse_unused("unless tune='cv' or 'cv_1se'", folds=self.folds)
+        elif not isinstance(self.folds, str | None):
+            check_count("folds", self.folds, 2, MOST_FOLDS)
+
+    def _check_mix(self) -> None:
+        penalty = PENALTIES[self.penalty]
+        if not penalty.l1_ratios:
+            refuse_unused("unless penalty='enet'", l1_ratio=self.l1_ratio)
+        elif self.l1_ratio is not None:
+            check_between("l1_ratio", self.l1_ratio, 0, 1, closed=True)
+        elif self._rule not in BY_FOLDS:
+            raise SsdError(
+                f"Only cross-validation tunes l1_ratio. With tune={self.tune!r}, give it."
+            )
+        if self.tune in (AUTO, "ebic") and (self.l1_ratio == 0 or not penalty.selects):
+            raise SsdError(
+                f"tune={self.tune!r} charges for selecting terms, which ridge does not do. Use "
+                "'cv', 'gcv', 'aic' or 'bic'."
+            )
 
     @cached_property
     def lams(self) -> Array | None:
@@ -66,178 +97,92 @@ class Penalized(PathOptions):
             raise SsdError("lam must be a number from 0 up, or a decreasing sequence of them.")
         return lams.astype(float)
 
-    def __call__(self, frame: ModelFrame, run: Run) -> "PenalizedResult":
-        frame = frame.centred
-        path = trace_path(frame, self, self.lams, self.lams is None, run)
-        by_default = self.tune in (None, AUTO)
-        tune = criterion_for(frame.basis).name if by_default else str(self.tune)
-        validated = np.full((2, path.lams.size), np.nan)
-        cautions: tuple[str, ...] = ()
-        if tune == "gcv":
-            index = path.best_by_gcv()
-        elif tune == "cv":
-            validated, cautions = cross_validate(path, self.folds or 10, run)
-            index = first_least(np.where(path.converged, validated[0], np.inf))
-        else:
-            index = path.best_by(tune)
-        solver, point = path.final_solution(index, tune, by_default)
-        estimate = penalized_estimate(solver, path.lams[index], point)
-        terms = path.terms_in(point.beta[0]) | frame.basis.keep
+    @property
+    def _l1_ratios(self) -> tuple[float | None, ...]:
+        tried = PENALTIES[self.penalty].l1_ratios
+        return tried if tried and self.l1_ratio is None else (self.l1_ratio,)
+
+    @property
+    def _has_choice(self) -> bool:
+        return self.lams is None or self.lams.size > 1 or len(self._l1_ratios) > 1
+
+    @property
+    def _rule(self) -> str:
+        if self.tune is not None:
+            return self.tune
+        return "cv" if PENALTIES[self.penalty].predicts and self._has_choice else AUTO
+
+    def __call__(self, frame: ModelFrame, run: Run) -> PenalizedResult:
+        selector, frame = self._settled(frame)
+        path, index, tune, validated, cautions = selector._tuned(frame, run)
+        solver, point = path.final_solution(index, tune, self._rule == AUTO)
+        estimate = _estimate(frame, solver, path.lams[index], point)
+        basis = frame.basis
+        terms = basis.for_all_terms(path.terms_in(point.beta[0]) | basis.keep)
         if failed := np.count_nonzero(~path.converged):
             cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
-        ever = path.terms.any(axis=0)
-        entry = np.zeros(frame.basis.terms.size)
-        entry[ever] = path.lams[path.terms[:, ever].argmax(axis=0)] * frame.regression.y_scale
+        scores = path.entry_lams if solver.penalty.selects else basis.sizes(point.beta[0])
         return PenalizedResult(
             sample=frame.sample,
-            chosen=frame.basis.for_all_terms(terms)
-            & (frame.keep | ~aliased_terms(frame, estimate)),
-            scores=frame.basis.for_all_terms(entry),
-            selector=self,
+            chosen=terms & (frame.keep | ~aliased_terms(frame, estimate)),
+            scores=basis.for_all_terms(scores) * frame.regression.y_scale,
+            selector=selector,
             origin=frame,
             estimate=estimate,
             cautions=cautions_of(frame, estimate) + cautions,
             solutions=path,
+            given_lams=self.lams,
             index=index,
             tune=tune,
             validated=validated,
             solver=solver,
         )
 
+    def _settled(self, frame: ModelFrame) -> tuple["Penalized", ModelFrame]:
+        """With the terms that its options name found. One that has no penalty is kept."""
+        if self.penalty_factor is None and self.signs is None:
+            return self, frame.centred
+        factors = settled(frame, self.penalty_factor, "penalty_factor")
+        free = values_of(frame, factors, 1.0) == 0
+        if (free & ~frame.keep).any():
+            frame = replace(frame, keep=frame.keep | free)
+        frame = frame.centred
+        return replace(self, penalty_factor=factors, signs=settled_signs(frame, self.signs)), frame
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PenalizedResult(ModelResult):
-    """The result of `penalized`. Plots: "path", "tuning", "forest"."""
+    def _tuned(self, frame: ModelFrame, run: Run) -> _Tuned:
+        shared = PathOptions(*(getattr(self, field.name) for field in fields(PathOptions)))
+        mixes = [replace(shared, l1_ratio=share) for share in self._l1_ratios]
+        paths = [trace_path(frame, mix, self.lams, self.lams is None, run) for mix in mixes]
+        rule = self._rule
+        if rule not in BY_FOLDS:
+            (path,) = paths
+            rule = criterion_for(frame.basis).name if rule == AUTO else rule
+            index = path.best_by_gcv() if rule == "gcv" else path.best_by(rule)
+            return _Tuned(path, index, rule, Validated.unknown(path.lams.size))
 
-    selector: Penalized
-    solutions: Path
-    index: int
-    tune: str
-    validated: Array
-    solver: PathSolver  # of `coef`; it may have freed or dropped some of the path's terms
-    method = "penalized"
+        curves, cautions = cross_validate(paths, self.folds or _USUAL_FOLDS, run)
+        means = [
+            np.where(path.converged, curve.mean, np.inf)
+            for path, curve in zip(paths, curves, strict=True)
+        ]
+        best = first_least(np.array([own.min() for own in means]))
+        index = first_least(means[best])
+        if rule == "cv_1se":
+            index = int(np.argmax(means[best] <= means[best][index] + curves[best].error[index]))
+        return _Tuned(paths[best], index, rule, curves[best], cautions)
 
-    @property
-    def label(self) -> str:
-        return self.solver.penalty.label
 
-    @property
-    def _title(self) -> str:
-        return f"Penalized regression ({self.label})"
-
-    @cached_property
-    def _lams(self) -> Array:
-        given = self.selector.lams
-        return self.solutions.lams * self.frame.regression.y_scale if given is None else given
-
-    @property
-    def lam(self) -> float:
-        """The value of lam chosen."""
-        return float(self._lams[self.index])
-
-    @cached_property
-    def _path_table(self) -> pl.DataFrame:
-        path = self.solutions
-        regression = self.frame.regression
-        effective = np.array([path.effective_df(i) for i in range(path.lams.size)])
-        table = {
-            "lam": self._lams,
-            "df": path.df - regression.family.censored,
-            "deviance": regression.deviance(path.trace.loss),
-            **{name: path.criterion(name) for name in CRITERIA},
-            "gcv": path.gcv(effective),
-            "cv": self.validated[0],
-            "cv_se": self.validated[1],
-            "effective_df": effective,
-            "kkt": path.trace.violation * regression.y_scale,
-            "iterations": path.trace.steps,
-            "converged": path.converged,
-            "diverging": diverging(path.solver, path.lams, path.trace),
-        }
-        return pl.DataFrame(table, nan_to_null=True)
-
-    @property
-    def path(self) -> pl.DataFrame:
-        """A row per lam: `df` (the model's coefficients, the intercept too), deviance and criteria.
-
-        `kkt` is the largest departure from the optimality conditions. `diverging` marks
-        solutions that separation sends toward infinity.
-        """
-        return self._path_table.clone()
-
-    def coef_path(self) -> pl.DataFrame:
-        """`lam`, then the penalized coefficients on the data's own scale, named as in `coef`."""
-        frame = self.frame
-        raw = frame.regression.to_data_scale(frame.basis.spread(self.solutions.trace.beta))
-        raw = uncentred(frame.spec, raw)
-        names = ["lam", *("`lam`" if name == "lam" else name for name in self.model.names)]
-        return pl.DataFrame(
-            np.column_stack([self._lams, raw[:, self.model.reported]]), names, orient="row"
+def _estimate(frame: ModelFrame, solver: PathSolver, lam: float, point: Trace) -> Estimate:
+    if not solver.penalty.predicts:
+        return penalized_estimate(solver, lam, point)
+    estimate = shrunk_estimate(solver, lam, point)
+    if estimate.separating.size:
+        names = listing(frame.formula.labels[t] for t in estimate.separating)
+        raise SsdError(
+            f"Separation by {names}: with no penalty there, the estimates are infinite. Give a "
+            "small penalty_factor in place of keep= or a lam of 0."
         )
-
-    def _figures(self) -> dict[str, Any]:
-        tune = self.tune if self._lams.size > 1 else pl.String
-        own = {"penalty": self.selector.penalty, "lam": self.lam, "tune": tune}
-        return super()._figures() | own | {"iterations": self.solutions.trace.steps[self.index]}
-
-    def _blocks(self) -> Iterable[Block]:
-        how = f", chosen by {TUNING_NAMES[self.tune]}" if self._lams.size > 1 else ""
-        yield self._answer(f" at lam = {self.lam:.3g}{how}")
-        yield from self._model_blocks()
-        estimate = self.estimate
-        if estimate.firth:
-            yield "The penalized solution diverges, so the selected terms were refitted without it."
-        elif estimate.separating.size:
-            yield (
-                f"Separation by {listing(self._names(estimate.separating))}: only the penalty "
-                "keeps these estimates finite, and the standard errors are model-based."
-            )
-        terms = self.frame.basis.terms
-        freed = self.solver.unpenalized
-        among = self.solver.among
-        if freed is not None:
-            yield name_list("Fitted without the penalty", self._names(terms[freed]))
-        if among is not None:
-            dropped = terms[self.solutions.entered[self.index] & ~among]
-            yield name_list("On the path at this lam, but dropped", self._names(dropped))
-        if self.solutions.saturated:
-            yield (
-                f"The path ends at lam = {self._lams[-1]:.3g}, where the model fits the data "
-                "perfectly."
-            )
-
-    def _plots(self) -> Plots:
-        def path(ax: "Axes | None") -> "Axes":
-            beta = (
-                self.frame.basis.spread(self.solutions.trace.beta)[:, 1:]
-                * self.frame.regression.y_scale
-            )
-            names = self.frame.spec.names[1:]
-            return plots.paths(
-                ax, f"{self.label} path", "lam", self._lams, beta, names, choice=self.index
-            )
-
-        def tuning(ax: "Axes | None") -> "Axes":
-            if self.tune == "cv":
-                name = "Held-out deviance per row"
-                values = self.validated[0]
-            elif self.tune == "gcv":
-                name = "GCV"
-                values = self.path["gcv"].to_numpy()
-            else:
-                name = TUNING_NAMES[self.tune]
-                values = self.solutions.criterion(self.tune)
-            known = ~np.isnan(values)
-            curve = {"": (self._lams[known], values[known])}
-            ax = plots.curves(ax, f"Tuning {self.label}", "lam", name, curve, marker=".")
-            if self.tune == "cv":
-                error = self.validated[1]
-                ax.fill_between(
-                    self._lams, values - error, values + error, color=plots.SKY, alpha=0.3
-                )
-            return plots.mark_choice(ax, self.lam, self._lams.min() > 0)
-
-        return {"path": path, "tuning": tuning} | super()._plots()
+    return estimate
 
 
 def penalized(
@@ -248,9 +193,12 @@ def penalized(
     penalty: str = "scad",
     lam: float | Sequence[float] | Array | None = None,
     tune: str | None = None,
+    l1_ratio: float | None = None,
     algorithm: str = "newton",
-    folds: int | None = None,
+    folds: int | str | None = None,
     heredity: bool = True,
+    penalty_factor: Mapping[str, float] | None = None,
+    signs: Mapping[str, int] | None = None,
     event: object = None,
     keep: Keep = None,
     weights: str | None = None,
@@ -262,27 +210,42 @@ def penalized(
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> PenalizedResult:
-    """Select terms by penalized likelihood. Columns may outnumber rows; factors enter whole.
+    """Select terms, or predict, by penalized likelihood. Columns may outnumber rows.
 
-    Minimizes -loglik / n plus the penalty on standardized columns, along a path of lam.
+    Minimizes -loglik / n plus the penalty on standardized columns, along a path of lam. Factors
+    enter whole. The default gives a short model; to predict, use penalty="enet".
 
     Args:
-        penalty: "scad" (a = 3.7), "lasso", "hard" or "mcp" (gamma = 3).
+        penalty: "scad" (a = 3.7), "lasso", "hard", "mcp" (gamma = 3), "ridge" or "enet".
         lam: A number, or a decreasing sequence that is fitted in full. By default, 100 values
             down from the empty model, and more if those end above the noise.
-        tune: "auto", "bic", "ebic", "aic", "gcv" or "cv". The default, "auto", is BIC when rows
-            are ample, and grows stricter as the columns near the rows or pass them.
+        tune: "auto", "bic", "ebic", "aic", "gcv", "cv", or "cv_1se" for the largest lam within
+            a standard error of the best. The default is "cv" for ridge and the elastic net, and
+            else "auto": BIC when rows are ample, and stricter as the columns near the rows.
+        l1_ratio: The elastic net's share of the lasso, from 0 (ridge) to 1. By default
+            cross-validation chooses among 0, 0.04, 0.15, 0.5 and 1.
         algorithm: "newton", or "lqa" for Fan and Li's local quadratic approximation.
-        folds: For tune="cv"; 10 by default, stratified by outcome.
+        folds: Of cross-validation: a number, 10 by default, stratified by outcome; or a column
+            whose levels are the folds.
         heredity: Whether an interaction brings its parents, and is penalized more than a main
             effect. A parent that the penalty would leave at zero is fitted without it.
+        penalty_factor: Some terms' own multiples of lam, as in {"age": 0.5}. A 0 keeps the term.
+        signs: +1 or -1 for each term whose coefficient is known to have that sign or be 0.
 
     >>> fit = ssd.penalized("death ~ .", ssd.load_trauma(), penalty="lasso")
     >>> "ambulance_arrival" in fit.selected, fit.path.height
     (True, 100)
     """
     method = Penalized(
-        penalty=penalty, lam=lam, tune=tune, algorithm=algorithm, folds=folds, heredity=heredity
+        penalty=penalty,
+        lam=lam,
+        tune=tune,
+        l1_ratio=l1_ratio,
+        algorithm=algorithm,
+        folds=folds,
+        heredity=heredity,
+        penalty_factor=penalty_factor,
+        signs=signs,
     )
     run = Run(seed, n_jobs, progress)
     frame = model_frame(
@@ -294,6 +257,7 @@ def penalized(
         weights=weights,
         sampling_weights=sampling_weights,
         cluster=cluster,
+        folds=folds if isinstance(folds, str) else None,
         dispersion=dispersion,
         missing=missing,
         seed=seed,

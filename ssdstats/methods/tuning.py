@@ -8,6 +8,7 @@ from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.path import Trace
 from ssdstats.lazy import cached_property
+from ssdstats.methods.by_term import ByTerm, values_of
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.design_effects import criterion_for, design_effects
@@ -32,6 +33,9 @@ class PathOptions:
     penalty: str = "scad"
     algorithm: str = "newton"
     heredity: bool = True  # An interaction then brings its parents, and has to show more.
+    l1_ratio: float | None = None
+    penalty_factor: ByTerm | None = None
+    signs: ByTerm | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,11 @@ class Path:
         """(lams, terms that vary)."""
         return self.terms_in(self.trace.beta) if self.frame.formula.parents else self.entered
 
+    @property
+    def entry_lams(self) -> Array:
+        """The largest at which each term is in the model; 0 if it never is."""
+        return self.lams[self.terms.argmax(axis=0)] * self.terms.any(axis=0)
+
     @cached_property
     def _term_counts(self) -> Array:
         return np.count_nonzero(self.terms, axis=1)
@@ -80,7 +89,9 @@ class Path:
     def eligible(self, tune: str) -> Array:
         """Near saturation every criterion rewards interpolation, so large models are left out."""
         regression = self.frame.regression
-        if tune == AUTO:
+        if not self.solver.penalty.selects:
+            small = self.effective_dfs <= 1 + _LEAST_CAP * self.frame.n
+        elif tune == AUTO:
             small = self.df <= 1 + Criterion(regression, tune).column_cap(_LEAST_CAP)
         else:
             small = (self.df <= 1 + _LEAST_CAP * self.frame.n) | (not regression.wide)
@@ -97,6 +108,10 @@ class Path:
         return self._value(criterion_for(self.frame.basis, name), self.trace.loss, slice(None))
 
     def _value(self, criterion: Criterion, loss: Array | float, at: int | slice) -> Array:
+        if not self.solver.penalty.selects:  # Ridge keeps every column, and so is judged by less.
+            effective = self.effective_dfs[at] + self.frame.family.censored
+            ratio = criterion.effects.mean / criterion.effects.common
+            return criterion.value(loss, 1 + (effective - 1) * ratio)
         value = criterion.value(loss, self.df[at], self._chosen_counts[at])
         if criterion.effects.terms is None:
             return value
@@ -151,6 +166,10 @@ class Path:
 
     def effective_df(self, i: int) -> float:
         return effective_df(self.solver, self.lams[i], self.trace.beta[i])
+
+    @cached_property
+    def effective_dfs(self) -> Array:
+        return np.array([self.effective_df(i) for i in range(self.lams.size)])
 
     def gcv(self, effective: Array | float, at: int | slice = slice(None)) -> Array:
         n = self.frame.n
@@ -265,7 +284,15 @@ def trace_path(
     """Fit `lams`, given in the data's units, or else the default grid."""
     regression, basis = frame.regression, frame.basis
     penalty = replace(PENALTIES[options.penalty], by_degree=options.heredity)
-    solver = PathSolver(basis, penalty, noise=_score_noise(basis))
+    if options.l1_ratio is not None:
+        penalty = penalty.mixed(options.l1_ratio)
+    factors = values_of(frame, options.penalty_factor, 1.0)[basis.terms]
+    solver = PathSolver(
+        basis,
+        penalty,
+        multiples=_score_noise(basis) * np.where(basis.keep, 1.0, factors),
+        signs=values_of(frame, options.signs, 0.0)[basis.terms],
+    )
     grid = solver.grid(solver.largest_lam) if lams is None else lams / regression.y_scale
     with run.bar("Penalized path", grid.size) as advance:
         if options.algorithm == "lqa":

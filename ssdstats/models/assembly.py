@@ -59,12 +59,13 @@ def aliased_terms(frame: ModelFrame, estimate: Estimate) -> Array:
 
 def _figures(regression: Regression, estimate: Estimate) -> dict[str, Any]:
     df = estimate.columns.size
+    charged = estimate.effective_df or df
     effects = DesignEffects(_mean_design_effect(regression, estimate))
     return {
         "log_likelihood": float(regression.log_likelihood(estimate.loss)),
         "deviance": float(regression.deviance(estimate.loss)),
-        "aic": float(Criterion(regression, "aic", effects).value(estimate.loss, df)),
-        "bic": float(Criterion(regression, "bic", effects).value(estimate.loss, df)),
+        "aic": float(Criterion(regression, "aic", effects).value(estimate.loss, charged)),
+        "bic": float(Criterion(regression, "bic", effects).value(estimate.loss, charged)),
         "converged": bool(estimate.converged),
         "null_deviance": float(regression.deviance(regression.problem.null_loss)),
         "df": df - regression.family.censored,
@@ -79,6 +80,8 @@ def _mean_design_effect(regression: Regression, estimate: Estimate) -> float:
     error_variance = regression.dispersion(estimate.loss, estimate.columns.size)
     if regression.observations.has_likelihood:
         return 1.0 if regression.family.least_squares else estimate.dispersion.value
+    if not estimate.covariance.known:
+        return np.nan
     variance = fitted_rows(regression, estimate).variance
     hessian = information(regression.problem, estimate.columns, variance)
     usual = np.sum(Covariance.sandwich(estimate.bread, hessian).matrix * hessian) * error_variance

@@ -115,14 +115,32 @@ class FittedModel:
 
     def estimates(self, standardized: bool = False) -> tuple[Array, Array]:
         """Estimates and standard errors of the columns at `places`."""
+        values = self._values(standardized)
+        if not self.covariance.known:
+            return values, np.full(values.size, np.nan)
         rows, factor = self.contrasts(standardized)
-        values = rows @ self.beta * factor
-        values[: self.first_slope] += self.y_center
         variance = self.covariance.variances(rows)
         return values, np.where(variance > 0, np.sqrt(np.abs(variance)), np.nan) * factor
 
+    def _values(self, standardized: bool) -> Array:
+        """Without the square matrix of `contrasts`, which a wide ridge model could not hold."""
+        shown, to_raw = self._uncentring
+        if standardized:
+            values = np.zeros(self.spec.owner.size)
+            values[self.columns] = self.beta
+            values = values[shown]
+        else:
+            values = self.beta * self.scale
+            values[0] -= values[1:] @ self.center[1:]
+            values = (values if to_raw is None else to_raw @ values)[self._first_shown :]
+        values *= self.y_scale
+        values[: self.first_slope] += self.y_center
+        return values
+
     def missing_information(self, standardized: bool = False) -> Array:
         """For each estimate, the share of its variance that is due to imputation."""
+        if not self.covariance.known:
+            return np.full(self.places.size, np.nan)
         return self.covariance.missing_information(self.contrasts(standardized)[0])
 
     @property
@@ -187,7 +205,7 @@ class FittedModel:
             "center": self.center,
             "scale": self.scale,
             "beta": self.beta,
-            "covariance": self.covariance.matrix,
+            "covariance": self.covariance.matrix if self.covariance.known else None,
             "covariance_kind": self.covariance.kind,
             "y_center": self.y_center,
             "y_scale": self.y_scale,
@@ -209,6 +227,9 @@ class FittedModel:
         def numbers(key: str, *shape: int) -> Array:
             return np.array(record[key], float).reshape(shape)
 
+        covariance = Covariance.unknown()
+        if record["covariance_kind"] != covariance.kind:
+            covariance = Covariance(numbers("covariance", size, size), record["covariance_kind"])
         return cls(
             spec=spec,
             family=family_named(record["family"]),
@@ -216,7 +237,7 @@ class FittedModel:
             center=numbers("center", size),
             scale=numbers("scale", size),
             beta=numbers("beta", size),
-            covariance=Covariance(numbers("covariance", size, size), record["covariance_kind"]),
+            covariance=covariance,
             y_center=float(record["y_center"]),
             y_scale=float(record["y_scale"]),
             candidates=columns,

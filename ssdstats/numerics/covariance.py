@@ -17,6 +17,7 @@ from ssdstats.numerics.regression import (
 from ssdstats.numerics.scores import RowParts
 
 MODEL_BASED, SANDWICH, DESIGN_BASED = "model-based", "sandwich", "design-based"
+UNKNOWN = "none"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,15 @@ class Covariance:
     def of_information(cls, problem: Problem, columns: Array, variance: Array) -> "Covariance":
         """Model-based, given the rows' variances."""
         return cls(inverse_of(information(problem, columns, variance)), MODEL_BASED)
+
+    @classmethod
+    def unknown(cls) -> "Covariance":
+        """For estimates whose error is mostly bias. It takes no memory, however many they are."""
+        return cls(np.empty((0, 0)), UNKNOWN)
+
+    @property
+    def known(self) -> bool:
+        return self.kind != UNKNOWN
 
     @classmethod
     def sandwich(cls, bread: Array, meat: Array, kind: str = SANDWICH) -> "Covariance":

@@ -151,7 +151,7 @@ class Criterion:
         cost = usual * basis.widths + self.search_cost(1)
         return np.where(basis.keep, 0.0, (effects.terms[basis.terms] / effects.common - 1) * cost)
 
-    def value(self, loss: Array | float, df: Array | int, terms: Array | int = 0) -> Array:
+    def value(self, loss: Array | float, df: Array | float, terms: Array | int = 0) -> Array:
         """`df` counts the first column. A linear model's variance is counted too, as in R."""
         family = self.regression.family
         always = self._per_parameter * (1 - family.censored + family.least_squares)

@@ -18,9 +18,12 @@ _SHRINK = 0.75  # of the bound, at each step after the evenly spaced ones
 _TIE_BREAK = 1e-5
 
 
-def solve_dantzig(correlation: Array, score: Array, prices: Array, start: Array) -> Array:
+def solve_dantzig(
+    correlation: Array, score: Array, prices: Array, signs: Array, start: Array
+) -> Array:
     """Least prices @ |beta| with |score - correlation @ beta| <= 1 everywhere.
 
+    A coefficient with a sign moves only that way, and only that side of its score is bounded.
     Few columns and constraints matter, so the program is solved on those that did at `start`,
     and widened until it is both feasible and optimal for all.
     """
@@ -31,10 +34,14 @@ def solve_dantzig(correlation: Array, score: Array, prices: Array, start: Array)
     while True:
         block = correlation[np.ix_(used, used)]
         target = score[used]
+        may_rise, may_fall = signs[used] >= 0, signs[used] <= 0
+        bounded = np.append(may_fall, may_rise)
+        most = np.where(np.append(may_rise, may_fall), np.inf, 0.0)
         program = linprog(
             np.tile(prices[used], 2),
-            np.block([[block, -block], [-block, block]]),
-            np.append(1 + target, 1 - target),
+            np.block([[block, -block], [-block, block]])[bounded],
+            np.append(1 + target, 1 - target)[bounded],
+            bounds=np.column_stack([np.zeros(most.size), most]),
             method="highs-ds",
             options={"presolve": False, "dual_feasibility_tolerance": 1e-10},
         )
@@ -42,7 +49,9 @@ def solve_dantzig(correlation: Array, score: Array, prices: Array, start: Array)
             raise SsdError(f"The Dantzig program failed: {program.message}")
         beta, dual = np.zeros(score.size), np.zeros(score.size)
         beta[used] = np.subtract(*program.x.reshape(2, -1))
-        dual[used] = np.subtract(*program.ineqlin.marginals.reshape(2, -1))
+        marginals = np.zeros(bounded.size)
+        marginals[bounded] = program.ineqlin.marginals
+        dual[used] = np.subtract(*marginals.reshape(2, -1))
         infeasible = np.abs(score - correlation @ beta) > 1 + 1e-8
         wanted = infeasible | (np.abs(correlation @ dual) > prices + 1e-10)
         if not (wanted & ~used).any():
@@ -58,10 +67,11 @@ class DantzigProgram:
     score: Array  # their covariance with the response
     variance: float  # of the response
     rows: float
+    signs: Array  # that the candidates must have; 0 if either will do
 
     @cached_property
     def _largest_bound(self) -> float:
-        return max(float(np.abs(self.score).max(initial=0)), 1e-9)
+        return max(float(np.abs(self.score[self.signs * self.score >= 0]).max(initial=0)), 1e-9)
 
     @cached_property
     def _prices(self) -> Array:
@@ -89,7 +99,9 @@ class DantzigProgram:
         """In units of the bound, so that the solver's tolerances shrink with it."""
         if not self.score.size:
             return start
-        scaled = solve_dantzig(self.correlation, self.score / bound, self._prices, start / bound)
+        scaled = solve_dantzig(
+            self.correlation, self.score / bound, self._prices, self.signs, start / bound
+        )
         return bound * scaled
 
     def _above_noise(self, bound: float, beta: Array) -> bool:

@@ -25,6 +25,7 @@ class Estimate:
     loss: float
     converged: bool
     steps: int
+    effective_df: float | None = None  # if far fewer than its coefficients
     firth: bool = False
     separating: Array = field(default_factory=_no_terms)  # terms
     aliased: Array = field(default_factory=_no_terms)  # columns left out as dependent

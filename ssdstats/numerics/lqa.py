@@ -62,7 +62,7 @@ def iterate(
     loss, score, _, variance = evaluate(problem, columns, beta)
     for steps in range(_MOST_STEPS):
         score = score / problem.total
-        worst = violation(penalty.shape, lams, starts, beta, score)
+        worst = violation(penalty.shape, lams, np.zeros(lams.size), starts, beta, score)
         if worst <= tolerance:
             break
         if steps < 3 or steps % 25 == 0:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.penalties import Penalty
 from ssdstats.numerics.regression import compress, evaluate
+from ssdstats.numerics.row_space import RowSpace
 
 ACCEPTED_VIOLATION = 1e-5
 _TOLERANCE = ACCEPTED_VIOLATION / 2
@@ -25,8 +26,12 @@ _BATCH = 1e10  # operations between checks for Ctrl-C, under a second
 _POLISH = 1e-4  # of the usual tolerance
 _NO_SCORE = 1e-9  # With no larger one, nothing can enter, and any lam will do.
 _ANY_LAM = 0.1
+_LEAST_SLOPE = (
+    1e-3  # Ridge empties no model, so its path starts where this mix's would, as glmnet's.
+)
 _LEAST_GROWTH = 64  # terms that a working set holds beyond the non-zero ones
 _WHOLE_SET = 128  # Up to this many columns, all are in the working set.
+_SWEEPS = 2500  # passes over a working set's columns that cost as much as solving by rows
 
 
 def empty_trace(lams: int, columns: int) -> Trace:
@@ -48,9 +53,8 @@ class PathSolver:
     finest: float = math.inf  # a ceiling on the tolerance, for very small lams
     among: Array | None = None  # the terms that may enter, if not all
     unpenalized: Array | None = None  # terms besides the kept ones
-    noise: Array | float = (
-        1.0  # each term's multiple of lam, for a score that varies more by chance
-    )
+    multiples: Array | float = 1.0  # of lam, for each term, beyond what the penalty gives it
+    signs: Array | float = 0.0  # -1 or +1 for a term of one column that must have that sign
 
     @cached_property
     def problem(self) -> Problem:
@@ -59,7 +63,12 @@ class PathSolver:
     @cached_property
     def _factors_if_penalized(self) -> Array:
         basis = self.basis
-        return self.penalty.factors(basis.widths, basis.regression.degree[basis.terms]) * self.noise
+        degrees = basis.regression.degree[basis.terms]
+        return self.penalty.factors(basis.widths, degrees) * self.multiples
+
+    @cached_property
+    def _signs(self) -> Array:
+        return self.signs + np.zeros(self.basis.terms.size)
 
     @cached_property
     def factors(self) -> Array:
@@ -69,8 +78,13 @@ class PathSolver:
 
     @cached_property
     def candidates(self) -> Array:
-        """Of fully aliased terms only the first may enter; the rest are then optimal at zero."""
-        firsts = self.basis.first_alias == np.arange(self.basis.terms.size)
+        """Of fully aliased terms only the first may enter, if the rest are then optimal at zero.
+
+        They are not under a ridge part, which shares an effect out, or if they are treated apart.
+        """
+        first = self.basis.first_alias
+        firsts = (first == np.arange(first.size)) | (self.penalty.ridge > 0)
+        firsts |= (self._signs[first] != 0) | (self.factors < self.factors[first])
         return firsts if self.among is None else firsts & self.among
 
     @cached_property
@@ -86,9 +100,9 @@ class PathSolver:
 
     @cached_property
     def empty_model(self) -> Array:
-        """Coefficients with the kept terms alone."""
+        """Coefficients with the kept terms alone. One that has a sign to keep starts at zero."""
         beta = np.zeros(self.basis.columns.size)
-        kept = self.basis.positions(self.basis.keep)
+        kept = self.basis.positions(self.basis.keep & (self._signs == 0))
         beta[0] = self.problem.null_intercept
         if kept.size > 1:
             beta[kept] = maximize(self.problem, kept).beta
@@ -99,6 +113,7 @@ class PathSolver:
         problem = self.problem
         _, score, _, variance = evaluate(problem, np.arange(beta.size), beta)
         lams = self.basis.sizes(score) / problem.total / self._factors_if_penalized
+        lams *= self._signs * score[self.basis.starts[:-1]] >= 0
         return lams, float(problem.weights @ variance / problem.total)
 
     @cached_property
@@ -112,7 +127,8 @@ class PathSolver:
         first = lams[~self.basis.keep].max(initial=0.0)
         lam = _ANY_LAM
         if first > _NO_SCORE:
-            lam = first / entry_score(self.penalty.shape, curvature) * (1 + 1e-6)
+            entry = entry_score(self.penalty.shape, curvature) if self.penalty.selects else 0.0
+            lam = first / max(entry, _LEAST_SLOPE) * (1 + 1e-6)
         # With kept terms or risk sets, a column's own curvature can be far below the mean.
         while self.penalty.concave and (self.basis.keep.any() or self.problem.censored):
             beta = self.follow(np.array([lam]), self.empty_model).beta[0]
@@ -122,7 +138,11 @@ class PathSolver:
         return lam
 
     def grid(self, largest: float, count: int = 100) -> Array:
-        return largest * np.logspace(0, -2 if self.basis.regression.wide else -4, count)
+        """With a ridge part it starts higher, so it runs further, to end where the lasso's does."""
+        decades = 2.0 if self.basis.regression.wide else 4.0
+        if self.penalty.ridge:
+            decades -= math.log10(max(self.penalty.slope, _LEAST_SLOPE))
+        return largest * np.logspace(0, -decades, count)
 
     def solve(
         self, lams: Array, stop_early: bool, advance: Callable[[int], object] | None = None
@@ -170,6 +190,10 @@ class PathSolver:
         advance: Callable[[int], object] | None = None,
     ) -> Trace:
         """Run the kernel on a few lams at a time, choosing a working set for each batch."""
+        if self._row_space is not None:
+            space, solver = self._row_space
+            trace = solver.follow(lams, space.inward(start), least_loss, polish, advance)
+            return trace._replace(beta=space.outward(trace.beta))
         basis = self.basis
         beta = start.copy()
         trace = empty_trace(lams.size, beta.size)
@@ -190,10 +214,13 @@ class PathSolver:
             working = WorkingSet(groups, beta[groups.columns], jump_below[places])
 
             size = groups.columns.size
-            cost = self.problem.y.size * (3 * size + rest.columns.size) + size**3
+            rows = self.problem.y.size
+            by_rows = self.penalty.ridge > 0 and size > rows and size**2 > _SWEEPS * rows
+            solving = _SWEEPS * rows * size if by_rows else size**3
+            cost = rows * (3 * size + rest.columns.size) + solving
             batch = slice(done, done + max(1, int(_BATCH / cost)))
             shape = self.penalty.shape
-            workspace = new_workspace(self.problem, groups, rest)
+            workspace = new_workspace(self.problem, groups, rest, by_rows)
             finished = descend(
                 self.problem, working, workspace, shape, lams[batch], stop, cut_trace(trace, batch)
             )
@@ -210,6 +237,26 @@ class PathSolver:
                 advance(finished)
         return cut_trace(trace, slice(done))
 
+    @cached_property
+    def _row_space(self) -> tuple[RowSpace, "PathSolver"] | None:
+        """Ridge keeps every column, but needs no more directions than there are rows."""
+        if self.penalty.selects or self.among is not None:
+            return None
+        factors = np.where(self._signs, 0.0, self.factors)  # A sign would not survive rotation.
+        if self.basis.widths[factors > 0].sum() <= self.problem.y.size:
+            return None
+        space = RowSpace.of(self.basis, factors)
+        multiples = space.for_terms(self.factors, 1.0)
+        penalty = replace(self.penalty, by_degree=False)
+        return space, PathSolver(
+            space.basis,
+            penalty,
+            finest=self.finest,
+            unpenalized=multiples == 0,
+            multiples=np.where(multiples, multiples, 1.0),
+            signs=space.for_terms(self._signs, 0.0),
+        )
+
     def _working_terms(self, held: Array, entry_lams: Array) -> Array:
         """The held terms and the likeliest to enter, strongest first.
 
@@ -218,7 +265,8 @@ class PathSolver:
         """
         widths = self.basis.widths
         count = int(held.sum())
-        room = widths.size if widths.sum() <= _WHOLE_SET else count + max(_LEAST_GROWTH, count // 2)
+        whole = widths.sum() <= _WHOLE_SET or not self.penalty.selects
+        room = widths.size if whole else count + max(_LEAST_GROWTH, count // 2)
         room = min(room, int(self.candidates.sum()))
         ranking = np.where(held, np.inf, np.where(self.candidates, entry_lams, -np.inf))
         terms = np.sort(np.argpartition(-ranking, room - 1)[:room]) if room else np.arange(0)
@@ -228,7 +276,8 @@ class PathSolver:
     def _all_groups(self) -> Groups:
         """The intercept is group 0, and term t is group t + 1."""
         basis = self.basis
-        return Groups(basis.columns, np.append(0, basis.starts), np.append(0, self.factors))
+        by_term = (np.append(0, own) for own in (basis.starts, self.factors, self._signs))
+        return Groups(basis.columns, *by_term)
 
     def _groups(self, numbers: Array) -> Groups:
         every = self._all_groups
@@ -237,4 +286,4 @@ class PathSolver:
         starts = np.zeros(numbers.size + 1, np.int64)
         widths.cumsum(out=starts[1:])
         columns = (firsts - starts[:-1]).repeat(widths) + np.arange(starts[-1])
-        return Groups(columns, starts, every.factors[numbers])
+        return Groups(columns, starts, every.factors[numbers], every.signs[numbers])

@@ -1,6 +1,6 @@
 """The table of penalties. A new one is one entry."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Penalty:
     flat: float = 2 * NEVER
     ridge: float = 0.0
     by_degree: bool = False  # whether a product of d variables gets sqrt(d) times the lam
+    predicts: bool = False  # whether it is meant for that, and so is tuned by cross-validation
+    l1_ratios: tuple[float, ...] = ()  # the mixes to choose among, if it is one
 
     @cached_property
     def shape(self) -> Shape:
@@ -32,6 +34,14 @@ class Penalty:
     @property
     def concave(self) -> bool:
         return self.bend < NEVER
+
+    @property
+    def selects(self) -> bool:
+        return self.slope > 0
+
+    def mixed(self, l1_ratio: float) -> "Penalty":
+        """That share of the lasso, and the rest of ridge."""
+        return replace(self, slope=float(l1_ratio), ridge=1.0 - l1_ratio)
 
     def factors(self, widths: Array, degrees: Array) -> Array:
         """Each term's multiple of lam, given its columns and the variables that it crosses."""
@@ -47,4 +57,6 @@ PENALTIES = {
     "scad": Penalty("SCAD", bend=1.0, flat=3.7),
     "mcp": Penalty("MCP", bend=0.0, flat=3.0),
     "hard": Penalty("Hard", slope=2.0, bend=0.0, flat=1.0),
+    "ridge": Penalty("Ridge", slope=0.0, ridge=1.0, predicts=True),
+    "enet": Penalty("Elastic net", predicts=True, l1_ratios=(1.0, 0.5, 0.15, 0.04, 0.0)),
 }

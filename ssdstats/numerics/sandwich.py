@@ -19,10 +19,12 @@ from ssdstats.numerics.regression import (
     information,
     inverse_of,
 )
+from ssdstats.numerics.scores import RowParts
 from ssdstats.numerics.separation import diverging_columns, separating_terms
-from ssdstats.numerics.variation import with_variation
+from ssdstats.numerics.variation import dispersion_of, with_variation
 
 _ROWS_PER_COLUMN = 4  # that residuals need to tell their own variance
+_NO_RIDGE = 1e-8
 
 
 def _slopes(solver: PathSolver, lam: Array | float, sizes: Array) -> Array:
@@ -52,8 +54,17 @@ def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Array, A
 
 
 def effective_df(solver: PathSolver, lam: float, beta: Array) -> float:
-    _, hessian, bread = _bread(solver, lam, beta)
-    return float(np.sum(bread * hessian))
+    """The trace of the hat matrix, from the columns or the rows, whichever are fewer."""
+    problem = solver.problem
+    active = solver.basis.positions(solver.basis.nonzero(beta))
+    if active.size <= problem.y.size:
+        _, hessian, bread = _bread(solver, lam, beta)
+        return float(np.sum(bread * hessian))
+    roots = RowParts.of(problem, active, evaluate(problem, active, beta[active])).roots
+    roots *= np.sqrt(problem.weights / problem.total)
+    roots /= np.sqrt(np.maximum(ridge_diagonal(solver, lam, beta)[active], _NO_RIDGE))[:, None]
+    shrunk = np.linalg.inv(roots.T @ roots + np.eye(problem.y.size))
+    return float(problem.y.size - shrunk.trace())
 
 
 def diverging(solver: PathSolver, lams: Array, trace: Trace) -> Array:
@@ -67,6 +78,28 @@ def diverging(solver: PathSolver, lams: Array, trace: Trace) -> Array:
         return np.zeros(lams.size, bool)
     patterns, pattern = np.unique(unshrunk, axis=0, return_inverse=True)
     return np.array([separates(terms) for terms in patterns])[pattern.ravel()]
+
+
+def shrunk_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate:
+    """One solution for prediction, without errors. Aliased columns keep their shares."""
+    basis = solver.basis
+    beta = point.beta[0]
+    active = basis.positions(basis.nonzero(beta))
+    estimate = Estimate(
+        columns=basis.columns[active],
+        beta=basis.unwhiten(beta)[active],
+        covariance=Covariance.unknown(),
+        bread=np.empty((0, 0)),
+        loss=float(point.loss[0]),
+        converged=bool(point.violation[0] <= ACCEPTED_VIOLATION * solver.unit),
+        steps=int(point.steps[0]),
+        effective_df=effective_df(solver, lam, beta) + basis.regression.family.censored,
+        separating=separating_terms(
+            basis.regression, basis.columns[basis.positions(unshrunk_terms(solver, lam, beta))]
+        ),
+    )
+    dispersion = dispersion_of(basis.regression, estimate, estimate.effective_df or 1)
+    return replace(estimate, dispersion=dispersion)
 
 
 def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate:

@@ -18,29 +18,29 @@ def row_parts(regression: Regression, estimate: Estimate) -> RowParts:
     return RowParts.of(regression.problem, estimate.columns, fitted_rows(regression, estimate))
 
 
-def with_variation(regression: Regression, estimate: Estimate, df: float) -> Estimate:
-    """Finish an estimate whose covariance takes the rows for independent, at a dispersion of 1.
-
-    `df` is the number of coefficients that it has in effect.
-    """
-    observations = regression.observations
-    dispersion = Dispersion(observations.dispersion or 1.0)
+def dispersion_of(regression: Regression, estimate: Estimate, df: float) -> Dispersion:
+    """`df` is the number of coefficients that the estimate has in effect."""
     if regression.family.least_squares:
-        dispersion = Dispersion(
-            regression.dispersion(estimate.loss, df), regression.residual_df(df)
-        )
-    elif is_estimated(regression):
-        dispersion = estimate_dispersion(regression, fitted_rows(regression, estimate), df)
+        return Dispersion(regression.dispersion(estimate.loss, df), regression.residual_df(df))
+    if is_estimated(regression):
+        return estimate_dispersion(regression, fitted_rows(regression, estimate), df)
+    return Dispersion(regression.observations.dispersion or 1.0)
 
+
+def with_variation(regression: Regression, estimate: Estimate, df: float) -> Estimate:
+    """Finish an estimate whose covariance takes the rows for independent, at a dispersion of 1."""
+    observations = regression.observations
+    dispersion = dispersion_of(regression, estimate, df)
+    parts = None if observations.has_likelihood else row_parts(regression, estimate)
     covariance = estimate.covariance
-    if observations.has_design:
-        covariance = design_covariance(regression, estimate.bread, row_parts(regression, estimate))
+    if parts is not None and observations.has_design:
+        covariance = design_covariance(regression, estimate.bread, parts)
     elif covariance.kind == MODEL_BASED:
         covariance = covariance.scaled(dispersion)
     else:  # A sandwich has measured the residuals itself.
         covariance = replace(covariance, df=dispersion.df)
-    if observations.copy is not None:
+    if parts is not None and observations.copy is not None:
         # Each copy's own estimate is one Newton step from that of the stack.
-        steps = estimate.bread @ observations.between_copies(row_parts(regression, estimate).scores)
+        steps = estimate.bread @ observations.between_copies(parts.scores)
         covariance = covariance.pooled(steps @ steps.T, observations.copies)
     return replace(estimate, covariance=covariance, dispersion=dispersion)

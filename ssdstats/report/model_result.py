@@ -19,9 +19,9 @@ from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.proportional import proportionality_tests
 from ssdstats.numerics.regression import with_intercept
 from ssdstats.report.model_tables import (
-    AFTER_SELECTION,
     INFERENCE,
     baseline_table,
+    caveat,
     estimates_table,
     exponentiated,
     fit_line,
@@ -219,7 +219,7 @@ class ModelResult(Selection):
 
     def _model_blocks(self) -> Iterable[Block]:
         yield estimates_table("Estimates, on the data's own scale", self.model)
-        yield f"{fit_line(self.model)} {AFTER_SELECTION}"
+        yield f"{fit_line(self.model)} {caveat(self.model)}"
 
     def _notes(self) -> Iterable[str]:
         return *coding_notes(self.frame), *self._model_notes()
@@ -230,9 +230,10 @@ class ModelResult(Selection):
         nested = nested_terms(frame, self._chosen_in_model)
         nested = {t: host for t, host in nested.items() if not fitted[t]}
         others = [j for j in self.estimate.aliased if frame.regression.owner[j] not in nested]
-        if frame.family.censored and self.converged:
+        has_errors = self.estimate.covariance.known
+        if frame.family.censored and self.converged and has_errors:
             yield hazard_note(self._concordance, self._hazard_tests)
-        if frame.has_gaps:
+        if frame.has_gaps and has_errors:
             shares = np.zeros(frame.keep.size + 1)
             owner = self.model.spec.owner[self.model.reported[self.model.places]]
             np.maximum.at(shares, owner, self.model.missing_information())

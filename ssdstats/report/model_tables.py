@@ -18,11 +18,16 @@ from ssdstats.report.summary import Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-AFTER_SELECTION = (
-    "Standard errors ignore the selection, so no p-values are shown; infer() gives valid ones."
-)
 INFERENCE = ("statistic", "p_value", "conf_low", "conf_high")
 _MOST_TESTED_ROWS = 80
+
+
+def caveat(model: FittedModel) -> str:
+    """For a model that shows no p-values."""
+    reason = "Standard errors ignore the selection, so no p-values are shown"
+    if not model.covariance.known:
+        reason = "The estimates are shrunk to predict well, so no errors are shown"
+    return f"{reason}; infer() gives valid ones."
 
 
 def exponentiated(table: pl.DataFrame, family: Family) -> pl.DataFrame:
@@ -36,12 +41,14 @@ def exponentiated(table: pl.DataFrame, family: Family) -> pl.DataFrame:
 def estimates_table(caption: str, model: FittedModel) -> Table:
     estimate, error = model.estimates()
     ratio_name = model.family.ratio_name
+    has_errors = model.covariance.known
 
     def row(k: int) -> list[str]:
         ratios = [ratio(estimate[k]) if k >= model.first_slope else ""] if ratio_name else []
-        return [model.names[model.places[k]], number(estimate[k]), number(error[k]), *ratios]
+        errors = [number(error[k])] * has_errors
+        return [model.names[model.places[k]], number(estimate[k]), *errors, *ratios]
 
-    headers = ["Term", "Estimate", "SE", *filter(None, [ratio_name])]
+    headers = ["Term", "Estimate", *["SE"] * has_errors, *filter(None, [ratio_name])]
     return Table.shortened(caption, headers, range(estimate.size), row)
 
 

@@ -11,9 +11,9 @@ from ssdstats.frame.spec_record import Record
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.model_file import FilePath, read_model_file, write_model_file
 from ssdstats.report.model_tables import (
-    AFTER_SELECTION,
     INFERENCE,
     baseline_table,
+    caveat,
     estimates_table,
     exponentiated,
     fit_line,
@@ -80,7 +80,7 @@ class SavedModel(Result):
         yield f"{counted(len(self.selected), 'term')}: {listing(self.selected, 20) or 'none'}."
         if self.alpha is None:
             yield estimates_table("Estimates, on the data's own scale", self.model)
-            yield f"{fit_line(self.model)} {AFTER_SELECTION}"
+            yield f"{fit_line(self.model)} {caveat(self.model)}"
         else:
             inference = self.tables["tidy"].select(INFERENCE).to_numpy().T
             yield inference_table(self.model, inference, self.alpha)

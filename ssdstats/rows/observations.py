@@ -21,6 +21,7 @@ _BY_ROW = (
     "stratum",
     "sampling_weight",
     "cluster",
+    "fold",
     "copy",
 )
 
@@ -39,6 +40,7 @@ class Observations:
     strata: tuple[str, ...] = ("",)
     sampling_weight: Array | None = None  # on any scale
     cluster: Array | None = None  # a code
+    fold: Array | None = None  # a code, if the user has set the folds of cross-validation
     copy: Array | None = None  # among stacked imputations; first come -1s, which all share
     copies: int = 1
     dispersion: float | None = None  # if the user fixed it

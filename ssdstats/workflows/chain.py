@@ -142,10 +142,11 @@ def _joint_frame(frames: list[ModelFrame], table: pl.DataFrame) -> ModelFrame:
     formula = reduce(Formula.joined, (frame.formula for frame in frames))
     last = frames[-1]
     missing = "impute" if any(frame.imputes for frame in frames) else "drop"
+    folds = (frame.held.roles.folds for frame in reversed(frames))
     options = DataOptions(
         family=last.family,
         event=last.given_event,
-        **last.held.roles._asdict(),
+        **last.held.roles._replace(folds=next(filter(None, folds), None))._asdict(),
         dispersion=last.observations.dispersion,
         missing=missing,
         seed=last.seed,

@@ -11,7 +11,7 @@ from ssdstats.arrays import Array
 from ssdstats.families.family import Family
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.lazy import cached_property
-from ssdstats.methods.penalized import PenalizedResult
+from ssdstats.methods.penalized_result import PenalizedResult
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.design_effects import criterion_for
 from ssdstats.numerics.penalties import PENALTIES

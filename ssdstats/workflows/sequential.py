@@ -59,8 +59,9 @@ class Sequential:
     @cached_property
     def voters(self) -> tuple[str, ...]:
         names = list(self.methods) if isinstance(self.methods, list | tuple) else [self.methods]
+        voting = [name for name, penalty in PENALTIES.items() if not penalty.predicts]
         for name in names:
-            check_choice("methods", name, ("logistic", "glm", *PENALTIES))
+            check_choice("methods", name, ("logistic", "glm", *voting))
         return tuple(dict.fromkeys("logistic" if name == "glm" else str(name) for name in names))
 
     def _survivors(self, frame: ModelFrame, vote: Round) -> Array:
