@@ -8,11 +8,11 @@ import pytest
 from pytest import approx
 from scipy import stats
 from scipy.special import betaln, expit, log_expit, ndtri
-from support import matrix_table, mixed_table
+from support import matrix_table, mixed_table, noise, real_table, text
 
 import ssdstats as ssd
 from ssdstats.kernels.polya_gamma import draw_polya_gamma
-from ssdstats.numerics import posterior
+from ssdstats.numerics import chains, posterior
 
 
 @pytest.mark.parametrize("eta", [0.01, 1.5, -3.0, 3.3, 12.0])
@@ -63,6 +63,27 @@ def logistic_evidence(z, y, offset=0):
     return np.mean([np.exp(log).mean() for log in logs])
 
 
+def poisson_evidence(z, y, offset):
+    """By importance sampling around the mode, with a heavy tail."""
+    z = np.column_stack([np.ones(y.size), z])
+    normal = ndtri(stats.qmc.Sobol(z.shape[1], seed=0).random(2**12))
+    evidence = []
+    for slab in 2.0 ** np.arange(-4, 2):
+        spread = np.append(10, np.full(z.shape[1] - 1, slab))
+        mode = np.zeros(z.shape[1])
+        mode[0] = np.log(y.mean())
+        for _ in range(30):
+            mean = np.exp(z @ mode + offset)
+            precision = (z.T * mean) @ z + np.diag(spread**-2)
+            mode += np.linalg.solve(precision, z.T @ (y - mean) - mode / spread**2)
+        proposal = stats.multivariate_normal(mode, 2 * np.linalg.inv(precision))
+        beta = mode + normal @ np.linalg.cholesky(proposal.cov).T
+        log_joint = stats.poisson.logpmf(y, np.exp(beta @ z.T + offset)).sum(axis=1)
+        log_joint += stats.norm.logpdf(beta, 0, spread).sum(axis=1)
+        evidence.append(np.exp(log_joint - proposal.logpdf(beta)).mean())
+    return np.mean(evidence)
+
+
 def exact(blocks, y, evidence, prior):
     models = np.array(list(itertools.product([0, 1], repeat=len(blocks))))
     weights = np.array(
@@ -78,8 +99,15 @@ def exact(blocks, y, evidence, prior):
     return models, weights / weights.sum()
 
 
+@pytest.fixture(params=[False, True], ids=["augmented", "corrected"])
+def either_sampler(request, monkeypatch):
+    """Ten outcomes are far from normal, so the correction has much to do."""
+    if request.param:
+        monkeypatch.setattr(chains, "_MOST_AUGMENTED", 0)
+
+
 @pytest.mark.parametrize("family", ["binomial", "gaussian"])
-def test_against_enumeration(family):
+def test_against_enumeration(family, either_sampler):
     x = ssd.load_design("cyclic_10x18").data.to_numpy()[:, [0, 1, 4, 9, 12, 15]]
     y = x @ [2, 0, -1, 0, 0, 0] + np.random.default_rng(1).normal(size=10)
     y = (y > 0) * 1 if family == "binomial" else y
@@ -100,7 +128,7 @@ def test_against_enumeration(family):
     )
 
 
-def test_an_offset_against_enumeration():
+def test_an_offset_against_enumeration(either_sampler):
     x = ssd.load_design("cyclic_10x18").data.to_numpy()[:, [0, 1, 4, 9]]
     offset = 2.0 * x[:, 0] + np.linspace(-1, 1, 10)
     y = 1 * (x @ [2, 0, -1, 0] + np.random.default_rng(1).normal(size=10) > 0)
@@ -112,6 +140,25 @@ def test_an_offset_against_enumeration():
     )
     data = matrix_table(x, y).with_columns(known=offset)
     result = ssd.bayes_screen("y ~ . + offset(known)", data, draws=30_000, seed=1)
+    assert result.scores == approx(weights @ models, abs=0.012)
+
+
+@pytest.mark.parametrize("room", [300, 4])
+def test_counts_with_a_factor_against_enumeration(monkeypatch, room):
+    monkeypatch.setattr(posterior, "_MOST_COLUMNS", room)
+    data = mixed_table(3, n=40, family="poisson").drop("c").with_columns(known=pl.col("b") / 3)
+    blocks = [orthonormal(data.select(name).to_numpy()) for name in ("a", "b", "flag")]
+    blocks.append(orthonormal(data.select("site").to_dummies(drop_first=True).to_numpy()))
+    offset = (data["known"] - data["known"].mean()).to_numpy()
+    models, weights = exact(
+        blocks,
+        data["y"].to_numpy(),
+        lambda z, y: poisson_evidence(z, y, offset),
+        lambda model: (model.sum() + model[3] <= room) * beta_binomial(model.sum(), 4, 1),
+    )
+    result = ssd.bayes_screen(
+        "y ~ . + offset(known)", data, family="poisson", dispersion=1, draws=20_000, seed=1
+    )
     assert result.scores == approx(weights @ models, abs=0.012)
 
 
@@ -135,6 +182,14 @@ def test_interactions_against_enumeration(heredity, needed):
         "y ~ .^2", matrix_table(x, y), family="gaussian", heredity=heredity, draws=30_000, seed=1
     )
     assert result.scores == approx(weights @ models, abs=0.012)
+    terms = result.tidy()["term"].to_numpy()
+    involved = [weights @ models[:, [f"x{j}" in t for t in terms]].any(axis=1) for j in (1, 2, 3)]
+    assert result.factors["factor"].to_list() == ["x1", "x2", "x3"]
+    assert result.factors["score"].to_list() == approx(involved, abs=0.03)
+    chance = {tuple(terms[model == 1]): own for model, own in zip(models, weights, strict=True)}
+    for own, probability in result.models.select("terms", "probability").rows():
+        assert probability == approx(chance[tuple(own)], abs=0.03)
+    assert result.models["probability"].is_sorted(descending=True)
 
 
 @pytest.mark.parametrize("room", [300, 5])
@@ -170,6 +225,45 @@ def test_noise_leaves_most_factors_out(family, formula, design):
         terms = ssd.bayes_screen(formula, null.generate(seed), family=family, seed=1).selected
         shares.append(len({factor for term in terms for factor in term.split(":")}) / design[1])
     assert np.mean(shares) <= 0.15
+
+
+def test_fdr_takes_the_most_terms_within_the_share():
+    data = noise(0, 400, 30, [0.8, 0.8, 0.4, 0.3, 0.3, 0.2])
+    sizes = []
+    for fdr in (0.005, 0.1, 0.4):
+        result = ssd.bayes_screen("y ~ .", data, fdr=fdr, keep="x30", seed=1)
+        table = result.tidy()[:-1].sort("score", descending=True)
+        size = table["selected"].sum()
+        assert table["selected"][:size].all() and "x30" in result.selected
+        assert 1 - table["score"][:size].mean() <= fdr < 1 - table["score"][: size + 1].mean()
+        assert result.glance()["expected_fdr"].item() == approx(1 - table["score"][:size].mean())
+        assert f"false discovery rate of {fdr}" in text(result)
+        sizes.append(size)
+    assert sizes[0] < sizes[1] < sizes[2]
+    with pytest.raises(ssd.SsdError, match="costs= has no effect"):
+        ssd.bayes_screen("y ~ .", data, fdr=0.1, costs=(2, 1))
+
+
+@pytest.mark.parametrize(
+    "package, item, formula",
+    [
+        ("survival", "flchain", "death ~ . - chapter"),
+        ("medicaldata", "covid_testing", "I(result == 'positive') ~ clinic_name + age + pan_day"),
+        ("medicaldata", "strep_tb", "improved ~ . - patient_id"),  # One column separates.
+    ],
+)
+def test_chains_agree_on_real_tables(package, item, formula):
+    one, other = (ssd.bayes_screen(formula, real_table(package, item), seed=k) for k in (1, 2))
+    assert one.glance()["converged"].item() and other.glance()["converged"].item()
+    assert one.scores == approx(other.scores, abs=0.2)
+
+
+def test_large_counts_with_extra_variation():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 12))
+    y = rng.poisson(1e4 * np.exp(x[:, 0] - 0.5 * x[:, 1]) * rng.gamma(10, 0.1, 200))
+    result = ssd.bayes_screen("y ~ .", matrix_table(x, y), family="poisson", fdr=0.1, seed=1)
+    assert result.selected == ("x1", "x2") and result.glance()["converged"].item()
 
 
 def test_costs_move_the_selection():

@@ -76,7 +76,7 @@ def test_a_linear_model_takes_it_from_the_response(name):
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 @pytest.mark.parametrize("name", SELECTORS)
 def test_every_selector_uses_it_in_any_units(name, family):
-    if family == "poisson" and name in ("bayes", "ssd"):
+    if family == "poisson" and name == "ssd":
         with pytest.raises(ssd.SsdError, match="takes family="):
             SELECTORS[name](FORMULA, exposed(0), family=family)
         return

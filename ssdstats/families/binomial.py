@@ -32,7 +32,9 @@ class Binomial(Family):
     metrics = ("auc", "brier")
     takes_trials = True
     has_firth_fit = True
-    slab_prior = SlabPrior(slabs=2.0 ** np.arange(-2, 3), fixed_precision=1 / 25, sweeps=200)
+    slab_prior = SlabPrior(
+        slabs=2.0 ** np.arange(-2, 3), fixed_precision=1 / 25, sweeps=200, has_polya_gamma=True
+    )
 
     def read(self, response: ResponseColumns) -> Observations:
         return read_trials(response) or read_event(response)
@@ -80,6 +82,11 @@ class Binomial(Family):
         events = observations.y * trials
         log_ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
         return float(observations.weights @ (log_ways / trials)) - _entropy(observations)
+
+    def overfit(self, observations: Observations, variance: Array) -> float:
+        """The variance is concave in the mean, so it loses the variance of the fitted mean."""
+        weights = observations.weights
+        return float(weights @ variance**2 / (weights @ variance) ** 2)
 
     def may_overdisperse(self, observations: Observations) -> bool:
         return observations.trials is not None

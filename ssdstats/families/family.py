@@ -39,6 +39,7 @@ class SlabPrior(NamedTuple):
     slabs: Array  # possible standard deviations of an active term's
     fixed_precision: float  # of the intercept and the kept terms
     sweeps: int
+    has_polya_gamma: bool = False  # whether such weights make its likelihood normal
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,10 @@ class Family(ABC):
 
     def dispersion(self, deviance: float, residual_df: float) -> float:
         return 1.0
+
+    def overfit(self, observations: Observations, variance: Array) -> float:
+        """The share by which each coefficient fitted makes the rows' variances too small."""
+        return 0.0
 
     def may_overdisperse(self, observations: Observations) -> bool:
         """Whether outcomes could vary more than `variance` says. A single yes or no cannot."""

@@ -7,7 +7,7 @@ from scipy.special import gammaln, logsumexp, xlogy
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.families.family import Family, Spread, WorkingResponse, offset_of
+from ssdstats.families.family import Family, SlabPrior, Spread, WorkingResponse, offset_of
 from ssdstats.families.reading import MOST_COUNT, ResponseColumns, check_counts, read_numbers
 from ssdstats.kernels.families import POISSON
 from ssdstats.rows.observations import Observations
@@ -24,6 +24,7 @@ class Poisson(Family):
     statsmodels_name = "Poisson"
     large_values_dominate = True
     has_firth_fit = True
+    slab_prior = SlabPrior(slabs=2.0 ** np.arange(-4, 2), fixed_precision=1 / 100, sweeps=200)
 
     def read(self, response: ResponseColumns) -> Observations:
         observations = read_numbers(response, self.name)

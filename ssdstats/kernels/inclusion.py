@@ -20,8 +20,8 @@ _BLOCK = 2048  # Rows that stay in the cache while every column of the model use
 _NONE = -1
 _LEAST_UNEXPLAINED = 1e-12  # of the null loss
 # A model's counts: its columns, its free terms, the interactions among those, the interactions
-# that heredity allows, and the ones that are in although it does not.
-WIDTH, TERMS, _INTERACTIONS, _ELIGIBLE, ORPHANS = range(5)
+# that heredity allows, and the ones that are in although it does not. Then the cache's turn.
+WIDTH, TERMS, _INTERACTIONS, _ELIGIBLE, ORPHANS, _NEXT_ROW = range(6)
 
 
 class Prior(NamedTuple):
@@ -70,7 +70,7 @@ def new_conditional(problem: Problem, prior: Prior) -> Conditional:
     for t in range(prior.fixed.size):
         widest = max(widest, prior.starts[t + 1] - prior.starts[t])
     model = Conditional(
-        counts=np.empty(ORPHANS + 1, np.int64),
+        counts=np.empty(_NEXT_ROW + 1, np.int64),
         columns=np.empty(room, np.int64),
         terms=np.empty(room, np.int64),
         parents_in=np.empty(prior.fixed.size),
@@ -125,6 +125,7 @@ def set_row_weights(problem: Problem, prior: Prior, model: Conditional, omega: A
     for row in range(model.cached_column.size):
         model.cached_column[row] = _NONE
     model.cached_at[0] = _NONE
+    model.counts[_NEXT_ROW] = 0
     for j in range(1, columns):
         model.cached_at[j] = _NONE
         first = prior.starts[prior.owner[j]]
@@ -161,11 +162,15 @@ def _list_terms(prior: Prior, active: Array, model: Conditional) -> None:
 
 @inlined
 def _cache_products(problem: Problem, prior: Prior, active: Array, model: Conditional) -> None:
-    """Give each of the model's columns that lacks one a row that the model is not using."""
+    """Give each of the model's columns that lacks one a row that the model is not using.
+
+    Rows are taken in turn, so a column that has just left is likely to find its own again.
+    """
     unfilled = 0
     for j in model.columns[: model.counts[WIDTH]]:
-        row = 0
         while model.cached_at[j] == _NONE:
+            row = model.counts[_NEXT_ROW]
+            model.counts[_NEXT_ROW] = (row + 1) % model.cached_column.size
             tenant = model.cached_column[row]
             if tenant == _NONE or (tenant > 0 and not active[prior.owner[tenant]]):
                 if tenant != _NONE:
@@ -174,7 +179,6 @@ def _cache_products(problem: Problem, prior: Prior, active: Array, model: Condit
                 model.cached_column[row] = j
                 model.unfilled[unfilled] = j
                 unfilled += 1
-            row += 1
     for start in range(0, problem.y.size if unfilled else 0, _BLOCK):
         for j in model.unfilled[:unfilled]:
             _add_weighted(problem, model, j, 0, start, model.products[model.cached_at[j]])
@@ -230,7 +234,7 @@ def residual_squares(problem: Problem, explained: float) -> float:
 
 @inlined
 def log_odds(problem: Problem, prior: Prior, model: Conditional, t: int) -> float:
-    """For adding term t to the model."""
+    """For adding term t to the model, whose columns and factor then go on to hold it."""
     width = model.counts[WIDTH]
     first = prior.starts[t]
     added = prior.starts[t + 1] - first
@@ -238,6 +242,7 @@ def log_odds(problem: Problem, prior: Prior, model: Conditional, t: int) -> floa
     if prior_odds == -math.inf or width + added > prior.most_columns:
         return -math.inf
     for a in range(added):
+        model.columns[width + a] = first + a
         row = model.factor[width + a]
         for b in range(width):
             row[b] = model.products[model.cached_at[model.columns[b]], first + a]

@@ -1,9 +1,10 @@
-"""A spike-and-slab Gibbs sampler for logistic and linear models.
+"""A spike-and-slab sampler, which switches terms with the coefficients integrated out.
 
-Given Polya-Gamma weights a logistic model is linear, so in both the coefficients are integrated
-out while terms are switched. One sweep:
+That needs a weighted linear model. A linear model is one as it stands. A logistic model is one
+given Polya-Gamma weights, which suits small samples. Any model is nearly one around its estimates,
+and moves under that stand-in are corrected (correction.py). One sweep:
 
-1. In a logistic model, draw the rows' weights given the coefficients.
+1. With Polya-Gamma weights, draw them given the coefficients.
 2. Switch each term in or out by its conditional odds (inclusion.py).
 3. Exchange one term that is in for any that is out, which lets a chain pass between aliases.
 4. Draw the coefficients, and a linear model's error variance, given the terms.
@@ -19,6 +20,17 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, kernel, step
+from ssdstats.kernels.correction import (
+    LOSS,
+    SLICE_TRIES,
+    Mover,
+    begin_move,
+    find_trial_loss,
+    new_mover,
+    slice_coefficients,
+    take_trial,
+    try_move,
+)
 from ssdstats.kernels.inclusion import (
     ORPHANS,
     TERMS,
@@ -32,11 +44,13 @@ from ssdstats.kernels.inclusion import (
     set_row_weights,
 )
 from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, solve_upper
-from ssdstats.kernels.passes import ROW_VALUES, SPARE, Problem, add_products, predictor, sweep
+from ssdstats.kernels.passes import SPARE, Problem, add_products, predictor
 from ssdstats.kernels.polya_gamma import draw_polya_gamma
 
 # The rows of a chain's sums: P(in), E[in / terms in] and E[out / terms out].
 INCLUSION, IF_LEFT, IF_TAKEN = range(3)
+# Of corrected switches, this share is tried at even odds, in case the stand-in's are far out.
+_BLIND_SHARE = 0.02
 
 
 class Chain(NamedTuple):
@@ -56,56 +70,135 @@ class Batch(NamedTuple):
     draws: Array  # receives evenly spaced ones: the coefficients, then the error's scale
 
 
+class StandIn(NamedTuple):
+    """A quadratic near the loss: by row, its weight and its response times that. Or else empty."""
+
+    variance: Array
+    response: Array
+
+
+class _Variates(NamedTuple):
+    """What steps 2 and 3 draw, each for itself. The last three are empty without a stand-in."""
+
+    uniform: Array  # for each free term, and one more
+    verdict: Array  # the same, for Metropolis's rule
+    blind: Array  # the same
+    normal: Array  # for each column
+
+
+@step
+def _new_variates(prior: Prior, corrected: bool) -> _Variates:
+    count = prior.free.size + 1
+    return _Variates(
+        uniform=np.empty(count),
+        verdict=np.empty(count * corrected),
+        blind=np.empty(count * corrected),
+        normal=np.empty(prior.owner.size * corrected),
+    )
+
+
+@kernel
+def _draw(rng: np.random.Generator, variates: _Variates) -> None:
+    for values in (variates.uniform, variates.verdict, variates.blind):
+        for k in range(values.size):
+            values[k] = rng.random()
+    for k in range(variates.normal.size):
+        variates.normal[k] = rng.standard_normal()
+
+
 @helper
-def _set_working_score(problem: Problem, model: Conditional, omega: Array, scratch: Array) -> None:
+def _set_working_score(
+    problem: Problem, model: Conditional, stand_in: StandIn, omega: Array, scratch: Array
+) -> None:
     """Each column's product with the weighted working response."""
-    center = 0.0 if problem.least_squares else 0.5
+    if stand_in.response.size:
+        assign(scratch, stand_in.response)
+    else:
+        for i in range(scratch.size):
+            scratch[i] = problem.y[i] - (0.0 if problem.least_squares else 0.5)
+        for i in range(problem.offset.size):
+            scratch[i] -= omega[i] * problem.offset[i]
     for i in range(scratch.size):
-        scratch[i] = problem.weights[i] * (problem.y[i] - center)
-    for i in range(problem.offset.size):
-        scratch[i] -= problem.weights[i] * omega[i] * problem.offset[i]
+        scratch[i] *= problem.weights[i]
     fill(model.score, 0.0)
     add_products(problem, model.every, as_variable(0), scratch, model.score)
 
 
 @helper
+def _width_with(prior: Prior, model: Conditional, t: int) -> int:
+    return model.counts[WIDTH] + prior.starts[t + 1] - prior.starts[t]
+
+
+@helper
+def _try_with(
+    problem: Problem, prior: Prior, model: Conditional, mover: Mover, t: int, normal: Array
+) -> float:
+    """Finish a move by drawing the coefficients of term t, the last that was judged."""
+    count = _width_with(prior, model, t)
+    assign(mover.white[model.counts[WIDTH] : count], normal[prior.starts[t] :])
+    return try_move(problem, model, mover, count)
+
+
+@step
 def _switch_terms(
-    problem: Problem, prior: Prior, chain: Chain, model: Conditional, uniform: Array, share: float
+    problem: Problem,
+    prior: Prior,
+    chain: Chain,
+    state: tuple[Conditional, Mover],
+    variates: _Variates,
+    share: float,
 ) -> None:
-    """Step 2. It takes a uniform variate for each free term."""
+    """Step 2."""
+    model, mover = state
     active = chain.active
-    free = prior.free
+    corrected = variates.verdict.size > 0
     set_model(problem, prior, active, model)
-    for k in range(free.size):
-        t = free[k]
-        if active[t]:
+    for k in range(prior.free.size):
+        t = prior.free[k]
+        was_in = active[t]
+        if was_in:
             active[t] = False
             set_model(problem, prior, active, model)
-        chance = 1 / (1 + math.exp(-log_odds(problem, prior, model, t)))
+        odds = log_odds(problem, prior, model, t)
+        blind = corrected and variates.blind[k] < _BLIND_SHARE and abs(odds) < math.inf
+        chance = 0.5 if blind else 1 / (1 + math.exp(-odds))
+        is_in = variates.uniform[k] < chance
+        if blind:  # Its chance is 0 or 1 once the proposal is known.
+            chance = 1.0 * is_in
+
+        if corrected and is_in != was_in:
+            sign = 1.0 if is_in else -1.0
+            width = model.counts[WIDTH]
+            begin_move(model, mover, width if is_in else _width_with(prior, model, t))
+            if is_in:
+                gain = _try_with(problem, prior, model, mover, t, variates.normal)
+            else:
+                gain = try_move(problem, model, mover, width)
+            accepted = math.exp(min(gain + sign * odds if blind else gain, 0.0))
+            chance -= sign * (1 - accepted)
+            if variates.verdict[k] < accepted:
+                take_trial(mover)
+            else:
+                is_in = was_in
+
         others_in = model.counts[TERMS]
         chain.sums[INCLUSION, t] += share * chance
         chain.sums[IF_LEFT, t] += share * chance / (others_in + 1)
-        chain.sums[IF_TAKEN, t] += share * (1 - chance) / (free.size - others_in)
-        if uniform[k] < chance:
+        chain.sums[IF_TAKEN, t] += share * (1 - chance) / (prior.free.size - others_in)
+        if is_in:
             active[t] = True
             set_model(problem, prior, active, model)
 
 
 @helper
-def _exchange_term(
+def _draw_replacement(
     problem: Problem, prior: Prior, active: Array, model: Conditional, uniform: Array
-) -> None:
-    """Step 3. It takes a uniform variate for each free term, and one more.
-
-    The replacement is drawn in one pass: each candidate displaces the one chosen so far with its
-    share of the odds so far.
-    """
-    chosen = model.terms[int(uniform[-1] * model.counts[TERMS])]
-    active[chosen] = False
-    set_model(problem, prior, active, model)
+) -> int:
+    """In one pass: each candidate displaces the one chosen so far with its share of the odds."""
+    chosen = -1
     largest = -math.inf  # of the log odds
     total = 0.0  # of the odds, over the largest
-    for k in range(0 if model.counts[ORPHANS] else prior.free.size):
+    for k in range(prior.free.size):
         t = prior.free[k]
         odds = -math.inf if active[t] else log_odds(problem, prior, model, t)
         if odds == -math.inf:
@@ -118,7 +211,37 @@ def _exchange_term(
         total += own
         if uniform[k] * total < own:
             chosen = t
-    active[chosen] = True
+    return chosen
+
+
+@step
+def _exchange_term(
+    problem: Problem,
+    prior: Prior,
+    active: Array,
+    state: tuple[Conditional, Mover],
+    variates: _Variates,
+) -> None:
+    """Step 3."""
+    model, mover = state
+    leaving = model.terms[int(variates.uniform[-1] * model.counts[TERMS])]
+    active[leaving] = False
+    set_model(problem, prior, active, model)
+    entering = -1
+    if not model.counts[ORPHANS]:
+        entering = _draw_replacement(problem, prior, active, model, variates.uniform)
+    if entering < 0:
+        entering = leaving
+    if variates.verdict.size and entering != leaving:
+        log_odds(problem, prior, model, leaving)
+        begin_move(model, mover, _width_with(prior, model, leaving))
+        log_odds(problem, prior, model, entering)
+        gain = _try_with(problem, prior, model, mover, entering, variates.normal)
+        if variates.verdict[-1] < math.exp(gain):
+            take_trial(mover)
+        else:
+            entering = leaving
+    active[entering] = True
     set_model(problem, prior, active, model)
 
 
@@ -164,60 +287,97 @@ def _rescale(prior: Prior, chain: Chain, model: Conditional, slab: int, out: Arr
             out[j] *= prior.slabs[slab] / prior.slabs[chain.slab[0]]
 
 
+@step
+def _move_slab(
+    problem: Problem,
+    prior: Prior,
+    chain: Chain,
+    state: tuple[Conditional, Mover],
+    sigma: float,
+    rng: np.random.Generator,
+) -> None:
+    """Step 5. It needs the mover's loss, unless the model is linear.
+
+    The slab moves alone. Yes/no outcomes pin the coefficients so loosely that the two would hold
+    each other in place, so outside a linear model they also move together.
+    """
+    model, mover = state
+    for together in range(1 if problem.least_squares else 2):
+        slab = chain.slab[0] + (1 if rng.random() < 0.5 else -1)
+        if not 0 <= slab < prior.slabs.size:
+            continue
+        if together:
+            _rescale(prior, chain, model, slab, mover.trial)
+            gain = mover.values[LOSS] - find_trial_loss(problem, model, mover)
+        else:
+            gain = _slab_log_ratio(prior, chain, model, slab, sigma)
+        if rng.random() < math.exp(gain):
+            chain.slab[0] = slab
+            if together:
+                take_trial(mover)
+
+
+@helper
+def _find_loss(problem: Problem, model: Conditional, mover: Mover) -> None:
+    assign(mover.trial, mover.beta)
+    mover.values[LOSS] = find_trial_loss(problem, model, mover)
+
+
 @kernel
 def sample(
-    problem: Problem, prior: Prior, chain: Chain, rng: np.random.Generator, batch: Batch
+    problem: Problem,
+    prior: Prior,
+    chain: Chain,
+    stand_in: StandIn,
+    rng: np.random.Generator,
+    batch: Batch,
 ) -> None:
     """Advance the chain, and add to its sums."""
+    corrected = stand_in.variance.size > 0
+    augmented = not (corrected or problem.least_squares)
     model = new_conditional(problem, prior)
-    every = model.every
-    beta = chain.beta
-    free = prior.free.size
-    rows = np.empty((ROW_VALUES, problem.y.size))
+    mover = new_mover(problem, model, chain.beta)
+    variates = _new_variates(prior, corrected)
+    slicing = np.empty(SLICE_TRIES + 2)
+    scratch = mover.rows[SPARE]
     omega = np.empty(problem.y.size)
-    uniform = np.empty(2 * free + 1)
-    trial = np.empty(beta.size)
-    logistic = not problem.least_squares
     fill(omega, 1.0)
+    if corrected:
+        assign(omega, stand_in.variance)
+        _find_loss(problem, model, mover)
     for number in range(batch.sweeps):
-        if logistic:
-            predictor(problem, every, beta, as_variable(0), rows[SPARE])
+        if augmented:
+            predictor(problem, model.every, chain.beta, as_variable(0), scratch)
             if problem.offset.size:
-                add_scaled(rows[SPARE], 1.0, problem.offset)
-            draw_polya_gamma(rows[SPARE], problem.weights, rng, omega)
-        if problem.offset.size or number == 0:
-            _set_working_score(problem, model, omega, rows[SPARE])
-        if logistic or number == 0:
+                add_scaled(scratch, 1.0, problem.offset)
+            draw_polya_gamma(scratch, problem.weights, rng, omega)
+        if number == 0 or (augmented and problem.offset.size):
+            _set_working_score(problem, model, stand_in, omega, scratch)
+        if number == 0 or augmented:
             set_row_weights(problem, prior, model, omega)
         precision = 1 / prior.slabs[chain.slab[0]] ** 2
         for t in prior.free:
             fill(model.precision[prior.starts[t] : prior.starts[t + 1]], precision)
 
-        for k in range(uniform.size):
-            uniform[k] = rng.random()
-        _switch_terms(problem, prior, chain, model, uniform[:free], batch.share)
+        _draw(rng, variates)
+        _switch_terms(problem, prior, chain, (model, mover), variates, batch.share)
         if model.counts[TERMS]:
-            _exchange_term(problem, prior, chain.active, model, uniform[free:])
-        sigma = _draw_coefficients(problem, model, beta, rng)
-
-        # The slab moves alone. Yes/no outcomes pin the coefficients so loosely that the two would
-        # hold each other in place, so there they also move together.
-        for together in range(1 + logistic):
-            slab = chain.slab[0] + (1 if rng.random() < 0.5 else -1)
-            if not 0 <= slab < prior.slabs.size:
-                continue
-            if together:
-                _rescale(prior, chain, model, slab, trial)
-                gain = sweep(problem, every, beta, trial[:0], rows)
-                gain -= sweep(problem, every, trial, trial[:0], rows)
-            else:
-                gain = _slab_log_ratio(prior, chain, model, slab, sigma)
-            if rng.random() < math.exp(gain):
-                chain.slab[0] = slab
-                if together:
-                    assign(beta, trial)
+            _draw(rng, variates)
+            _exchange_term(problem, prior, chain.active, (model, mover), variates)
+        sigma = 1.0
+        if corrected:
+            for k in range(model.counts[WIDTH]):
+                variates.normal[k] = rng.standard_normal()
+            for k in range(slicing.size):
+                slicing[k] = rng.random()
+            slice_coefficients(problem, model, mover, variates.normal, slicing)
+        else:
+            sigma = _draw_coefficients(problem, model, chain.beta, rng)
+        if augmented:
+            _find_loss(problem, model, mover)
+        _move_slab(problem, prior, chain, (model, mover), sigma, rng)
 
         if len(batch.draws):
             kept = batch.draws[number * len(batch.draws) // batch.sweeps]
-            assign(kept[:-1], beta)
+            assign(kept[:-1], chain.beta)
             kept[-1] = sigma

@@ -8,23 +8,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ssdstats.errors import SsdError, check_between, check_count
+from ssdstats.arrays import Array
+from ssdstats.errors import SsdError, check_between, check_count, refuse_unused
 from ssdstats.families.table import require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
 from ssdstats.frame.sampling import refuse_design
+from ssdstats.lazy import cached_property
 from ssdstats.methods.heredity import heredity_name
+from ssdstats.methods.penalized import Penalized
 from ssdstats.numerics.aliasing import determined_by
-from ssdstats.numerics.decision import Decision
+from ssdstats.numerics.chains import Chains, needs_pilot, sample_posterior
+from ssdstats.numerics.decision import Decision, terms_by_variable, within_false_share
 from ssdstats.numerics.design_effects import design_effects
-from ssdstats.numerics.posterior import (
-    Chains,
-    Posterior,
-    make_prior,
-    prior_of_empty_model,
-    sample_posterior,
-)
+from ssdstats.numerics.posterior import Posterior, make_prior, prior_of_empty_model
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
@@ -41,20 +39,27 @@ from ssdstats.report.result import Plots, Selection, announce
 from ssdstats.report.summary import Block, Table
 
 _MOST_COLUMNS = 20_000
+_EVEN_COSTS = (1.0, 1.0)
+_MOST_MODELS = 20
 
 
 @dataclass(frozen=True)
 class BayesScreen:
-    costs: tuple[float, float] = (1.0, 1.0)
+    costs: tuple[float, float] | None = None
     heredity: str | bool = "weak"
     chains: int = 4
     draws: int | None = None
+    fdr: float | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.costs, tuple | list) or len(self.costs) != 2:
-            raise SsdError("costs must be a pair: the weights of Type I and of Type II error.")
-        for cost in self.costs:
-            check_between("Each of costs", cost, 0, math.inf)
+        if self.fdr is not None:
+            check_between("fdr", self.fdr, 0, 1)
+            refuse_unused("with fdr=", costs=self.costs)
+        if self.costs is not None:
+            if not isinstance(self.costs, tuple | list) or len(self.costs) != 2:
+                raise SsdError("costs must be a pair: the weights of Type I and of Type II error.")
+            for cost in self.costs:
+                check_between("Each of costs", cost, 0, math.inf)
         heredity_name(self.heredity)
         check_count("chains", self.chains, 2, 100)
         if self.draws is not None:
@@ -73,13 +78,12 @@ class BayesScreen:
         frame = frame.centred.filled_once
         basis = frame.basis
         prior = make_prior(basis, slab, frame.formula.parents, heredity_name(self.heredity))
-        chains = Chains(self.chains, self.draws or slab.sweeps, extend=self.draws is None)
+        pilot = None
+        if needs_pilot(basis, slab):
+            pilot = frame.formula.with_parents(Penalized()(frame, run).chosen)[basis.terms]
+        chains = Chains(self.chains, self.draws or slab.sweeps, self.draws is None, pilot)
         posterior = sample_posterior(basis, prior, chains, design_effects(frame.basis).common, run)
-        variables = [frame.formula.terms[t] for t in basis.terms.tolist()]
-        decision = Decision(basis, posterior, variables, self.costs, prior_of_empty_model(prior))
-        chosen = decision.chosen()
-        chosen[list(determined_by(basis, chosen))] = False
-        chosen |= basis.keep
+        chosen = self._chosen(frame, posterior, prior_of_empty_model(prior))
         caution = (
             f"The chains did not converge (R-hat {posterior.rhat.max(initial=1):.2f} after "
             f"{posterior.sweeps:,} draws each), so the probabilities are rough. Raise draws."
@@ -87,14 +91,24 @@ class BayesScreen:
         return BayesScreenResult(
             sample=frame.sample,
             chosen=basis.for_all_terms(chosen),
-            scores=basis.for_all_terms(
-                np.where(basis.keep, 1.0, np.minimum(posterior.inclusion, 1.0))
-            ),
+            scores=basis.for_all_terms(np.where(basis.keep, 1.0, posterior.inclusion)),
             selector=self,
             origin=frame,
             posterior=posterior,
             cautions=() if posterior.converged else (caution,),
         )
+
+    def _chosen(self, frame: ModelFrame, posterior: Posterior, prior_empty: float) -> Array:
+        basis = frame.basis
+        if self.fdr is None:
+            variables = [frame.formula.terms[t] for t in basis.terms.tolist()]
+            costs = self.costs or _EVEN_COSTS
+            chosen = Decision(basis, posterior, variables, costs, prior_empty).chosen()
+        else:
+            chosen = basis.keep.copy()
+            chosen[~basis.keep] = within_false_share(posterior.inclusion[~basis.keep], self.fdr)
+        chosen[list(determined_by(basis, chosen))] = False
+        return chosen | basis.keep
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -130,9 +144,55 @@ class BayesScreenResult(Selection):
             aliased_with=alias_column(self.sample.formula.labels, aliases_of(self.frame))
         )
 
+    @cached_property
+    def _active_in_draws(self) -> Array:
+        basis = self.frame.basis
+        return basis.for_all_terms(basis.nonzero(self.posterior.draws[:, :-1]))
+
+    @property
+    def factors(self) -> pl.DataFrame:
+        """A row per variable: `factor`, `score` and `selected`.
+
+        `score` is the probability that it is active, alone or in an interaction. It is selected if
+        any of its terms is.
+        """
+        formula = self.sample.formula
+        rows = []
+        for v, terms in sorted(terms_by_variable(formula.terms).items()):
+            # The likeliest term's own figure is the more exact, so the draws only add to it.
+            likeliest = terms[self.scores[terms].argmax()]
+            without = ~self._active_in_draws[:, likeliest]
+            others = self._active_in_draws[:, terms].any(axis=1)
+            otherwise = np.sum(others & without) / max(without.sum(), 1)
+            score = self.scores[likeliest] + (1 - self.scores[likeliest]) * otherwise
+            rows.append((formula.variable_labels[v], float(score), bool(self.chosen[terms].any())))
+        return pl.DataFrame(rows, {"factor": str, "score": float, "selected": bool}, orient="row")
+
+    @property
+    def models(self) -> pl.DataFrame:
+        """The likeliest models, up to 20: `rank`, `terms`, `size`, `probability` and `formula`.
+
+        A probability is a share of the draws kept, so among many terms most are rough.
+        """
+        states, counts = np.unique(self._active_in_draws, axis=0, return_counts=True)
+        order = np.lexsort((states.sum(axis=1), -counts))[:_MOST_MODELS]
+        terms = [np.flatnonzero(state) for state in states[order]]
+        formula = self.sample.formula
+        whole = (np.flatnonzero(formula.with_parents(state)) for state in states[order])
+        return pl.DataFrame(
+            {
+                "rank": np.arange(1, order.size + 1),
+                "terms": pl.Series(list(map(self._names, terms)), dtype=pl.List(pl.String)),
+                "size": states[order].sum(axis=1),
+                "probability": counts[order] / counts.sum(),
+                "formula": list(map(formula.text, whole)),
+            }
+        )
+
     def _figures(self) -> dict[str, Any]:
         posterior = self.posterior
         taken = self.chosen[self.frame.basis.terms]
+        searched = self.chosen & ~self.frame.keep
         if_left, if_taken = posterior.risks
         return super()._figures() | {
             "converged": posterior.converged,
@@ -141,12 +201,14 @@ class BayesScreenResult(Selection):
             "expected_active": self.scores.sum(),
             "expected_type1": if_taken[taken].sum(),
             "expected_type2": if_left[~taken].sum(),
+            "expected_fdr": np.sum(1 - self.scores[searched]) / max(searched.sum(), 1),
         }
 
     def _blocks(self) -> Iterable[Block]:
         f = self._figures()
         rows = self.tidy().to_dicts()
-        yield self._answer()
+        fdr = self.selector.fdr
+        yield self._answer(f" at a false discovery rate of {fdr:g}" if fdr else "")
 
         def row(t: int) -> list[str]:
             own = rows[t]
@@ -156,11 +218,17 @@ class BayesScreenResult(Selection):
         headers = ["Term", "P(active)", "MC error", "Effect if active", "Selected"]
         most = int(np.clip(self.chosen.sum() + 4, 10, 40))
         yield Table.shortened("", headers, strongest_first(self.scores).tolist(), row, most)
+        rule = f"The selection is the largest that keeps that share within {fdr or 0:g}"
+        if fdr is None:
+            false, missed = self.selector.costs or _EVEN_COSTS
+            rule = (
+                f"The selection weighs the expected Type I error ({f['expected_type1']:.2f}) "
+                f"against Type II error ({f['expected_type2']:.2f}), {false:g} to {missed:g}"
+            )
         yield (
-            f"About {f['expected_active']:.1f} terms are active. The selection weighs the "
-            f"expected Type I error ({f['expected_type1']:.2f}) against Type II error "
-            f"({f['expected_type2']:.2f}), {self.selector.costs[0]:g} to "
-            f"{self.selector.costs[1]:g}, so it can include terms that are less likely than not."
+            f"About {f['expected_active']:.1f} terms are active, and a share of about "
+            f"{f['expected_fdr']:.2f} of those selected are not. {rule}, so it can include terms "
+            "that are less likely than not."
         )
         yield f"{self.selector.chains} chains, {f['draws']:,} draws, largest R-hat {f['rhat']:.3f}."
 
@@ -185,7 +253,8 @@ def bayes_screen(
     data: Any,
     *,
     family: str = "binomial",
-    costs: tuple[float, float] = (1.0, 1.0),
+    fdr: float | None = None,
+    costs: tuple[float, float] | None = None,
     heredity: str | bool = "weak",
     chains: int = 4,
     draws: int | None = None,
@@ -200,14 +269,15 @@ def bayes_screen(
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> BayesScreenResult:
-    """Give each term its probability of being active, in a logistic or linear model.
+    """Give each term its probability of being active, in a logistic, linear or Poisson model.
 
-    Terms are selected for a low expected Type I plus Type II error rate, and sparingly if the
-    data suggest that nothing is active. The prior is generic: few active terms, with normal
-    effects of unknown typical size.
+    Without `fdr`, terms are selected for a low expected Type I plus Type II error rate, and
+    sparingly if the data suggest that nothing is active. The prior is generic: few active terms,
+    with normal effects of unknown typical size.
 
     Args:
-        costs: The weights of the Type I and the Type II error rate.
+        fdr: Select the most terms whose expected share of false ones is at most this.
+        costs: The weights of the Type I and the Type II error rate; equal by default.
         heredity: An interaction needs one parent ("weak"), all ("strong") or "none".
         chains: How many chains to run and compare.
         draws: Per chain. By default the chains run until they agree, within a limit.
@@ -216,7 +286,7 @@ def bayes_screen(
     >>> screen.tidy().sort("score")["term"][-1]
     'dw'
     """
-    method = BayesScreen(costs, heredity, chains, draws)
+    method = BayesScreen(costs=costs, heredity=heredity, chains=chains, draws=draws, fdr=fdr)
     run = Run(seed, n_jobs, progress)
     frame = model_frame(
         formula,

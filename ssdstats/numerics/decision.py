@@ -9,10 +9,29 @@ from ssdstats.arrays import Array
 from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.posterior import Posterior
+from ssdstats.numerics.ties import at_most, strongest_first
 
 # What a false selection costs on top, for each unit of probability that the empty model has
 # gained over its prior. Some terms always lead the others, even on noise.
 _EMPTY_MODEL_WEIGHT = 15.0
+
+
+def terms_by_variable(variables: Sequence[tuple[int, ...]]) -> dict[int, list[int]]:
+    """From the variables that each term crosses, to the terms that each variable is in."""
+    terms: dict[int, list[int]] = {}
+    for t, own in enumerate(variables):
+        for v in own:
+            terms.setdefault(v, []).append(t)
+    return terms
+
+
+def within_false_share(probability: Array, share: float) -> Array:
+    """Flag the most terms whose mean chance of being idle is at most `share`."""
+    order = strongest_first(probability)
+    expected = np.cumsum(1 - probability[order]) / np.arange(1, order.size + 1)
+    chosen = np.zeros(order.size, bool)
+    chosen[order] = at_most(expected, share)
+    return chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +62,8 @@ class Decision:
         for own in np.unique(degree[free]):
             group = free & (degree == own)
             chosen[group] = self._pays_in_draws(self._active[:, group])
-        if (
-            not self.basis.regression.family.least_squares
-        ):  # Yes/no outcomes move the prior even less.
+        # Yes/no outcomes move the prior even less.
+        if not self.basis.regression.family.least_squares:
             chosen &= self._pays(self.posterior.inclusion, 1 - self.posterior.inclusion)
         return ~free | (chosen & self._of_selected_factors())
 
@@ -56,11 +74,8 @@ class Decision:
 
     def _of_selected_factors(self) -> Array:
         """Flag the terms made only of factors that are kept, or selected as a whole."""
-        terms_of: dict[int, list[int]] = {}
-        for t, own in enumerate(self.variables):
-            for v in own:
-                terms_of.setdefault(v, []).append(t)
-        judged = [terms for terms in terms_of.values() if not self.basis.keep[terms].any()]
+        groups = terms_by_variable(self.variables).values()
+        judged = [terms for terms in groups if not self.basis.keep[terms].any()]
         flags = np.ones(len(self.variables), bool)
         if judged:
             active = np.column_stack([self._active[:, terms].any(axis=1) for terms in judged])

@@ -1,10 +1,8 @@
-"""The spike-and-slab posterior: its prior, its chains, and whether they agree."""
+"""The spike-and-slab prior, and the posterior that chains have sampled."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,23 +10,11 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.families.family import SlabPrior
 from ssdstats.kernels.inclusion import Prior
-from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.sampler import IF_LEFT, IF_TAKEN, INCLUSION, Batch, Chain, sample
+from ssdstats.kernels.sampler import IF_LEFT, IF_TAKEN, INCLUSION
 from ssdstats.numerics.basis import Basis
-from ssdstats.numerics.newton import null_start
-from ssdstats.numerics.regression import compress
-from ssdstats.parallel import Run
 
 AGREEMENT = 1.05  # The largest R-hat of chains that have converged.
 _MOST_COLUMNS = 300
-_MOST_DOUBLINGS = 3
-_MOST_EXTENDED = 1e12  # operations, about half a minute
-_BATCH = 2e9  # operations between checks for Ctrl-C
-_ROW_DRAW = 1000  # operations, at most, for a row's weight
-_WARM_UP_PARTS = 5  # The warm-up is a fifth as long as what follows.
-# The most that half a chain keeps.
-_KEPT_DRAWS = 250
-_KEPT_VALUES = 250_000
 
 
 def _idle_weight(pool: int) -> float:
@@ -82,7 +68,7 @@ class Posterior:
 
     @property
     def inclusion(self) -> Array:
-        return self.halves[:, INCLUSION].mean(axis=0)
+        return self.halves[:, INCLUSION].mean(axis=0).clip(0, 1)
 
     @property
     def error(self) -> Array:
@@ -91,7 +77,7 @@ class Posterior:
     @property
     def rhat(self) -> Array:
         """Of each term's indicator. The 0.01 keeps a term that is hardly ever in from failing."""
-        shares = self.halves[:, INCLUSION]
+        shares = self.halves[:, INCLUSION].clip(0, 1)
         return np.sqrt(
             1 + shares.var(axis=0, ddof=1) / (np.mean(shares * (1 - shares), axis=0) + 0.01)
         )
@@ -103,76 +89,4 @@ class Posterior:
     @property
     def risks(self) -> Array:
         """What each term adds to the expected Type II error if left out, and Type I if taken."""
-        return self.halves[:, [IF_LEFT, IF_TAKEN]].mean(axis=0)
-
-
-def _start(problem: Problem, prior: Prior, rng: np.random.Generator) -> Chain:
-    """Chains start from different models, so that their agreement means something."""
-    active = prior.fixed.copy()
-    widths = np.diff(prior.starts)
-    parentless = prior.free[~prior.crossed[prior.free] & (widths[prior.free] < 50)]
-    active[rng.permutation(parentless)[:3]] = True
-    slab = rng.integers(prior.slabs.size, size=1)
-    return Chain(active, null_start(problem, prior.starts[-1]), slab, np.zeros((3, active.size)))
-
-
-def _advance(
-    problem: Problem, prior: Prior, sweeps: int, chain: Chain, run: Run
-) -> tuple[Chain, Array, Array]:
-    """Warm up, then run two halves. Returns the state, the halves' means and some draws."""
-    chain = Chain(*(part.copy() for part in chain))
-    size = chain.beta.size
-    half = sweeps // 2
-    sweep_cost = problem.y.size * (_ROW_DRAW + size * min(size, 100)) + 2000 * size
-    longest = max(int(_BATCH / sweep_cost), 1)
-    kept_share = min(1, _KEPT_VALUES / (size * half), _KEPT_DRAWS / half)
-    means = []
-    draws = []
-    for length, share in ((sweeps // _WARM_UP_PARTS, 0.0), (half, 1 / half), (half, 1 / half)):
-        chain.sums[:] = 0
-        for done in range(0, length, longest):
-            count = min(longest, length - done)
-            draws.append(np.empty((math.ceil(count * kept_share) if share else 0, size + 1)))
-            run.check_interrupt()
-            sample(problem, prior, chain, run.rng, Batch(count, share, draws[-1]))
-        means.append(chain.sums.copy())
-    return chain, np.array(means[1:]), np.concatenate(draws)
-
-
-def _with_centred_offset(problem: Problem) -> Problem:
-    """The intercept's prior is then on the typical row, whatever the offset's units."""
-    if not problem.offset.size:
-        return problem
-    mean = float(np.average(problem.offset, weights=problem.weights))
-    intercept = problem.null_intercept + mean
-    return problem._replace(offset=problem.offset - mean, null_intercept=intercept)
-
-
-class Chains(NamedTuple):
-    number: int
-    sweeps: int
-    extend: bool  # whether, if they disagree, they go on for twice as long, a few times over
-
-
-def sample_posterior(
-    basis: Basis, prior: Prior, chains: Chains, dispersion: float, run: Run
-) -> Posterior:
-    """Under extra variation, the likelihood is raised to the power 1 / `dispersion`."""
-    # Each column is turned to face one way, so that swapping a factor's levels keeps the draws.
-    signs = np.where(basis.regression.signature[basis.columns] < 0, -1.0, 1.0)
-    problem = compress(basis.orthonormal._replace(scale=basis.orthonormal.scale * signs))
-    problem = _with_centred_offset(problem._replace(weights=problem.weights / dispersion))
-    if problem.y.size * basis.columns.size < 5000:  # Starting workers would take longer.
-        run = replace(run, seed=run.rng, n_jobs=1)
-    states = [_start(problem, prior, run.rng) for _ in range(chains.number)]
-    for doublings in range(_MOST_DOUBLINGS + 1):
-        length = chains.sweeps << doublings
-        outcomes = run.map(partial(_advance, problem, prior, length), states, "Sampling")
-        states, halves, draws = map(list, zip(*outcomes, strict=True))
-        posterior = Posterior(
-            np.concatenate(halves), np.concatenate(draws) * np.append(signs, 1), length
-        )
-        costly = chains.number * length * problem.y.size * basis.columns.size**2 > _MOST_EXTENDED
-        if posterior.converged or not chains.extend or costly:
-            break
-    return posterior
+        return self.halves[:, [IF_LEFT, IF_TAKEN]].mean(axis=0).clip(0, 1)

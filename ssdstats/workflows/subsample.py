@@ -10,6 +10,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
+from ssdstats.families.family import Family
 from ssdstats.families.table import family_named, require
 from ssdstats.frame.build import read_again, read_predictors
 from ssdstats.frame.formula import columns_of
@@ -35,6 +36,11 @@ from ssdstats.workflows.rounds import PAPER_METHODS, SUBSET_METHODS
 from ssdstats.workflows.subsample_result import Evidence, FinalFit, SubsampleResult, vote_in_plans
 
 _MOST_UNCOLLECTED = 0.2
+
+
+def _has_two_sides(family: Family) -> bool:
+    """Whether `bayes_screen` can pool rows drawn by outcome. That would distort counts."""
+    return family.slab_prior is not None and not family.large_values_dominate
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +102,7 @@ class Subsample:
         if self.procedure == "paper":
             return self._by_unanimity(frame, rows, self._least_correlated(plans), run)
         advice = "Use procedure='paper'."
-        require(frame.family, lambda family: family.slab_prior, "procedure='balanced'", advice)
+        require(frame.family, _has_two_sides, "procedure='balanced'", advice)
         pooled = BayesScreen()(frame, run)
         return Evidence(
             frame,
