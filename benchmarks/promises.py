@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import expit
+from scipy.stats import false_discovery_control
 from sklearn.metrics import roc_auc_score
 from tabulate import tabulate
 
@@ -40,11 +41,14 @@ from ssdstats.frame.build import model_frame
 from ssdstats.methods.screen import MarginalScreen, Screened
 from ssdstats.numerics.concordance import concordance
 from ssdstats.numerics.metrics import calibration_slope
+from ssdstats.numerics.penalties import PENALTIES
+from ssdstats.numerics.regression import evaluate
 from ssdstats.parallel import Run
 from ssdstats.workflows.selectors import method_table
 
 SEARCH_SECONDS = 0.05  # best_subset's own limit, a minute a data set, would take weeks.
 UNSEEN_ROWS = 5000
+FALSE_SHARE = 0.1
 NOTHING, WEAK, STRONG, MANY = "nothing", "one weak", "three strong", "many weak"
 BINOMIAL, GAUSSIAN, POISSON = "binomial", "gaussian", "poisson"
 HEAVY, UNEQUAL = "heavy tails", "unequal errors"
@@ -93,7 +97,7 @@ def screen_errors(names, cell, rng):
             for adjust in ("fwer", "fdr")
         )
         figures[f"{name}, a false term"] = bool(strict - study.active)
-        figures[f"{name}, false share"] = len(lenient - study.active) / max(len(lenient), 1)
+        figures[f"{name}, false share"] = false_share(lenient, study)
     return figures
 
 
@@ -122,11 +126,52 @@ def analyse(stages, study, rng):
     return result
 
 
-def inference(stages, cell, rng):
+def false_share(selected, study):
+    return len(set(selected) - study.active) / max(len(selected), 1)
+
+
+def splitting(stages, cell, rng):
     study = cell.draw(rng)
-    result = ssd.infer(analyse(stages, study, rng), seed=rng, n_jobs=1)
-    false = bool(set(result.selected) - study.active)
-    return {"a false term": false} | coverage(study, result.tidy())
+    result = ssd.infer(analyse(stages, study, rng), method="split", seed=rng, n_jobs=1)
+    return {"a false term": false_share(result.selected, study) > 0} | coverage(
+        study, result.tidy()
+    )
+
+
+def inference(cell, rng):
+    """On all the rows the selector plays no part. The second adjustment reuses the p-values."""
+    study = cell.draw(rng)
+    result = ssd.infer(select("scad", study, rng), n_jobs=1)
+    terms = result.tidy().unique("factor").drop_nulls("p_term")
+    lenient = terms.filter(false_discovery_control(terms["p_term"]) <= FALSE_SHARE)["factor"]
+    return coverage(study, result.tidy()) | {
+        "a false term": false_share(result.selected, study) > 0,
+        "false share": false_share(lenient, study),
+    }
+
+
+def bayes_errors(cell, rng):
+    study = cell.draw(rng)
+    result = ssd.selector("bayes", fdr=FALSE_SHARE)(frame_of(study), Run(rng, 1, False))
+    return {"false share": false_share(result.selected, study)}
+
+
+def prediction(name, cell, rng):
+    """Against the model without terms, on new rows."""
+    study = cell.draw(rng, UNSEEN_ROWS)
+    unseen = frame_of(replace(study, data=study.unseen)).regression.problem
+    links = (
+        select(name, own, rng).predict(study.unseen, "link").to_numpy()
+        for own in (study, replace(study, formula=study.formula.replace(" .", " 1")))
+    )
+    if study.family == GAUSSIAN:
+        ours, empty = (np.mean((study.unseen["y"].to_numpy() - link) ** 2) for link in links)
+    else:
+        nothing = np.arange(1), np.zeros(1)
+        ours, empty = (
+            evaluate(unseen._replace(offset=link.copy()), *nothing).loss for link in links
+        )
+    return {"new deviance over the empty model's": ours / empty}
 
 
 def validation(stages, cell, rng):
@@ -272,7 +317,29 @@ GLM_CELLS = [
     *crossed([(300, 22, "credit"), (300, 13, "boston")], [WEAK], [BINOMIAL, POISSON]),
     *crossed([(100, 50), (300, 25)], [STRONG], [RATES, TRIALS]),
 ]
-INFER_CELLS = {
+INFER_CELLS = [
+    *studies(300, 6, [WEAK]),
+    *studies(300, 40, [STRONG]),
+    *crossed([(24, 22)], [NOTHING, STRONG], [GAUSSIAN, HEAVY]),
+    *crossed([(100, 50), (100, 300), (300, 25)], [NOTHING, STRONG, MANY], [GAUSSIAN, BINOMIAL]),
+    *crossed([(2000, 70), (2000, 70, "rare")], [NOTHING, MANY], [BINOMIAL]),
+    *crossed(OTHER_COLUMNS[:6] + OTHER_COLUMNS[8:], [WEAK, STRONG], [GAUSSIAN, BINOMIAL]),
+    *crossed([(300, 25, "correlated"), (300, 60, "common")], [MANY], [GAUSSIAN, BINOMIAL]),
+    *crossed([(100, 50), (300, 25)], [STRONG, MANY], [POISSON, RATES, TRIALS, CENSORED]),
+    *crossed([(300, 25), (300, 25, "rare")], [WEAK], [HEAVY, UNEQUAL, POISSON, CENSORED]),
+]
+FDR_CELLS = [
+    *crossed([(100, 50), (300, 25), (300, 25, "correlated")], [NOTHING, STRONG, MANY], [BINOMIAL]),
+    *crossed([(24, 22), (100, 300)], [NOTHING, STRONG], [GAUSSIAN]),
+    *crossed([(300, 25)], [NOTHING, STRONG, MANY], [POISSON, TRIALS, GAMMA_COUNTS, BETA_TRIALS]),
+    *crossed([(300, 25, "rare"), (300, 25, "factors"), (300, 22, "credit")], [WEAK], [BINOMIAL]),
+]
+PREDICTION_CELLS = [
+    *crossed([(100, 98), (300, 25)], [NOTHING], [BINOMIAL, GAUSSIAN, POISSON, CENSORED]),
+    *crossed([(300, 25, "rare"), (300, 25, "factors")], [NOTHING], [BINOMIAL]),
+    *(Cell(300, 25, sampling=sampling) for sampling in (CLUSTERS, SURVEY)),
+]
+SPLIT_CELLS = {
     ("scad",): [
         *resampled(300, 6, [WEAK]),
         *crossed([(24, 22), (100, 300)], [NOTHING, STRONG], [GAUSSIAN]),
@@ -347,10 +414,11 @@ def family_wise(cell):
 
 
 COVERS = dict.fromkeys(["coverage, idle", "coverage, active"], Limit(low=0.93, is_rate=True))
+FEW_FALSE = {"false share": Limit(high=0.12, is_rate=True)}
 NO_PROMISE = {"fcbf", "cmim", "ssd"}  # They state no error rate.
 REFUSED = {
     "dantzig": {BINOMIAL, POISSON, "cox", "cluster", "sampling_weights"},
-    "bayes": {POISSON, "cox", "cluster", "sampling_weights"},
+    "bayes": {"cox", "cluster", "sampling_weights"},
 }
 
 
@@ -364,6 +432,9 @@ def selector_checks(name):
     measure = partial(counts, name)
     if name == "glm":
         return [Check(name, cell, glm_coverage, COVERS) for cell in GLM_CELLS]
+    if name in PENALTIES and PENALTIES[name].predicts:  # It keeps idle terms, but shrinks them.
+        limits = {"new deviance over the empty model's": Limit(high=1.05)}
+        return [Check(name, cell, partial(prediction, name), limits) for cell in PREDICTION_CELLS]
     if name == "stability":
         limits = {"false terms over the bound": Limit(high=0)}
         return [Check(name, cell, stability, limits) for cell in STABILITY_CELLS]
@@ -380,6 +451,7 @@ def selector_checks(name):
         return [
             *(Check(name, cell, measure, limits) for cell in usable(SELECTION_CELLS + WEAK_CELLS)),
             *(Check(name, cell, calibration, calibrated) for cell in from_prior),
+            *(Check("bayes with fdr", cell, bayes_errors, FEW_FALSE) for cell in FDR_CELLS),
         ]
     return [Check(name, cell, measure, few_terms(name, cell)) for cell in usable(SELECTION_CELLS)]
 
@@ -392,12 +464,14 @@ def screen_checks(names):
 
 
 def judgement_checks():
-    for stages, cells in INFER_CELLS.items():
+    for cell in INFER_CELLS:
+        limits = {"a false term": family_wise(cell)} | FEW_FALSE | COVERS
+        yield Check("infer", cell, inference, limits)
+    for stages, cells in SPLIT_CELLS.items():
         for cell in cells:
             limits = {"a false term": family_wise(cell)} | COVERS
-            yield Check(
-                f"infer after {', '.join(stages)}", cell, partial(inference, stages), limits
-            )
+            name = f"splitting after {', '.join(stages)}"
+            yield Check(name, cell, partial(splitting, stages), limits)
     for stages, cells in VALIDATE_CELLS.items():
         for cell in cells:
             limits = {"AUC error": Limit(-0.03, 0.03)}

@@ -23,7 +23,17 @@ LONG = (
     "a name that runs on and on, well past what any table could give it room for, and then some "
     "more"
 )
-KINDS = [*ANALYSES, "dantzig", "compare", "validate", "infer", "saved", "design", "simulate"]
+KINDS = [
+    *ANALYSES,
+    "dantzig",
+    "compare",
+    "validate",
+    "infer",
+    "split",
+    "saved",
+    "design",
+    "simulate",
+]
 MODEL_COLUMNS = [
     "term",
     "factor",
@@ -63,7 +73,8 @@ def build(kind, data, formula="y ~ ."):
             fit, ssd.su_screen(formula, data), ssd.ssd_select(formula, data, seed=1)
         ),
         "validate": lambda: ssd.validate(fit, replicates=4, seed=1),
-        "infer": lambda: ssd.infer(fit, replicates=3, seed=1),
+        "infer": lambda: ssd.infer(fit),
+        "split": lambda: ssd.infer(fit, replicates=3, seed=1),
         "saved": lambda: saved(fit),
         "design": lambda: ssd.make_design(6, [HOSTILE, LONG, *"cdefg"]),
         "simulate": lambda: ssd.simulate(

@@ -147,14 +147,15 @@ def test_swapping_two_levels_keeps_the_draws(family):
     assert one.scores == approx(other.scores, abs=1e-6)
 
 
-def test_infer_does_not_depend_on_units():
+@pytest.mark.parametrize("replicates", [None, 5])
+def test_infer_does_not_depend_on_units(replicates):
     data = crossed(0, n=900)
     one, other = (
-        ssd.infer(ssd.penalized("y ~ .^2", table), replicates=5, seed=1)
+        ssd.infer(ssd.penalized("y ~ .^2", table), replicates=replicates, seed=1)
         for table in (data, recoded(data))
     )
     assert one.selected == other.selected == ("a", "a:b", "c:g")
-    assert one.p_values == approx(other.p_values, abs=1e-5)
+    assert one.inferred.adjusted_p == approx(other.inferred.adjusted_p, abs=1e-5)
 
 
 def test_under_heredity_an_interaction_is_penalized_more():

@@ -7,8 +7,12 @@ from ssdstats.workflows import selectors
 
 CHECKS = {str(check): check for check in promises.checks()}
 SLICE = {
-    "infer after scad: 300x25 independent, binomial, nothing": 15,
-    "infer after glm: 300x25 independent, unequal errors, one weak": 15,
+    "infer: 100x50 independent, binomial, three strong": 25,
+    "infer: 300x25 rare, unequal errors, one weak": 25,
+    "bayes with fdr: 300x25 independent, poisson, many weak": 15,
+    "enet: 300x25 independent, binomial, nothing": 4,
+    "splitting after scad: 300x25 independent, binomial, nothing": 15,
+    "splitting after glm: 300x25 independent, unequal errors, one weak": 15,
     "validate after su, glm: 300x25 independent, binomial, three strong": 10,
     "adjusted screens: 24x22 independent, heavy tails, nothing": 200,
     "adjusted screens: 2,000x70 rare, binomial, nothing": 200,

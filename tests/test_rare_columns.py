@@ -15,7 +15,11 @@ TWO_ROWS = pl.DataFrame({"x": ROW.is_in([100, 200]), "y": ROW < 40})
 
 
 def test_infer_holds_an_odds_ratio_of_one():
-    row = ssd.infer(ssd.glm("y ~ x", TWO_ROWS), seed=1).tidy(exponentiate=True).row(0, named=True)
+    row = (
+        ssd.infer(ssd.glm("y ~ x", TWO_ROWS), method="split", seed=1)
+        .tidy(exponentiate=True)
+        .row(0, named=True)
+    )
     assert 0 < row["conf_low"] < 0.71 and row["conf_high"] > 1236 and row["p_value"] == 1
 
 

@@ -1,4 +1,4 @@
-"""Inference after selection."""
+"""Inference by repeated sample splitting."""
 
 import dataclasses
 
@@ -91,7 +91,9 @@ def test_infer_covers_the_truth(family):
 
 
 def test_infer_on_the_trauma_data(trauma, active):
-    confirmed = set(ssd.infer(ssd.sequential_select("death ~ .", trauma), seed=1).selected)
+    confirmed = set(
+        ssd.infer(ssd.sequential_select("death ~ .", trauma), method="split", seed=1).selected
+    )
     assert len(confirmed) >= 8 and confirmed <= active
 
 

@@ -17,6 +17,7 @@ from ssdstats.numerics.regression import Regression
 from ssdstats.numerics.wald import (
     events_in_rare_groups,
     first_order_bias,
+    may_be_biased,
     reaches,
     tempered,
     wald_tests,
@@ -167,10 +168,9 @@ class Intervals:
         """Maximum likelihood's, if the columns are many enough for the events to cause any."""
         regression = self.regression
         estimate = self.estimate
-        correctable = regression.family.has_firth_fit and estimate.converged
-        if self.kind or estimate.firth or not correctable:
+        if self.kind or estimate.firth or not estimate.converged:
             return None
-        if (estimate.columns.size - 1) ** 2 <= regression.observations.scarcest[0]:
+        if not may_be_biased(regression, estimate.columns.size):
             return None
         return first_order_bias(regression, estimate)
 

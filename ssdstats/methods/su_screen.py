@@ -13,7 +13,7 @@ from ssdstats.frame.options import DataOptions, Keep
 from ssdstats.lazy import cached_property
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
-from ssdstats.numerics.independence import ADJUSTMENTS, calibrated_p, null_pass_rates
+from ssdstats.numerics.independence import calibrated_p, null_pass_rates, usual_level
 from ssdstats.numerics.ties import at_least, at_most
 from ssdstats.parallel import Run
 from ssdstats.report.numbers import fixed, p_value, percent
@@ -29,7 +29,7 @@ def default_alpha(factors: int, n: int, adjust: str | None) -> float:
     Whoever asks for an adjustment expects its usual level.
     """
     if adjust is not None:
-        return 0.1 if ADJUSTMENTS.get(adjust, "").startswith("fdr") else 0.05
+        return usual_level(adjust)
     return 0.2 if factors >= n else 0.1
 
 

@@ -78,6 +78,12 @@ def uneven_variances(regression: Regression, estimate: Estimate) -> Array | None
     return variances if shortfall > _TOLERABLE_SHORTFALL else None
 
 
+def robust_with_own_df(regression: Regression, estimate: Estimate) -> Covariance:
+    """For a linear model whose errors may differ in size: HC2, on each contrast's own df."""
+    parts = row_parts(regression, estimate)
+    return _pooled(SmallSampleCovariance.of(regression, estimate.bread, parts), estimate)
+
+
 def robust_covariance(regression: Regression, estimate: Estimate) -> Covariance:
     """For a linear model whose errors may differ in size: HC3 (MacKinnon and White 1985)."""
     coordinates = Coordinates.of(regression.problem, estimate.columns)

@@ -40,6 +40,14 @@ def evidence(p: Array, statistic: Array, df: Array) -> Array:
     return np.where(p > 1e-290, 0.0 - np.log10(np.maximum(p, 1e-290)), np.maximum(leading, 290))
 
 
+def controls_false_share(method: str | None) -> bool:
+    return ADJUSTMENTS.get(str(method), "").startswith("fdr")
+
+
+def usual_level(method: str | None) -> float:
+    return 0.1 if controls_false_share(method) else 0.05
+
+
 def adjusted(p: Array, tested: Array, method: str | None) -> Array:
     """Adjust each row of p-values over the factors that could be tested.
 

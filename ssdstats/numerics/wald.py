@@ -1,6 +1,7 @@
 """Wald tests and intervals that stay sound under separation, bias and few events."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.covariance import DESIGN_BASED, Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective
-from ssdstats.numerics.reference import tail
+from ssdstats.numerics.reference import quantile, tail
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
@@ -20,6 +21,12 @@ from ssdstats.numerics.regression import (
 )
 
 _GLANCE = 16  # rows that show most columns to have more than two values
+
+
+def may_be_biased(regression: Regression, size: int) -> bool:
+    """Whether so many coefficients are enough, for the events, to bias maximum likelihood."""
+    crowded = (size - 1) ** 2 > regression.observations.scarcest[0]
+    return crowded and regression.family.has_firth_fit
 
 
 def first_order_bias(regression: Regression, estimate: Estimate) -> Array:
@@ -79,37 +86,72 @@ def tempered(z: Array, divergence: Array) -> Array:
     return np.where(z * divergence < 0, on_the_line, z)
 
 
+def widest_intervals(
+    estimate: Estimate,
+    covariances: Sequence[Covariance],
+    alpha: float,
+    places: Array | slice = slice(None),
+) -> Array:
+    """Some coefficients' estimate, low and high end, and p-value, by the widest covariance.
+
+    Where the data cannot tell a coefficient's variance, they rule nothing out.
+    """
+    beta = estimate.beta[places]
+    divergence = estimate.divergence[places]
+    contrasts = np.eye(estimate.beta.size)[places]
+    each = []
+    for covariance in covariances:
+        error = covariance.errors[places]
+        error = np.where(error > 0, error, np.nan)
+        df = covariance.degrees_of_freedom(contrasts)
+        below, above = reaches(quantile(1 - alpha / 2, df), divergence) * error
+        each.append([below, above, tail(tempered(beta / error, divergence) ** 2, 1, df)])
+    below, above, p = np.max(each, axis=0)
+    below, above = np.nan_to_num([below, above], nan=np.inf, posinf=np.inf)
+    return np.array([beta, beta - below, beta + above, np.nan_to_num(p, nan=1.0)])
+
+
 def wald_tests(
     regression: Regression, estimate: Estimate, covariance: Covariance | None = None
 ) -> tuple[Array, Array]:
     """Each term's Wald statistic and p-value; 0 and 1 for a term outside the model."""
     if covariance is None:
         covariance = cautious_covariance(regression, estimate)
-    owner = regression.owner[estimate.columns][1:]
-    terms = regression.keep.size
-    matrix = covariance.matrix[1:, 1:]
-    error = covariance.errors[1:]
-    z = np.divide(estimate.beta[1:], error, out=np.zeros_like(error), where=error > 0)
-    z = tempered(z, estimate.divergence[1:])
-    widths = np.bincount(owner, minlength=terms)
-    statistic = np.zeros(terms)
-    statistic[owner] = z**2
-    for term in np.flatnonzero(widths > 1):
-        part = owner == term
-        beta = (z * error)[part]
-        statistic[term] = beta @ inverse_of(matrix[np.ix_(part, part)]) @ beta
-
-    df = np.full(terms, covariance.df)
+    owner = regression.owner[estimate.columns]
+    z = _z_statistics(estimate, covariance)[1:]
+    df: Array | float = covariance.df
     if not regression.observations.has_likelihood:
-        df[owner] = covariance.degrees_of_freedom(np.eye(owner.size + 1)[1:])
-        for term in np.flatnonzero(widths > 1):
-            df[term] = _joint_df(regression, estimate, covariance, np.append(False, owner == term))
-    shrunk = statistic
-    if covariance.kind == DESIGN_BASED:  # Hotelling's rule, since a whole matrix was estimated
-        lost = np.maximum(widths - 1, 0)
-        shrunk = statistic * (1 - lost / df)
-        df = np.where(df > lost, df - lost, np.nan)
-    return statistic, np.nan_to_num(tail(shrunk, widths, df), nan=1.0)
+        df = covariance.degrees_of_freedom(np.eye(owner.size)[1:])
+    statistic = np.zeros(regression.keep.size)
+    p = np.ones(regression.keep.size)
+    statistic[owner[1:]] = z**2
+    p[owner[1:]] = np.nan_to_num(tail(z**2, 1, df), nan=1.0)
+    for term in np.flatnonzero(np.bincount(owner[1:]) > 1):
+        places = np.flatnonzero(owner == term)
+        statistic[term], p[term] = joint_test(regression, estimate, covariance, places)
+    return statistic, p
+
+
+def _z_statistics(estimate: Estimate, covariance: Covariance) -> Array:
+    error = covariance.errors
+    z = np.divide(estimate.beta, error, out=np.zeros_like(error), where=error > 0)
+    return tempered(z, estimate.divergence)
+
+
+def joint_test(
+    regression: Regression, estimate: Estimate, covariance: Covariance, places: Array
+) -> tuple[float, float]:
+    """Wald's statistic and its p-value, for several of the estimate's coefficients."""
+    beta = (_z_statistics(estimate, covariance) * covariance.errors)[places]
+    statistic = float(beta @ inverse_of(covariance.matrix[np.ix_(places, places)]) @ beta)
+    df = covariance.df
+    if covariance.kind == DESIGN_BASED or covariance.between is not None:
+        df = _joint_df(regression, estimate, covariance, places)
+    # Hotelling's rule, where a whole matrix was estimated
+    lost = places.size - 1 if covariance.kind == DESIGN_BASED else 0
+    if not df > lost:
+        return statistic, 1.0
+    return statistic, float(tail(statistic * (1 - lost / df), places.size, df - lost))
 
 
 def _joint_df(
@@ -118,6 +160,6 @@ def _joint_df(
     """The harmonic mean over a term's principal contrasts, which no choice of reference changes."""
     root = lower_factor(cross_products(regression.problem, estimate.columns[part]))
     directions = np.linalg.eigh(root.T @ estimate.bread[np.ix_(part, part)] @ root)[1]
-    contrasts = np.zeros((len(root), part.size))
+    contrasts = np.zeros((len(root), estimate.columns.size))
     contrasts[:, part] = (root @ directions).T
     return float(1 / np.maximum(np.mean(1 / covariance.degrees_of_freedom(contrasts)), 1e-300))

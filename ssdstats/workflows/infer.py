@@ -1,25 +1,26 @@
-"""Inference that stays valid after selection, by repeated sample splitting."""
+"""Inference that stays valid after selection."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdError, check_between, check_count
+from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.lazy import cached_property
 from ssdstats.numerics.design_effects import design_effects, missing_information
+from ssdstats.numerics.independence import ADJUSTMENTS, controls_false_share, usual_level
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.model_tables import confidence, exponentiated
 from ssdstats.report.notes import (
-    aliases_of,
     coding_notes,
     dispersion_note,
     imputation_note,
+    name_list,
     nested_terms,
     nesting_note,
     unit_note,
@@ -27,33 +28,20 @@ from ssdstats.report.notes import (
 from ssdstats.report.numbers import number, p_value, percent, ratio
 from ssdstats.report.result import Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
+from ssdstats.workflows.all_rows import on_all_rows
 from ssdstats.workflows.chain import whole_procedure
-from ssdstats.workflows.repeats import check_selection, repeat
-from ssdstats.workflows.splitting import SELECTING_SHARE, Split, split
+from ssdstats.workflows.inferred import Inferred
+from ssdstats.workflows.repeats import check_selection
+from ssdstats.workflows.splitting import MOST_INTERVALS, SELECTING_SHARE, by_splitting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LEAST_ROWS = 20
 _LEAST_EVENTS = 10  # and as many non-events, and clusters
-_MOST_INTERVALS = 100
-
-
-def _pooled_p_values(splits: list[Split], failed: int) -> Array:
-    """Twice the median of valid p-values is valid. A failed split counts as no evidence."""
-    p = np.array([own.p_values for own in splits])
-    p = np.vstack([p, np.ones((failed, p.shape[1]))])
-    return np.minimum(2 * np.quantile(p, 0.5, axis=0, method="inverted_cdf"), 1.0)
-
-
-def _pooled_interval(splits: list[Split], column: str, replicates: int) -> Array:
-    """The median estimate and ends. A split without an interval rules nothing out."""
-    found = np.array([own.intervals[column] for own in splits if column in own.intervals])
-    if 2 * len(found) <= replicates:
-        return np.full(3, np.nan)
-    lacking = np.tile([-np.inf, np.inf], (replicates - len(found), 1))
-    low, high = np.sort(np.vstack([found[:, 1:], lacking]), axis=0).T
-    return np.array([np.median(found[:, 0]), low[(replicates - 1) // 2], high[replicates // 2]])
+_SPLITS = 50
+_OFTEN_CHOSEN = 0.25  # of the splits
+_LEAST_SHOWN = 10  # terms
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,33 +49,37 @@ class Inference(Selection):
     """The result of `infer`; `selected` holds the terms confirmed. Plots: "forest"."""
 
     selector: "Infer"
-    p_values: Array
-    frequency: Array
-    figures: Array  # (3, columns): estimate, low and high
-    failed: int
+    inferred: Inferred
     method = "infer"
 
     @property
     def _title(self) -> str:
-        return "Inference after selection, by repeated sample splitting"
+        how = "by repeated sample splitting" if self.selector.replicates else "on all the rows"
+        return f"Inference after selection, {how}"
 
     def tidy(self, exponentiate: bool = False) -> pl.DataFrame:
-        """A row per column. `p_value` is its whole term's, adjusted for all the terms.
+        """A row per column. `p_value` is its whole term's, adjusted for all the terms not kept.
 
-        `frequency` is the share of splits that chose the term.
+        `p_unadjusted` is the column's own, and is under `alpha` just when its interval leaves out
+        no effect. `p_term` is the whole term's, unadjusted. `frequency` is the share of splits
+        that chose the term.
         """
+        inferred = self.inferred
         columns = self.frame.regression.varying[1:]
         owner = self.frame.regression.owner[columns]
-        estimate, low, high = self.figures[:, columns]
+        estimate, low, high, p = inferred.figures[:, columns]
+        frequency = np.full(self.chosen.size, np.nan)
         table = {
             "term": pl.Series([self.frame.spec.names[j] for j in columns], dtype=pl.String),
             "factor": pl.Series(self._names(owner), dtype=pl.String),
             "estimate": estimate,
-            "p_value": self.p_values[owner],
+            "p_value": inferred.adjusted_p[owner],
             "conf_low": low,
             "conf_high": high,
-            "frequency": self.frequency[owner],
+            "frequency": (frequency if inferred.frequency is None else inferred.frequency)[owner],
             "selected": self.chosen[owner],
+            "p_unadjusted": p,
+            "p_term": inferred.term_p[owner],
         }
         tidy = pl.DataFrame(table, nan_to_null=True)
         return exponentiated(tidy, self.frame.family) if exponentiate else tidy
@@ -96,62 +88,95 @@ class Inference(Selection):
         options = self.selector
         return super()._figures() | {
             "alpha": float(options.alpha),
-            "replicates": options.replicates,
-            "failed": self.failed,
+            "replicates": options.replicates or pl.Int64,
+            "failed": self.inferred.failed,
+            "adjust": options.adjust or pl.String,
         }
 
-    def _shown(self) -> pl.DataFrame:
-        table = self.tidy().filter(
-            (pl.col("frequency") >= 0.25) | pl.col("factor").is_in(self.selector.found)
-        )
-        return table.sort("p_value", "frequency", descending=[False, True], maintain_order=True)
+    @cached_property
+    def _shown(self) -> Array:
+        """The kept terms, then the strongest, with any that the result selected."""
+        frame = self.frame
+        inferred = self.inferred
+        shown = frame.formula.find_terms(self.selector.found, "") | frame.keep | self.chosen
+        order = np.lexsort((inferred.term_p, inferred.adjusted_p, ~frame.keep))
+        if inferred.frequency is None:
+            shown[order[:_LEAST_SHOWN]] = True
+        else:
+            shown |= inferred.frequency >= _OFTEN_CHOSEN
+        shown &= frame.regression.terms_of(frame.regression.varying)
+        return order[shown[order]]
+
+    def _columns_of(self, term: int) -> Array:
+        regression = self.frame.regression
+        return regression.varying[regression.owner[regression.varying] == term]
+
+    def _rows_of(self, term: int) -> Iterable[list[str]]:
+        """A term of several columns has a row for its own figures, above one for each of them."""
+        inferred = self.inferred
+        show = ratio if self.frame.family.ratio_name else number
+        own = ["kept" if self.frame.keep[term] else p_value(inferred.adjusted_p[term])]
+        if inferred.frequency is not None:
+            own.append(percent(inferred.frequency[term]))
+        columns = self._columns_of(term)
+        if columns.size > 1:
+            yield [*self._names([term]), "", "", p_value(inferred.term_p[term]), *own]
+            own = [""] * len(own)
+        for j in columns:
+            estimate, low, high, p = inferred.figures[:, j]
+            interval = "-" if np.isnan(low) else f"{show(low)} to {show(high)}"
+            yield [self.frame.spec.names[j], show(estimate), interval, p_value(p), *own]
 
     def _blocks(self) -> Iterable[Block]:
-        alpha = self.selector.alpha
-        ratio_name = self.frame.family.ratio_name
-        rows = self._shown().to_dicts()
-        yield self._answer(f" at a family-wise error rate of {alpha:g}", verb="Confirmed")
-
-        def row(k: int) -> list[str]:
-            own = rows[k]
-            estimate, low, high = (
-                ratio(own[n]) if ratio_name else number(own[n])
-                for n in ("estimate", "conf_low", "conf_high")
-            )
-            interval = "-" if own["conf_low"] is None else f"{low} to {high}"
-            return [
-                own["term"],
-                estimate,
-                interval,
-                p_value(own["p_value"]),
-                percent(own["frequency"]),
-            ]
-
+        options = self.selector
+        rate = "false discovery rate" if controls_false_share(options.adjust) else None
+        rate = (rate or "family-wise error rate") if options.adjust else "level, term by term,"
+        yield self._answer(f" at a {rate} of {options.alpha:g}", verb="Confirmed")
         headers = [
             "Term",
-            ratio_name or "Estimate",
-            f"{confidence(alpha)} CI",
+            self.frame.family.ratio_name or "Estimate",
+            f"{confidence(options.alpha)} CI",
+            "p",
             "Adjusted p",
-            "Chosen in",
+            *(["Chosen in"] if options.replicates else []),
         ]
-        yield Table.shortened("", headers, range(len(rows)), row)
-        yield (
-            f"In each of {self.selector.replicates - self.failed} splits, {SELECTING_SHARE:.0%} "
-            "of the rows select and the others test. P-values allow for every candidate term; "
-            "each interval holds for its own. Both assume that the selection finds the terms "
-            "that matter much."
-        )
+        rows = [row for term in self._shown for row in self._rows_of(term)]
+        yield Table.shortened("", headers, range(len(rows)), rows.__getitem__)
+        pays = "every candidate term" if options.adjust else "no other term"
+        if self.frame.keep.any():
+            pays += "; a kept term is judged by p alone"
+        yield f"{self._how} Each interval and p is for its own row. Adjusted p allows for {pays}."
+
+    @property
+    def _how(self) -> str:
+        full_model = self.inferred.full_model
+        if full_model is None:
+            splits = (self.selector.replicates or 0) - self.inferred.failed
+            return (
+                f"In each of {splits} splits, {SELECTING_SHARE:.0%} of the rows select and the "
+                "others test. That assumes that the selection finds the terms that matter much."
+            )
+        if full_model[self.frame.basis.terms].all():
+            return "Each term is adjusted for all the others."
+        some = "is adjusted for those that predict the response and those that predict it."
+        if full_model.any():
+            return f"A kept term is adjusted for all the others. Any other {some}"
+        return f"Each term {some}"
 
     def _notes(self) -> Iterable[str]:
         frame = self.frame
-        if self.chosen.size > _MOST_INTERVALS:
+        if self.selector.replicates and self.chosen.size > MOST_INTERVALS:
             yield (
-                f"Of over {_MOST_INTERVALS} terms only the selected ones get intervals, which are "
+                f"Of over {MOST_INTERVALS} terms only the selected ones get intervals, which are "
                 "widened to allow for their having been picked."
             )
+        untested = frame.basis.terms[np.isnan(self.inferred.term_p[frame.basis.terms])]
+        yield name_list(
+            "Not tested, as the rows cannot tell them from others", self._names(untested)
+        )
         yield from coding_notes(frame)
         if frame.has_gaps:
-            shown = frame.formula.find_terms(self._shown()["factor"], "")
+            shown = np.isin(np.arange(self.chosen.size), self._shown)
             yield imputation_note(frame, missing_information(frame.basis), shown)
         yield nesting_note(frame, nested_terms(frame, self.chosen))
         if frame.spec.centred_in:
@@ -161,12 +186,12 @@ class Inference(Selection):
 
     def _plots(self) -> Plots:
         def forest(ax: "Axes | None") -> "Axes":
-            table = self._shown()
-            ratio_name = self.frame.family.ratio_name
-            estimate, low, high = table.select("estimate", "conf_low", "conf_high").to_numpy().T
-            title = f"{confidence(self.selector.alpha)} intervals, valid after selection"
+            columns = [j for term in self._shown for j in self._columns_of(term)]
+            names = [self.frame.spec.names[j] for j in columns]
+            estimate, low, high, _ = self.inferred.figures[:, columns]
+            title = f"{confidence(self.selector.alpha)} intervals, each for its own term"
             series = {"": (estimate, low, high)}
-            return plots.forest(ax, title, table["term"].to_list(), series, ratio_name)
+            return plots.forest(ax, title, names, series, self.frame.family.ratio_name)
 
         return {"forest": forest}
 
@@ -175,78 +200,90 @@ class Inference(Selection):
 class Infer:
     method: Selector
     found: tuple[str, ...]  # the terms that the method selected on all the rows
+    kept: tuple[str, ...]
     alpha: float
-    replicates: int
+    adjust: str | None
+    replicates: int | None  # of splitting; None for all the rows
 
     def __call__(self, frame: ModelFrame, run: Run) -> Inference:
         scarcest, what = frame.observations.scarcest
         least = _LEAST_ROWS if what == "rows" else _LEAST_EVENTS
         if scarcest < least:
             raise SsdError(
-                f"The sample is too small to split: infer needs at least {least} {what}, not "
-                f"{scarcest}. bayes_screen measures uncertainty in small experiments."
+                f"The sample is too small: infer needs at least {least} {what}, not {scarcest}. "
+                "bayes_screen measures uncertainty in small experiments."
             )
-        frame = replace(frame, fills_once=False).centred if frame.fills_once else frame.centred
-        shown = frame.formula.find_terms(self.found, "") | (frame.keep.size <= _MOST_INTERVALS)
-        first_alias = aliases_of(frame)
-        has_alias = (
-            np.bincount(first_alias, minlength=first_alias.size)[first_alias] > 1
-        )  # Either might be the cause.
-        shown &= ~has_alias
-        alpha = self.alpha
-        if shown.size > _MOST_INTERVALS:  # Benjamini and Yekutieli's level for picked intervals
-            alpha *= max(shown.sum(), 1) / shown.size
-        task = partial(split, frame, self.method, shown, alpha)
-        splits = repeat(task, range(self.replicates), "Splitting", run)
-        p_values = np.where(has_alias, 1.0, _pooled_p_values(splits.outcomes, splits.failed))
-        figures = np.full((3, frame.spec.owner.size), np.nan)
-        names = frame.spec.names
-        for j in np.flatnonzero(np.append(shown, False)[frame.spec.owner]):
-            figures[:, j] = _pooled_interval(splits.outcomes, names[j], self.replicates)
+        keep = frame.formula.find_terms(self.kept, "")
+        if frame.fills_once or (keep != frame.keep).any():
+            frame = replace(frame, fills_once=False, keep=keep)
+        frame = frame.centred
+        if self.replicates:
+            found = frame.formula.find_terms(self.found, "")
+            inferred = by_splitting(frame, self.method, found, self.alpha, self.replicates, run)
+        else:
+            inferred = on_all_rows(frame, self.alpha, self.adjust, run)
         caution = (
-            f"With only {scarcest} {what}, splitting has little power: an unconfirmed term may "
+            f"With only {scarcest} {what}, these tests have little power: an unconfirmed term may "
             "well matter."
         )
+        p = np.nan_to_num(inferred.adjusted_p, nan=1.0)
         return Inference(
             sample=frame.sample,
-            chosen=p_values <= self.alpha,
-            scores=-np.log10(np.maximum(p_values, 1e-300)),
+            chosen=p <= self.alpha,
+            scores=-np.log10(np.maximum(p, 1e-300)),
             selector=self,
             origin=frame,
-            p_values=p_values,
-            frequency=np.mean([own.tested for own in splits.outcomes], axis=0),
-            figures=figures,
-            failed=splits.failed,
-            cautions=splits.cautions + (caution,) * (scarcest < 4 * least),
+            inferred=inferred,
+            cautions=inferred.cautions + (caution,) * (scarcest < 4 * least),
         )
 
 
 def infer(
     result: Selection,
     *,
-    alpha: float = 0.05,
-    replicates: int = 50,
+    alpha: float | None = None,
+    adjust: str | None = "fwer",
+    method: str | None = None,
+    replicates: int | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> Inference:
-    """P-values and intervals that allow for the selection (Meinshausen, Meier and Buhlmann 2009).
+    """Estimates, intervals and p-values for every candidate term, that hold after a selection.
 
-    The rows are split many times. One part repeats the selection, the other tests the terms
-    chosen, and the medians over splits are corrected so that they stay valid. If the result was
-    fitted to another's `selected_formula`, both selections are repeated.
+    A term that the result was told to `keep` is the question asked: it pays nothing for the
+    others. If the result was fitted to another's `selected_formula`, the candidates are that one's.
 
     Args:
-        alpha: The family-wise error rate; intervals have confidence 1 - alpha.
-        replicates: The number of splits.
+        alpha: The error rate: by default 0.05, or 0.10 for a false discovery rate. Intervals have
+            confidence 1 - alpha.
+        adjust: "fwer" (Holm), "fdr" (Benjamini-Hochberg), "by", "bonferroni" or None.
+        method: "all_rows", the default, adjusts each term for those that predict the response or
+            the term, and gives one answer whichever selector made the result. "split" repeats
+            the result's selection on part of the rows and tests on the rest (Meinshausen, Meier
+            and Buhlmann 2009). It finds less, but among strongly correlated columns it can win.
+        replicates: The number of splits, 50 by default. It implies method="split".
 
     >>> fit = ssd.penalized("death ~ .", ssd.load_trauma())
-    >>> "dw" in ssd.infer(fit, replicates=5, seed=1).selected
+    >>> "dw" in ssd.infer(fit).selected
     True
     """
     check_selection(result, "infer")
+    check_choice("method", method, (None, "all_rows", "split"))
+    check_choice("adjust", adjust, (*ADJUSTMENTS, None))
+    alpha = usual_level(adjust) if alpha is None else alpha
     check_between("alpha", alpha, 0, 1)
-    check_count("replicates", replicates, 1, 10_000)
+    if method == "all_rows":
+        refuse_unused("with method='all_rows'", replicates=replicates)
+    elif method == "split" or replicates is not None:
+        replicates = _SPLITS if replicates is None else replicates
+        check_count("replicates", replicates, 1, 10_000)
+        if adjust != "fwer":
+            raise SsdError(
+                f"Splitting controls only adjust='fwer'. For {adjust!r}, use all the rows."
+            )
+    run = Run(seed, n_jobs, progress)
     whole = whole_procedure(result, predicts=False)
-    method = Infer(whole.selector, result.selected, alpha, replicates)
-    return announce(method(whole.frame, Run(seed, n_jobs, progress)))
+    kept = tuple(result._names(np.flatnonzero(result.frame.keep)))
+    chosen = Infer(whole.selector, result.selected, kept, alpha, adjust, replicates)
+    return announce(chosen(whole.frame, run))

@@ -1,5 +1,6 @@
-"""One split of the rows: select on a part, then test and estimate on the rest."""
+"""Repeated sample splitting: select on a part of the rows, and test and estimate on the rest."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,24 +16,79 @@ from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.newton import maximize, null_start
 from ssdstats.numerics.profile import Profile
-from ssdstats.numerics.reference import quantile, tail
+from ssdstats.numerics.reference import tail
 from ssdstats.numerics.regression import Regression, evaluate
-from ssdstats.numerics.wald import reaches, wald_tests
+from ssdstats.numerics.wald import wald_tests, widest_intervals
 from ssdstats.parallel import Run
+from ssdstats.report.notes import aliases_of
 from ssdstats.report.result import Choice, Selector
+from ssdstats.workflows.inferred import Inferred
+from ssdstats.workflows.repeats import repeat
 
 SELECTING_SHARE = 0.4  # Selecting may be lenient, so testing gets more of the rows.
 _ROWS_PER_TESTED_COLUMN, _ROWS_PER_COLUMN = 3, 10  # for a yes/no response, of the rarer outcome
 _MOST_ADJUSTING = 100
+MOST_INTERVALS = 100  # Among more terms, only the selected ones get any.
 
 
 class Split(NamedTuple):
     tested: Array  # terms
-    p_values: Array  # times the number tested; 1 for the others
-    intervals: dict[str, Array]  # by column: estimate, low and high end
+    p_values: Array  # 1 for the others
+    intervals: dict[str, Array]  # by column: estimate, low and high end, and p-value
 
 
-def split(
+def by_splitting(
+    frame: ModelFrame, method: Selector, found: Array, alpha: float, replicates: int, run: Run
+) -> Inferred:
+    """`found` flags the terms that the method selected on all the rows."""
+    first_alias = aliases_of(frame)
+    has_alias = np.bincount(first_alias)[first_alias] > 1  # Either might be the cause.
+    shown = (found | frame.keep | (found.size <= MOST_INTERVALS)) & ~has_alias
+    if shown.size > MOST_INTERVALS:  # Benjamini and Yekutieli's level for picked intervals
+        alpha *= max(shown.sum(), 1) / shown.size
+    task = partial(_split, frame, method, shown, alpha)
+    repeats = repeat(task, range(replicates), "Splitting", run)
+    splits = repeats.outcomes
+
+    figures = np.full((4, frame.spec.owner.size), np.nan)
+    for j in np.flatnonzero(np.append(shown, False)[frame.spec.owner]):
+        figures[:, j] = _pooled_interval(splits, frame.spec.names[j], replicates)
+    tested = np.array([own.tested for own in splits])
+    p = np.where(has_alias, 1.0, [own.p_values for own in splits])
+    searched = np.maximum(np.sum(tested & ~frame.keep, axis=1, keepdims=True), 1)
+    return Inferred(
+        figures=figures,
+        term_p=_pooled_p_values(p, replicates),
+        adjusted_p=_pooled_p_values(np.where(frame.keep, p, p * searched), replicates),
+        frequency=tested.mean(axis=0),
+        failed=repeats.failed,
+        cautions=repeats.cautions,
+    )
+
+
+def _pooled_p_values(p: Array, replicates: int) -> Array:
+    """Twice the median of valid p-values is valid. A failed split counts as no evidence."""
+    p = np.vstack([p, np.ones((replicates - len(p), p.shape[1]))])
+    return np.minimum(2 * np.quantile(p, 0.5, axis=0, method="inverted_cdf"), 1.0)
+
+
+def _pooled_interval(splits: list[Split], column: str, replicates: int) -> Array:
+    """The median estimate, ends and p-value. A split without an interval rules nothing out."""
+    found = np.array([own.intervals[column] for own in splits if column in own.intervals])
+    if 2 * len(found) <= replicates:
+        return np.full(4, np.nan)
+    estimate, low, high, p = found.T
+    middle = np.median(estimate)
+
+    def upper_median(values: Array) -> float:
+        return float(np.sort(values)[replicates // 2])
+
+    agreeing = np.where(estimate * middle > 0, p, 1.0)
+    pooled_p = min(2 * upper_median(agreeing), 1.0)
+    return np.array([middle, -upper_median(-low), upper_median(high), pooled_p])
+
+
+def _split(
     frame: ModelFrame, method: Selector, shown: Array, alpha: float, number: int, run: Run
 ) -> Split:
     """The `shown` terms get intervals, at the level that the median over splits needs."""
@@ -52,7 +108,7 @@ def split(
         columns = testing.regression.columns_of(terms | only)
         if columns.size + 1 < testing.n:
             intervals |= _intervals(testing, fit(testing.regression, columns), only, alpha / 2)
-    return Split(tested, np.where(tested, np.minimum(p * tested.sum(), 1.0), 1.0), intervals)
+    return Split(tested, np.where(tested, p, 1.0), intervals)
 
 
 def _tested_and_fitted(
@@ -143,12 +199,8 @@ def _intervals(
     """Wald intervals on the data's scale. A main effect is at the means of its partners."""
     regression = testing.regression
     columns = estimate.columns
-    covariances = _covariances(regression, estimate)
-    errors = np.max([own.errors for own in covariances], axis=0)
-    df = covariances[0].degrees_of_freedom(np.eye(columns.size))
-    below, above = reaches(quantile(1 - alpha / 2, df), estimate.divergence) * errors
-    figures = np.array([estimate.beta, estimate.beta - below, estimate.beta + above])
-    figures *= regression.problem.scale[columns] * regression.y_scale
-    wanted = np.append(terms, False)[regression.owner[columns]] & (errors > 0) & (df > 0)
+    figures = widest_intervals(estimate, _covariances(regression, estimate), alpha)
+    figures[:3] *= regression.problem.scale[columns] * regression.y_scale
+    wanted = np.append(terms, False)[regression.owner[columns]] & np.isfinite(figures[1])
     wanted &= identified(regression, columns, estimate.aliased)
     return {testing.spec.names[columns[k]]: figures[:, k] for k in np.flatnonzero(wanted)}

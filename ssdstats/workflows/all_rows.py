@@ -1,0 +1,258 @@
+"""Inference on all the rows, by double selection (Belloni, Chernozhukov and Hansen 2014).
+
+Each term is tested beside those that predict the response and those that predict the term. To bias
+it, a term that is left out would have to be missed by both searches, and so be weak in both. Where
+the rows allow, nothing is left out.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.lazy import cached_property
+from ssdstats.numerics.aliasing import estimable, identified
+from ssdstats.numerics.confounders import Confounders
+from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.independence import adjusted
+from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
+from ssdstats.numerics.line_tests import Anchor, Planes
+from ssdstats.numerics.regression import (
+    Regression,
+    cross_products,
+    dense,
+    with_intercept,
+    with_values,
+)
+from ssdstats.numerics.term_tests import LikelihoodTests, WaldTests
+from ssdstats.numerics.wald import first_order_bias, may_be_biased
+from ssdstats.parallel import Run
+from ssdstats.workflows.inferred import Inferred
+from ssdstats.workflows.predictors import predictors_of_response
+
+# Events, or whatever else is scarcest, for each column of the full model. A kept term is worth
+# more loss of power, since many weak confounders can escape both searches.
+_AMPLE, _ENOUGH_IF_KEPT = 10, 2
+_MOST_NEIGHBOURS, _LEAST_NEIGHBOURS = 50, 3  # columns
+_BATCH = 64  # terms a task
+_WORTH_WORKERS = 5000  # rows; with fewer, threads only wait on each other
+
+
+class Finding(NamedTuple):
+    term: int
+    columns: Array  # of the term, that the data identify
+    figures: Array  # (4, columns), standardized
+    p: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    """An unpenalized model of the response."""
+
+    regression: Regression
+    estimate: Estimate
+    reduces_bias: bool = False
+
+    @property
+    def has_known_variance(self) -> bool:
+        dispersion = self.estimate.dispersion
+        is_fixed_at_one = dispersion.value == 1 and dispersion.df == np.inf
+        return is_fixed_at_one and self.regression.observations.has_likelihood
+
+    @cached_property
+    def anchor(self) -> Anchor:
+        return Anchor.of(self.regression, self.estimate, self.reduces_bias)
+
+    @cached_property
+    def unbiased(self) -> Array:
+        """The coefficients, to first order."""
+        estimate = self.estimate
+        if estimate.firth or not estimate.converged:
+            return estimate.beta
+        return estimate.beta - first_order_bias(self.regression, estimate)
+
+    def without(self, columns: Array) -> "_Fit":
+        rest = np.setdiff1d(self.estimate.columns, columns)
+        return _Fit(self.regression, fit(self.regression, rest))
+
+    def at(self, columns: Array, values: Array) -> Array:
+        """Values by the estimate's columns, for these columns; 0 for one that it lacks."""
+        own = self.estimate.columns
+        places = np.minimum(np.searchsorted(own, columns), own.size - 1)
+        return np.where(own[places] == columns, values[places], 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Model:
+    """Some terms to be tested side by side, and a fit of those that predict the response."""
+
+    regression: Regression  # with just the columns to adjust for
+    source: Array  # each one's number in the whole regression; -1 for a principal component
+    passed_over: Array  # flags those that are there only as they predict the term
+    outcome: _Fit
+    alpha: float
+
+    @cached_property
+    def _estimate(self) -> Estimate:
+        if self.regression is self.outcome.regression:
+            return self.outcome.estimate
+        return fit(self.regression, self.regression.varying)
+
+    @cached_property
+    def _columns(self) -> Array:
+        """The independent ones."""
+        regression = self.regression
+        if regression is self.outcome.regression or not self.outcome.has_known_variance:
+            return self._estimate.columns
+        columns = regression.varying
+        return columns[estimable(regression, columns, cross_products(regression.problem, columns))]
+
+    def _planes(self, outcome: _Fit, beta: Array) -> Planes:
+        columns = self.source[self._columns]
+        return Planes(
+            problem=self.regression.problem,
+            columns=self._columns,
+            anchor=outcome.anchor,
+            beta=outcome.at(columns, beta),
+            running_off=outcome.at(columns, outcome.estimate.divergence) != 0,
+            passed_over=self.passed_over[self._columns],
+        )
+
+    def _without(self, places: Array) -> Planes:
+        reduced = self.outcome.without(self.source[self._columns[places]])
+        return self._planes(reduced, reduced.estimate.beta)
+
+    @cached_property
+    def _tests(self) -> LikelihoodTests | WaldTests:
+        outcome = self.outcome
+        if not outcome.has_known_variance:
+            return WaldTests(self.regression, self._estimate, self.alpha)
+        return LikelihoodTests(self._planes(outcome, outcome.unbiased), self._without, self.alpha)
+
+    @cached_property
+    def _owner(self) -> Array:
+        """Each independent column's term; -1 if the data do not identify its coefficient."""
+        aliased = np.setdiff1d(self.regression.varying, self._columns)
+        known = identified(self.regression, self._columns, aliased)
+        if isinstance(self._tests, LikelihoodTests):
+            known &= self._tests.planes.informed
+        whole = self.outcome.regression
+        return np.where(known, np.append(whole.owner, -1)[self.source[self._columns]], -1)
+
+    def findings(self, terms: Sequence[int]) -> Iterator[Finding]:
+        for term in terms:
+            places = np.flatnonzero(self._owner == term)
+            if places.size:
+                yield Finding(term, self.source[self._columns[places]], *self._tests.of(places))
+
+
+def _in_full_model(model: _Model, terms: Sequence[int], run: Run) -> list[Finding]:
+    return list(model.findings(terms))
+
+
+@dataclass(frozen=True, eq=False)
+class _DoubleSelection:
+    frame: ModelFrame
+    outcome: _Fit
+    confounders: Confounders
+    alpha: float
+
+    @classmethod
+    def of(cls, frame: ModelFrame, alpha: float, run: Run) -> "_DoubleSelection":
+        regression = frame.regression
+        predictors = predictors_of_response(frame, run)
+        outcome = _Fit(regression, fit(regression, regression.columns_of(predictors)))
+        return cls(frame, outcome, Confounders.of(frame.basis), alpha)
+
+    def __call__(self, terms: Sequence[int], run: Run) -> list[Finding]:
+        basis = self.frame.basis
+        room = self.frame.observations.scarcest[0] // 2 - self.outcome.estimate.columns.size
+        room = min(max(room, _LEAST_NEIGHBOURS), _MOST_NEIGHBOURS)
+        places = np.searchsorted(basis.terms, terms).tolist()
+        found: list[Finding] = []
+        for term, others in zip(terms, self.confounders.neighbours(places, room), strict=True):
+            run.check_interrupt()
+            model = self._model(term, basis.terms[others])
+            if model.source.size < basis.regression.most_coefficients:
+                found += model.findings([term])
+        return found
+
+    @cached_property
+    def _predictors(self) -> Array:
+        return self.frame.regression.terms_of(self.outcome.estimate.columns)
+
+    def _model(self, term: int, neighbours: Array) -> _Model:
+        """The components are one more term, and the first to go if the columns are dependent."""
+        whole = self.frame.regression
+        with_parents = self.frame.formula.with_parents
+        flags = self._predictors.copy()
+        flags[term] = True
+        needed = with_parents(flags)
+        flags = needed.copy()
+        flags[neighbours] = True
+        columns = whole.columns_of(with_parents(flags))
+        # A prior on a factor's columns would depend on its coding.
+        fixed = with_intercept(needed | (self.frame.spec.widths > 1))[whole.owner[columns]]
+        components = self.confounders.components_without(
+            int(np.searchsorted(self.frame.basis.terms, term))
+        )
+        terms, owner = np.unique(whole.owner[columns[1:]], return_inverse=True)
+        values = np.concatenate([dense(whole.problem, columns), components])
+        regression = replace(
+            whole,
+            problem=with_values(whole.problem, values),
+            owner=np.concatenate([[-1], owner, np.full(len(components), terms.size)]),
+            keep=np.append(whole.keep[terms], False),
+            degree=np.append(whole.degree[terms], whole.degree.max() + 1),
+            computed=np.append(whole.computed[terms], False),
+        )
+        source = np.append(columns, np.full(len(components), -1))
+        passed_over = np.append(~fixed, np.zeros(len(components), bool))
+        return _Model(regression, source, passed_over, self.outcome, self.alpha)
+
+
+def _full_model(frame: ModelFrame, alpha: float) -> _Model:
+    """With few events a column, maximum likelihood would exaggerate every effect."""
+    regression = frame.regression
+    biased = may_be_biased(regression, regression.varying.size)
+    outcome = _Fit(regression, fit(regression, regression.varying, biased or None), biased)
+    every = np.arange(regression.owner.size)
+    return _Model(regression, every, np.zeros(every.size, bool), outcome, alpha)
+
+
+def _batches(terms: Array) -> list[list[int]]:
+    found = np.flatnonzero(terms).tolist()
+    return [found[first : first + _BATCH] for first in range(0, len(found), _BATCH)]
+
+
+def on_all_rows(frame: ModelFrame, alpha: float, adjust: str | None, run: Run) -> Inferred:
+    regression = frame.regression
+    varying = regression.terms_of(regression.varying)
+    size = regression.varying.size
+    per_column = frame.observations.scarcest[0] / max(size - 1, 1) * (size <= MOST_COLUMNS)
+    in_full = varying & (per_column >= np.where(frame.keep, _ENOUGH_IF_KEPT, _AMPLE))
+    if regression.problem.y.size < _WORTH_WORKERS and size < _WORTH_WORKERS:
+        run = replace(run, n_jobs=1)
+
+    batches = []
+    if in_full.any():
+        task = partial(_in_full_model, _full_model(frame, alpha))
+        batches += run.map(task, _batches(in_full), "Testing", shared_memory=True)
+    if (rest := varying & ~in_full).any():
+        selection = _DoubleSelection.of(frame, alpha, run)
+        batches += run.map(selection, _batches(rest), "Testing", shared_memory=True)
+
+    figures = np.full((4, regression.owner.size), np.nan)
+    term_p = np.full(varying.size, np.nan)
+    for finding in (finding for batch in batches for finding in batch):
+        figures[:, finding.columns] = finding.figures
+        term_p[finding.term] = finding.p
+    figures[:3] *= np.where(regression.problem.scale > 0, regression.problem.scale, np.nan)
+    figures[:3] *= regression.y_scale
+    searched = ~frame.keep & ~np.isnan(term_p)
+    adjusted_p = adjusted(term_p[None], searched[None], adjust)[0]
+    return Inferred(figures=figures, term_p=term_p, adjusted_p=adjusted_p, full_model=in_full)

@@ -1,0 +1,211 @@
+"""Inference on all the rows."""
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from pytest import approx
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+from support import matrix_table, mixed_table, noise, respond, text
+
+import ssdstats as ssd
+from benchmarks import studies
+from benchmarks.discovery import banded, shared_factor
+
+FIGURES = ["estimate", "conf_low", "conf_high", "p_unadjusted"]
+
+
+def inferred(data, formula="y ~ .", adjust="fwer", **options):
+    return ssd.infer(ssd.penalized(formula, data, **options), adjust=adjust)
+
+
+def test_an_ample_linear_model_is_the_full_one_with_robust_errors():
+    data = noise(0, 400, 4, [0.4, 0.1], "gaussian")
+    data = data.with_columns(y=pl.col("y") * (1 + pl.col("x3").abs() / 4))
+    peer = smf.ols("y ~ x1 + x2 + x3 + x4", data.to_pandas()).fit(cov_type="HC2", use_t=True)
+    expected = np.column_stack([peer.params, peer.conf_int(), peer.pvalues])[1:]
+    ours = inferred(data, family="gaussian").tidy().select(FIGURES).to_numpy()
+    assert ours == approx(expected, rel=2e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_an_ample_model_has_the_likelihood_ratio_and_its_profile(family):
+    data = mixed_table(3, 3000, family).with_columns(b=pl.col("b") - 0.05 * pl.col("y"))
+    table = inferred(data, family=family, dispersion=1).tidy()
+    full = ssd.glm("y ~ .", data, family=family, interval="profile", dispersion=1).tidy()[1:]
+    for column in ("estimate", "conf_low", "conf_high"):
+        assert ((table[column] - full[column]) / full["std_error"]).abs().max() < 0.1
+    model = smf.logit if family == "binomial" else smf.poisson
+    terms = ["a", "b", "c", "flag", "site"]
+    whole = model("y ~ " + "+".join(terms), data.to_pandas()).fit(disp=0)
+    for term in ("b", "c"):
+        rest = model("y ~ " + "+".join(set(terms) - {term}), data.to_pandas()).fit(disp=0)
+        ours = stats.chi2.isf(table.filter(term=term)["p_unadjusted"].item(), 1)
+        assert ours == approx(2 * (whole.llf - rest.llf), rel=0.015)
+
+
+@pytest.mark.parametrize(
+    "exposed, events, base", [(1, 1, 10), (2, 2, 40), (7, 7, 5000), (30, 4, 100)]
+)
+def test_a_rare_column_gets_about_the_exact_p_value(exposed, events, base):
+    row = pl.int_range(10_000, eager=True)
+    data = pl.DataFrame({"x": row < exposed, "y": (row < events) | (row >= 10_000 - base)})
+    chance = stats.hypergeom(10_000, base + events, exposed)
+    mid_p = 2 * chance.sf(events) + chance.pmf(events)
+    ours = inferred(data).tidy()["p_unadjusted"].item()
+    assert mid_p / 1.7 < ours < mid_p * 1.7
+
+
+def test_two_rows_without_an_event_are_no_risk():
+    row = pl.int_range(20_000, eager=True)
+    data = pl.DataFrame({"x": row.is_in([100, 200]), "y": row < 40})
+    found = ssd.infer(ssd.glm("y ~ x", data)).tidy(exponentiate=True).row(0, named=True)
+    # The plain profile's limit solves 2 * 2 * log(1 + 0.002 * ratio) = 3.84.
+    assert found["conf_low"] < 1e-3 and 800 < found["conf_high"] < 3000 and found["p_value"] > 0.8
+
+
+CELLS = [
+    *(studies.Cell(150, 30, "many weak", response) for response in studies.FAMILIES),
+    *(studies.Cell(150, 30, "many weak", sampling=sampling) for sampling in studies.OPTIONS),
+    *(studies.Cell(200, 24, "three strong", kind=kind) for kind in ("rare", "factors")),
+    studies.Cell(100, 120, "three strong", kind="correlated"),
+    studies.Cell(100, 5, "three strong", kind="pairs"),
+]
+
+
+@pytest.mark.parametrize("cell", CELLS, ids=str)
+def test_every_column_has_an_interval_that_agrees_with_its_p_value(cell):
+    study = cell.draw(np.random.default_rng(0))
+    fit = ssd.penalized(study.formula, study.data, family=study.family, **study.options)
+    for alpha in (0.01, 0.3):
+        table = ssd.infer(fit, alpha=alpha).tidy()
+        estimate, low, high, p = table.select(FIGURES).to_numpy().T
+        assert ((low <= estimate) & (estimate <= high) & np.isfinite(estimate)).all()
+        assert ((low > 0) | (high < 0)).tolist() == (p < alpha).tolist()
+
+
+@pytest.mark.parametrize(
+    "adjust, rule, alpha", [("fwer", "holm", 0.05), ("fdr", "fdr_bh", 0.1), ("by", "fdr_by", 0.1)]
+)
+def test_the_adjustment_is_over_whole_terms_that_are_not_kept(adjust, rule, alpha):
+    data = mixed_table(1).with_columns(c=pl.col("c") + 0.3 * pl.col("y"))
+    result = inferred(data, keep="c", adjust=adjust)
+    terms = result.tidy().unique("factor", maintain_order=True)
+    others, kept = terms.filter(pl.col("factor") != "c"), terms.filter(factor="c")
+    assert others["p_value"].to_list() == approx(multipletests(others["p_term"], method=rule)[1])
+    assert kept["p_value"].item() == kept["p_unadjusted"].item()
+    assert result.selected == tuple(terms.filter(pl.col("p_value") <= alpha)["factor"])
+
+
+def test_a_factors_p_value_is_printed_once():
+    result = inferred(mixed_table(2, 120))
+    lines = [line.split() for line in str(result.summary()).splitlines() if line.startswith("site")]
+    own = result.tidy().filter(factor="site")["p_value"][0]
+    assert [len(line) for line in lines] == [3, 6, 6] and float(lines[0][-1]) == approx(
+        own, abs=0.006
+    )
+
+
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+def test_the_answer_does_not_depend_on_coding_or_the_selector(family):
+    extra = noise(1, 150, 25).drop("y")
+    data = (
+        mixed_table(0, family=family).hstack(extra).with_columns(x1=pl.col("x1") + pl.col("flag"))
+    )
+    changed = data.reverse()[:, ::-1].with_columns(
+        pl.col("site").replace("north", "up"), a=pl.col("a") * -1e3 + 7
+    )
+    one, *others = (
+        result.tidy().unique("factor").sort("factor")["p_term"].to_numpy()
+        for result in (
+            inferred(data, family=family),
+            inferred(changed, family=family),
+            ssd.infer(ssd.stepwise("y ~ .", data, family=family, criterion="aic")),
+        )
+    )
+    for other in others:
+        assert np.log(other) == approx(np.log(one), rel=1e-4, abs=1e-6)
+
+
+def test_weights_are_repeated_rows():
+    data = noise(0, 80, 30, [1.5]).with_columns(w=pl.int_range(80) % 3 + 1)
+    repeated = data[np.repeat(np.arange(80), data["w"])].drop("w")
+    one, other = inferred(data, weights="w"), inferred(repeated)
+    assert one.tidy()[FIGURES].to_numpy() == approx(other.tidy()[FIGURES].to_numpy(), abs=1e-5)
+
+
+def idle_statistics(draw, count):
+    """The z statistic of x1, which is idle, in many data sets."""
+    tables = (inferred(draw(np.random.default_rng(seed))).tidy() for seed in range(count))
+    return np.array(
+        [np.sign(own["estimate"][0]) * stats.norm.isf(own["p_unadjusted"][0] / 2) for own in tables]
+    )
+
+
+def test_a_close_stand_in_gets_no_credit():
+    def draw(rng):
+        x = rng.normal(size=(300, 30))
+        x[:, 0] = x[:, 1] + 0.1 * x[:, 0]
+        return matrix_table(x, respond(1.5 * x[:, 1], "binomial", rng))
+
+    z = idle_statistics(draw, 40)
+    assert abs(z.mean()) < 0.5 and 0.7 < z.std() < 1.3
+
+
+def test_many_weak_effects_do_not_pass_through_a_common_cause():
+    def draw(rng):
+        x = shared_factor(300, 60, 0.5, rng)
+        return matrix_table(x.T, respond(0.04 * x[1:].sum(axis=0), "binomial", rng))
+
+    z = idle_statistics(draw, 30)
+    assert abs(z.mean()) < 0.5 and 0.7 < z.std() < 1.3
+
+
+def test_idle_p_values_are_uniform_on_wide_data():
+    rng = np.random.default_rng(0)
+    x = banded(300, 900, 0.5, rng)
+    result = inferred(matrix_table(x.T, respond(1.2 * x[::300].sum(axis=0), "binomial", rng)))
+    assert result.selected == ("x1", "x301", "x601")
+    p = result.tidy().filter(~pl.col("selected"))["p_unadjusted"]
+    assert p.count() == 897 and p.quantile(0.1) == approx(0.1, abs=0.04)
+    assert p.median() == approx(0.5, abs=0.07)
+
+
+def test_a_kept_term_has_firths_estimate_from_the_full_model():
+    data = noise(0, 200, 30, [1, 0.3, 0.3])
+    first = ssd.stepwise("y ~ .", data, keep="x1")
+    result = ssd.infer(ssd.glm(first.selected_formula, data, keep="x1"))
+    full = ssd.glm("y ~ .", data, firth=True).tidy().row(1, named=True)
+    ours = result.tidy().row(0, named=True)
+    assert ours["estimate"] == approx(full["estimate"], rel=1e-6)
+    assert ours["conf_low"] == approx(full["conf_low"], abs=0.25 * full["std_error"])
+    assert "A kept term is adjusted for all the others" in text(result)
+
+
+@pytest.mark.parametrize("columns", [2, 60])
+def test_terms_that_others_determine_are_not_tested(columns):
+    data = noise(0, 200, columns + 2, [1.5, 1.5, 1.5])
+    result = inferred(data.with_columns(copy="x1", total=pl.col("x2") + pl.col("x4")))
+    untested = result.tidy().filter(pl.col("estimate").is_null())["term"]
+    assert set(untested) == {"x1", "copy", "x2", "x4", "total"} and result.selected == ("x3",)
+    assert "Not tested" in text(result)
+
+
+def test_the_trauma_factors(trauma, active):
+    confirmed = set(ssd.infer(ssd.penalized("death ~ .", trauma)).selected)
+    assert len(confirmed) >= 11 and confirmed <= active
+
+
+@pytest.mark.parametrize(
+    "options, complaint",
+    [
+        ({"method": "all_rows", "replicates": 5}, "replicates= has no effect"),
+        ({"method": "split", "adjust": "fdr"}, "only adjust='fwer'"),
+        ({"method": "rows"}, "'all_rows', 'split'"),
+        ({"adjust": "none"}, "'fdr'"),
+    ],
+)
+def test_refusals(options, complaint):
+    with pytest.raises(ssd.SsdError, match=complaint):
+        ssd.infer(ssd.glm("y ~ a", mixed_table(0)), **options)
