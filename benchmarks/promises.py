@@ -320,6 +320,7 @@ GLM_CELLS = [
 INFER_CELLS = [
     *studies(300, 6, [WEAK]),
     *studies(300, 40, [STRONG]),
+    *crossed([(300, 25)], [STRONG], [GAMMA_COUNTS, LUMPY_COUNTS, BETA_TRIALS]),
     *crossed([(24, 22)], [NOTHING, STRONG], [GAUSSIAN, HEAVY]),
     *crossed([(100, 50), (100, 300), (300, 25)], [NOTHING, STRONG, MANY], [GAUSSIAN, BINOMIAL]),
     *crossed([(2000, 70), (2000, 70, "rare")], [NOTHING, MANY], [BINOMIAL]),
@@ -336,7 +337,7 @@ FDR_CELLS = [
 ]
 PREDICTION_CELLS = [
     *crossed([(100, 98), (300, 25)], [NOTHING], [BINOMIAL, GAUSSIAN, POISSON, CENSORED]),
-    *crossed([(300, 25, "rare"), (300, 25, "factors")], [NOTHING], [BINOMIAL]),
+    *crossed([(300, 25, "rare"), (300, 13, "boston")], [NOTHING], [BINOMIAL]),
     *(Cell(300, 25, sampling=sampling) for sampling in (CLUSTERS, SURVEY)),
 ]
 SPLIT_CELLS = {

@@ -154,7 +154,8 @@ def test_infer_does_not_depend_on_units(replicates):
         ssd.infer(ssd.penalized("y ~ .^2", table), replicates=replicates, seed=1)
         for table in (data, recoded(data))
     )
-    assert one.selected == other.selected == ("a", "a:b", "c:g")
+    assert one.selected == other.selected
+    assert set(one.tidy().filter(pl.col("p_value") < 0.01)["factor"]) == {"a", "a:b", "c:g"}
     assert one.inferred.adjusted_p == approx(other.inferred.adjusted_p, abs=1e-5)
 
 

@@ -102,5 +102,9 @@ class Cox(Family):
         at_risk = (np.arange(1, slots.size + 1) - slots["first"]) * slots["weight"]
         return -float(slots["weight"] @ np.log(at_risk))
 
+    def overfit(self, observations: Observations, variance: Array) -> float:
+        """A fit narrows its risk sets, much as a linear model's shrinks its residuals."""
+        return 1 / (observations.events or 1)
+
     def sample_size(self, observations: Observations) -> int:
         return observations.events or 0

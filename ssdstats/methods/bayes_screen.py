@@ -19,9 +19,11 @@ from ssdstats.lazy import cached_property
 from ssdstats.methods.heredity import heredity_name
 from ssdstats.methods.penalized import Penalized
 from ssdstats.numerics.aliasing import determined_by
+from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.chains import Chains, needs_pilot, sample_posterior
 from ssdstats.numerics.decision import Decision, terms_by_variable, within_false_share
 from ssdstats.numerics.design_effects import design_effects
+from ssdstats.numerics.dispersion import balanced_dispersions, is_estimated
 from ssdstats.numerics.posterior import Posterior, make_prior, prior_of_empty_model
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
@@ -41,6 +43,14 @@ from ssdstats.report.summary import Block, Table
 _MOST_COLUMNS = 20_000
 _EVEN_COSTS = (1.0, 1.0)
 _MOST_MODELS = 20
+
+
+def _dispersions(basis: Basis, pilot: Array | None) -> Array | float:
+    """Each row's own, if there is extra variation and a model to measure it by."""
+    common = design_effects(basis).common
+    if common == 1 or pilot is None or not is_estimated(basis.regression):
+        return common
+    return balanced_dispersions(basis.regression, basis.columns[basis.positions(pilot)])
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,7 @@ class BayesScreen:
         if needs_pilot(basis, slab):
             pilot = frame.formula.with_parents(Penalized()(frame, run).chosen)[basis.terms]
         chains = Chains(self.chains, self.draws or slab.sweeps, self.draws is None, pilot)
-        posterior = sample_posterior(basis, prior, chains, design_effects(frame.basis).common, run)
+        posterior = sample_posterior(basis, prior, chains, _dispersions(basis, pilot), run)
         chosen = self._chosen(frame, posterior, prior_of_empty_model(prior))
         caution = (
             f"The chains did not converge (R-hat {posterior.rhat.max(initial=1):.2f} after "

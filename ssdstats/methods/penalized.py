@@ -162,7 +162,7 @@ class Penalized(PathOptions):
 
         curves, cautions = cross_validate(paths, self.folds or _USUAL_FOLDS, run)
         means = [
-            np.where(path.converged, curve.mean, np.inf)
+            np.where(path.converged & ~np.isnan(curve.mean), curve.mean, np.inf)
             for path, curve in zip(paths, curves, strict=True)
         ]
         best = first_least(np.array([own.min() for own in means]))

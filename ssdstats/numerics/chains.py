@@ -170,9 +170,9 @@ def _near_posterior(problem: Problem, columns: Array) -> Array:
 
 
 def sample_posterior(
-    basis: Basis, prior: Prior, chains: Chains, dispersion: float, run: Run
+    basis: Basis, prior: Prior, chains: Chains, dispersion: Array | float, run: Run
 ) -> Posterior:
-    """Under extra variation, the likelihood is raised to the power 1 / `dispersion`."""
+    """Under extra variation, each row's likelihood is raised to the power 1 / `dispersion`."""
     # Each column is turned to face one way, so that swapping a factor's levels keeps the draws.
     signs = np.where(basis.regression.signature[basis.columns] < 0, -1.0, 1.0)
     problem = compress(basis.orthonormal._replace(scale=basis.orthonormal.scale * signs))

@@ -22,6 +22,7 @@ from ssdstats.numerics.profile import distance_to
 from ssdstats.numerics.regression import (
     Evaluation,
     Regression,
+    dense,
     evaluate,
     information,
     inverse_of,
@@ -40,6 +41,7 @@ class Anchor(NamedTuple):
 
     link: Array  # of each row, with its offset
     variance: Array
+    overfit: float  # the share of that variance that a coefficient takes up
     inflation: float  # of a score's variance, over the information at this fit
     reduces_bias: bool  # whether it is Firth's fit by choice, and not for want of another
 
@@ -52,7 +54,7 @@ class Anchor(NamedTuple):
         variance = evaluate(problem, estimate.columns, estimate.beta).variance
         overfit = regression.family.overfit(regression.observations, variance)
         share = 0.0 if estimate.firth else min(overfit * estimate.columns.size, _MOST_OVERFIT)
-        return cls(link, variance, 1 / (1 - share), estimate.firth and reduces_bias)
+        return cls(link, variance, overfit, 1 / (1 - share), estimate.firth and reduces_bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,8 @@ class Plane:
         It is near 1 where a row or two hold all the information.
         """
         step = float(np.abs(self.problem.wide[1]).max())
-        return step / math.sqrt(step**2 + 2 * math.pi * max(self._information, 0.0))
+        chance = step / math.sqrt(step**2 + 2 * math.pi * max(self._information, 0.0))
+        return chance * (2 if self.problem.censored else 1)  # Times have two tails, and no lumps.
 
     @cached_property
     def statistic(self) -> float:
@@ -124,7 +127,7 @@ class Plane:
         p = float(chdtrc(self.start.size, self.statistic))
         if self.start.size > 1:
             return p
-        return max(p, self._lumpiness * math.exp(-self.statistic / 2))
+        return min(max(p, self._lumpiness * math.exp(-self.statistic / 2)), 1.0)
 
     def limit(self, side: float, alpha: float) -> float:
         """The last value on that side whose p-value would be at least `alpha`."""
@@ -168,6 +171,16 @@ class Planes:
     def informed(self) -> Array:
         """In Cox's model a column may vary only between strata."""
         return self._inverse.diagonal() > 0
+
+    def runs_off(self, place: int, side: float) -> bool:
+        """Whether the column alone separates the outcomes that way, so that no limit exists.
+
+        The line would find one, since it goes on moving the other rows.
+        """
+        problem = self.problem
+        values = side * dense(problem, self.columns[place : place + 1])[0]
+        least, most = problem.mean_range
+        return bool(values[problem.y < most].max() <= values[problem.y > least].min())
 
     def moving(self, places: Array) -> Plane:
         """The plane of the coefficients at these places in `columns`."""

@@ -90,7 +90,9 @@ class LikelihoodTests:
         halfway = abs(line.estimate) / 2
         if at_zero is not line and inner > halfway:
             inner = max(side * line.limit(-side, self.alpha), halfway)
-        low, high = sorted([side * inner, line.limit(side, self.alpha)])
+        unbounded = self.planes.runs_off(place[0], side)
+        outer = side * np.inf if unbounded else line.limit(side, self.alpha)
+        low, high = sorted([side * inner, outer])
         estimate = line.estimate
         if self.planes.running_off[place[0]]:
             estimate = float(np.clip(self.planes.beta[place[0]], low, high))

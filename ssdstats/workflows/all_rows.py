@@ -5,18 +5,20 @@ it, a term that is left out would have to be missed by both searches, and so be 
 the rows allow, nothing is left out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc, chdtri
 
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.lazy import cached_property
 from ssdstats.numerics.aliasing import estimable, identified
 from ssdstats.numerics.confounders import Confounders
+from ssdstats.numerics.dispersion import balanced_dispersions, is_estimated
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
@@ -38,6 +40,8 @@ from ssdstats.workflows.predictors import predictors_of_response
 # more loss of power, since many weak confounders can escape both searches.
 _AMPLE, _ENOUGH_IF_KEPT = 10, 2
 _MOST_NEIGHBOURS, _LEAST_NEIGHBOURS = 50, 3  # columns
+_TELLING = 0.05  # a p-value
+_MOST_MISSED = 0.6  # of the variance
 _BATCH = 64  # terms a task
 _WORTH_WORKERS = 5000  # rows; with fewer, threads only wait on each other
 
@@ -45,7 +49,7 @@ _WORTH_WORKERS = 5000  # rows; with fewer, threads only wait on each other
 class Finding(NamedTuple):
     term: int
     columns: Array  # of the term, that the data identify
-    figures: Array  # (4, columns), standardized
+    figures: Array  # (4, columns)
     p: float
 
 
@@ -147,11 +151,39 @@ class _Model:
         for term in terms:
             places = np.flatnonzero(self._owner == term)
             if places.size:
-                yield Finding(term, self.source[self._columns[places]], *self._tests.of(places))
+                whole = self.outcome.regression
+                columns = self.source[self._columns[places]]
+                figures, p = self._tests.of(places)
+                figures[:3] *= whole.problem.scale[columns] * whole.y_scale
+                yield Finding(term, columns, figures, p)
 
 
 def _in_full_model(model: _Model, terms: Sequence[int], run: Run) -> list[Finding]:
     return list(model.findings(terms))
+
+
+def _of_predictors(run: Run, frame: ModelFrame) -> _Fit:
+    columns = frame.regression.columns_of(predictors_of_response(frame, run))
+    return _Fit(frame.regression, fit(frame.regression, columns))
+
+
+def _of_all_terms(frame: ModelFrame) -> _Fit:
+    """With few events a column, maximum likelihood would exaggerate every effect."""
+    regression = frame.regression
+    biased = may_be_biased(regression, regression.varying.size)
+    return _Fit(regression, fit(regression, regression.varying, biased or None), biased)
+
+
+def _outcome_model(
+    frame: ModelFrame, model_of: Callable[[ModelFrame], _Fit]
+) -> tuple[ModelFrame, _Fit]:
+    """On the frame as it is, or with weights if it shows extra variation."""
+    outcome = model_of(frame)
+    if not (is_estimated(frame.regression) and outcome.estimate.dispersion.value > 1):
+        return frame, outcome
+    weights = 1 / balanced_dispersions(frame.filled_once.regression, outcome.estimate.columns)
+    frame = replace(frame, observations=replace(frame.observations, sampling_weight=weights))
+    return frame, model_of(frame)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,9 +195,7 @@ class _DoubleSelection:
 
     @classmethod
     def of(cls, frame: ModelFrame, alpha: float, run: Run) -> "_DoubleSelection":
-        regression = frame.regression
-        predictors = predictors_of_response(frame, run)
-        outcome = _Fit(regression, fit(regression, regression.columns_of(predictors)))
+        frame, outcome = _outcome_model(frame, partial(_of_predictors, run))
         return cls(frame, outcome, Confounders.of(frame.basis), alpha)
 
     def __call__(self, terms: Sequence[int], run: Run) -> list[Finding]:
@@ -180,6 +210,24 @@ class _DoubleSelection:
             if model.source.size < basis.regression.most_coefficients:
                 found += model.findings([term])
         return found
+
+    def allowing_for_missed(self, findings: list[Finding]) -> list[Finding]:
+        """Odds and hazard ratios shrink toward 1 when any predictor is left out, confounder or not.
+
+        They shrink by about the share of variance that it would explain. The tests of the terms
+        left out show that share, and each interval's outer end is stretched to match.
+        """
+        left_out = [own for own in findings if not self._predictors[own.term]]
+        p = np.maximum([own.p for own in left_out], 1e-300)
+        df = np.array([own.columns.size for own in left_out])
+        excess = np.sum((chdtri(df, p) - df)[p < _TELLING])
+        by_chance = np.sum(df * (chdtrc(df + 2, chdtri(df, _TELLING)) - _TELLING))
+        share = float(np.clip((excess - by_chance) * self.outcome.anchor.overfit, 0, _MOST_MISSED))
+        for own in findings:
+            low, high = own.figures[1:3]
+            low[low < 0] /= 1 - share
+            high[high > 0] /= 1 - share
+        return findings
 
     @cached_property
     def _predictors(self) -> Array:
@@ -216,10 +264,8 @@ class _DoubleSelection:
 
 
 def _full_model(frame: ModelFrame, alpha: float) -> _Model:
-    """With few events a column, maximum likelihood would exaggerate every effect."""
-    regression = frame.regression
-    biased = may_be_biased(regression, regression.varying.size)
-    outcome = _Fit(regression, fit(regression, regression.varying, biased or None), biased)
+    _, outcome = _outcome_model(frame, _of_all_terms)
+    regression = outcome.regression
     every = np.arange(regression.owner.size)
     return _Model(regression, every, np.zeros(every.size, bool), outcome, alpha)
 
@@ -244,15 +290,14 @@ def on_all_rows(frame: ModelFrame, alpha: float, adjust: str | None, run: Run) -
         batches += run.map(task, _batches(in_full), "Testing", shared_memory=True)
     if (rest := varying & ~in_full).any():
         selection = _DoubleSelection.of(frame, alpha, run)
-        batches += run.map(selection, _batches(rest), "Testing", shared_memory=True)
+        found = run.map(selection, _batches(rest), "Testing", shared_memory=True)
+        batches.append(selection.allowing_for_missed([own for batch in found for own in batch]))
 
     figures = np.full((4, regression.owner.size), np.nan)
     term_p = np.full(varying.size, np.nan)
     for finding in (finding for batch in batches for finding in batch):
         figures[:, finding.columns] = finding.figures
         term_p[finding.term] = finding.p
-    figures[:3] *= np.where(regression.problem.scale > 0, regression.problem.scale, np.nan)
-    figures[:3] *= regression.y_scale
     searched = ~frame.keep & ~np.isnan(term_p)
     adjusted_p = adjusted(term_p[None], searched[None], adjust)[0]
     return Inferred(figures=figures, term_p=term_p, adjusted_p=adjusted_p, full_model=in_full)

@@ -1,18 +1,57 @@
 """The terms that `infer` takes to predict the response."""
 
+
 import numpy as np
 from scipy.special import chdtri
 
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.methods.penalized import Penalized
+from ssdstats.methods.penalized_result import PenalizedResult
+from ssdstats.methods.tuning import Path
+from ssdstats.models.unpenalized import fit_terms
 from ssdstats.numerics.design_effects import design_effects
+from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.ties import first_least
+from ssdstats.numerics.variation import fitted_rows
+from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
 
 _NOISE_SHARE = 0.03  # of the residual variance, that idle terms may be expected to take up
 _LEAST_COST = 4.0
-_EVENTS_PER_COLUMN = 10
+_EVENTS_PER_COLUMN, _ROWS_PER_COLUMN = 10, 3
+
+
+def _room(frame: ModelFrame) -> float:
+    """In columns. A row of counts or trials can hold many events."""
+    observations = frame.observations
+    if observations.has_design or not frame.family.may_overdisperse(observations):
+        return observations.scarcest[0] / _EVENTS_PER_COLUMN
+    information = observations.total * frame.regression.null_variance
+    return min(max(information, frame.n) / _EVENTS_PER_COLUMN, frame.n / _ROWS_PER_COLUMN)
+
+
+def _effective_rows(fit: PenalizedResult) -> float:
+    """A few large counts can hold nearly all the information."""
+    frame = fit.frame
+    observations = frame.regression.observations
+    rows = min(frame.n, 2 * frame.observations.scarcest[0])
+    if not frame.family.large_values_dominate:
+        return rows
+    information = observations.weights * fitted_rows(frame.regression, fit.estimate).variance
+    return min(rows, information.sum() ** 2 / np.sum(information**2 / observations.frequency))
+
+
+def _misfit(path: Path) -> Array:
+    """-2 log likelihood, on the scale of chi-square. Each model has its own dispersion.
+
+    Terms that are left out pass for extra variation, which would then keep them out.
+    """
+    regression = path.frame.regression
+    if is_estimated(regression):
+        ratio = regression.deviance(path.trace.loss) / regression.n
+        return regression.n * np.where(ratio > 1, 1 + np.log(np.maximum(ratio, 1)), ratio)
+    return -2 * regression.log_likelihood(path.trace.loss) / design_effects(path.frame.basis).mean
 
 
 def predictors_of_response(frame: ModelFrame, run: Run) -> Array:
@@ -24,14 +63,17 @@ def predictors_of_response(frame: ModelFrame, run: Run) -> Array:
     fit = Penalized()(frame, run)
     path = fit.solutions
     basis = frame.basis
-    scarcest = frame.observations.scarcest[0]
     # The squares of the idle scores beyond a cost sum to their number times this tail.
-    tail = _NOISE_SHARE * min(frame.n, 2 * scarcest) / max(basis.columns.size - 1, 1)
+    tail = _NOISE_SHARE * _effective_rows(fit) / max(basis.columns.size - 1, 1)
     cost = max(float(chdtri(3, min(tail, 1.0))), _LEAST_COST)
-    values = path.criterion("aic") + (cost - 2) * design_effects(basis).mean * path.df
-    usable = path.converged & (path.df <= 1 + scarcest / _EVENTS_PER_COLUMN)
-    chosen = fit.chosen
-    if usable.any():
-        further = path.terms[first_least(np.where(usable, values, np.inf))]
-        chosen = chosen | basis.for_all_terms(further)
-    return frame.formula.with_parents(chosen)
+    values = _misfit(path) + cost * path.df
+    usable = path.converged & (path.df <= 1 + _room(frame))
+    if not usable.any():
+        return frame.formula.with_parents(fit.chosen)
+    further = basis.for_all_terms(path.terms[first_least(np.where(usable, values, np.inf))])
+    if (
+        frame.family.large_values_dominate
+    ):  # Idle terms enter before the real ones have all done so.
+        statistics = wald_tests(frame.regression, fit_terms(frame, further | frame.keep))[0]
+        further &= statistics > cost * frame.spec.widths
+    return frame.formula.with_parents(fit.chosen | further)
