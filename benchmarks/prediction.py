@@ -35,23 +35,7 @@ TABLES = {
     "Alzheimer's": ("modeldata", "ad_data", pl.col("Class") == "Impaired", [], 220),
     "Pima": ("MASS", "Pima.te", pl.col("type") == "Yes", [], 200),
 }
-GLMNET = """
-suppressMessages(library(glmnet))
-folder <- commandArgs(TRUE)[1]
-table <- read.csv(file.path(folder, "table.csv"), stringsAsFactors = TRUE)
-splits <- as.matrix(read.csv(file.path(folder, "splits.csv"), header = FALSE))
-trained <- seq_len(as.integer(commandArgs(TRUE)[2]))
-x <- model.matrix(y ~ ., table)[, -1]
-losses <- parallel::mclapply(seq_len(nrow(splits)), function(k) sapply(1:0, function(alpha) {
-  set.seed(k)
-  train <- splits[k, trained]
-  test <- splits[k, -trained]
-  fit <- suppressWarnings(cv.glmnet(x[train, ], table$y[train], family = "binomial", alpha = alpha))
-  link <- predict(fit, x[test, ], s = "lambda.min")
-  -mean(plogis(link * (2 * table$y[test] - 1), log.p = TRUE))
-}), mc.cores = parallel::detectCores())
-cat(unlist(losses))
-"""
+GLMNET = Path(__file__).with_suffix(".R")
 
 
 def load(name):
@@ -64,7 +48,7 @@ def load(name):
         share = pl.len().over(column) / pl.len()
         commonest = pl.col(column).mode().sort().first()
         table = table.with_columns(pl.when(share >= COMMON).then(column).otherwise(commonest))
-    return table
+    return table.select(column for column in table if column.n_unique() > 1)
 
 
 def our_losses(table, order, trained, seed):
@@ -82,8 +66,8 @@ def glmnet_losses(table, orders, trained):
     with tempfile.TemporaryDirectory() as folder:
         table.write_csv(Path(folder, "table.csv"))
         np.savetxt(Path(folder, "splits.csv"), orders + 1, "%d", ",")
-        command = ["Rscript", "-e", GLMNET, folder, str(trained)]
-        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        command = ["Rscript", GLMNET, folder, str(trained)]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return np.array(printed.split(), float).reshape(-1, 2)
 
 

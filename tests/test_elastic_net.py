@@ -152,9 +152,10 @@ def test_the_tuned_mix_is_the_best_of_the_fixed_ones():
     data = noise(4, 120, 20, [0.5] * 6).with_columns(fold=pl.int_range(120) % 4)
     fixed = {
         share: ssd.penalized("y ~ .", data, penalty="enet", l1_ratio=share, folds="fold")
-        for share in (0, 0.04, 0.15, 0.5, 1)
+        for share in (1, 0.5, 0.15, 0.04, 0)
     }
-    best = min(fixed.values(), key=lambda fit: fit.path["cv"].min())
+    handicapped = [fit.path["cv"].min() * (1 + k / 400) for k, fit in enumerate(fixed.values())]
+    best = list(fixed.values())[np.argmin(handicapped)]
     tuned = ssd.penalized("y ~ .", data, penalty="enet", folds="fold")
     assert tuned.coef == approx(best.coef) and tuned.glance()["l1_ratio"].item() == best.l1_ratio
 

@@ -22,8 +22,8 @@ from ssdstats.numerics.aliasing import determined_by
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.chains import Chains, needs_pilot, sample_posterior
 from ssdstats.numerics.decision import Decision, terms_by_variable, within_false_share
-from ssdstats.numerics.design_effects import design_effects
-from ssdstats.numerics.dispersion import balanced_dispersions, is_estimated
+from ssdstats.numerics.design_effects import balanced_dispersions, design_effects
+from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.posterior import Posterior, make_prior, prior_of_empty_model
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed

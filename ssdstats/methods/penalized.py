@@ -36,6 +36,7 @@ from ssdstats.parallel import Run, Seed
 from ssdstats.report.result import announce
 
 _USUAL_FOLDS = 10
+_MARGIN = 0.0025  # of the deviance, that each denser mix must gain; less is mostly chance
 
 
 class _Tuned(NamedTuple):
@@ -165,7 +166,8 @@ class Penalized(PathOptions):
             np.where(path.converged & ~np.isnan(curve.mean), curve.mean, np.inf)
             for path, curve in zip(paths, curves, strict=True)
         ]
-        best = first_least(np.array([own.min() for own in means]))
+        least = np.array([own.min() for own in means])
+        best = first_least(least * (1 + _MARGIN * np.arange(least.size)))
         index = first_least(means[best])
         if rule == "cv_1se":
             index = int(np.argmax(means[best] <= means[best][index] + curves[best].error[index]))

@@ -18,7 +18,7 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.dispersion import estimate_dispersion, is_estimated, row_dispersions
 from ssdstats.numerics.newton import maximize
-from ssdstats.numerics.regression import Evaluation, evaluate, inverse_of
+from ssdstats.numerics.regression import Evaluation, Regression, evaluate, inverse_of
 from ssdstats.numerics.scores import RowParts
 
 _MOST_PILOT_COLUMNS = 200
@@ -30,6 +30,7 @@ _NO_INFORMATION = 1e-9  # of the total weight
 _LEAST_RETAINED = 0.01  # of a score's variance, once its column is fitted
 _T_EXCESS = 4  # Where criteria cut, t squared on d df is about 1 + 4 / d times chi-square.
 _PILOT_TOLERANCE = 1e-6
+_REWEIGHTINGS = 4
 _MEASURED: WeakKeyDictionary[Basis, DesignEffects] = WeakKeyDictionary()
 
 
@@ -210,3 +211,18 @@ def missing_information(basis: Basis) -> Array:
     pilot = _choose_pilot(basis)
     between = pilot.imputation_effects
     return basis.for_all_terms(between / (between + pilot.effects))
+
+
+def balanced_dispersions(regression: Regression, columns: Array) -> Array:
+    """Each row's own, from a fit of these columns that weighs every row by its inverse.
+
+    Unweighted, the largest counts would decide that fit, though they tell no more than middling
+    ones. Such weights follow the fitted means alone, so they bias no estimate.
+    """
+    problem = regression.problem
+    dispersions = np.ones(problem.y.size)
+    for _ in range(_REWEIGHTINGS):
+        weighted = problem._replace(weights=problem.weights / dispersions, null_loss=math.inf)
+        fitted = evaluate(problem, columns, maximize(weighted, columns).beta)
+        dispersions = row_dispersions(regression, fitted, columns.size)
+    return dispersions

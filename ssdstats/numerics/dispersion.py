@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ssdstats.arrays import Array
-from ssdstats.numerics.newton import maximize
-from ssdstats.numerics.regression import Evaluation, Regression, evaluate
+from ssdstats.numerics.regression import Evaluation, Regression
 
 _DETECTION_LEVEL = 0.05
 _LEAST_VARIANCE = 1e-12
@@ -78,18 +77,3 @@ def row_dispersions(regression: Regression, fitted: Evaluation, df: float) -> Ar
             slope = weights @ (size * (squares - 1)) / (weights @ size**2)
         line = intercept + max(slope, 0.0) * size
     return line
-
-
-def balanced_dispersions(regression: Regression, columns: Array) -> Array:
-    """Each row's own, from a fit of these columns that weighs every row by its inverse.
-
-    Unweighted, the largest counts would decide that fit, though they tell no more than middling
-    ones. Such weights follow the fitted means alone, so they bias no estimate.
-    """
-    problem = regression.problem
-    dispersions = np.ones(problem.y.size)
-    for _ in range(_REWEIGHTINGS):
-        weighted = problem._replace(weights=problem.weights / dispersions, null_loss=math.inf)
-        fitted = evaluate(problem, columns, maximize(weighted, columns).beta)
-        dispersions = row_dispersions(regression, fitted, columns.size)
-    return dispersions

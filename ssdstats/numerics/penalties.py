@@ -24,7 +24,7 @@ class Penalty:
     ridge: float = 0.0
     by_degree: bool = False  # whether a product of d variables gets sqrt(d) times the lam
     predicts: bool = False  # whether it is meant for that, and so is tuned by cross-validation
-    l1_ratios: tuple[float, ...] = ()  # the mixes to choose among, if it is one
+    l1_ratios: tuple[float, ...] = ()  # the mixes to choose among, if it is one; sparsest first
 
     @cached_property
     def shape(self) -> Shape:

@@ -18,7 +18,8 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.lazy import cached_property
 from ssdstats.numerics.aliasing import estimable, identified
 from ssdstats.numerics.confounders import Confounders
-from ssdstats.numerics.dispersion import balanced_dispersions, is_estimated
+from ssdstats.numerics.design_effects import balanced_dispersions
+from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit

@@ -1,6 +1,5 @@
 """The terms that `infer` takes to predict the response."""
 
-
 import numpy as np
 from scipy.special import chdtri
 
