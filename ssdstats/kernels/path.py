@@ -51,6 +51,7 @@ _COLUMNS_PER_STEP_OF_LIFE = 24
 # Where the loss is nearly flat the model overshoots, and a ridge on its steps holds it back.
 _SHORT_STEP = 0.1
 _LEAST_DAMPING = 1e-3  # of the violation
+_STANDING_DAMPING = 1e-2  # the same, where a concave penalty lets a rare column run off
 _DAMPING_RISE = 10.0
 _DAMPING_FALL = 4.0
 # A partial likelihood is running off to infinity if an event's relative hazard is under these.
@@ -239,6 +240,7 @@ def _solve_at(
     age = 0  # of the Hessian, in steps
     life = _LEAST_LIFE + beta.size // _COLUMNS_PER_STEP_OF_LIFE if model.hessian.size else 0
     damping = 0.0
+    standing = _STANDING_DAMPING if concave and not problem.least_squares else 0.0
     for attempt in range(_MOST_STEPS):
         worst = violation(shape, model.lams, model.signs, model.starts, beta, work.score)
         if worst <= tolerance and not concave:
@@ -255,7 +257,7 @@ def _solve_at(
         for g in range(model.lams.size):
             model.may_jump[g] = concave and lam < working.jump_below[g] and attempt < _LAST_JUMP
             model.jumped[g] = False
-        _set_up_model(model, work, beta, damping)
+        _set_up_model(model, work, beta, max(damping, standing * max(worst, tolerance)))
         minimize(model, shape, max(_SHARE_OF_TOLERANCE * tolerance, _SHARE_OF_VIOLATION * worst))
         _restore_intercept(model, work, beta)
         jumps = _most_misjudged(model, beta, work.score) >= 0
