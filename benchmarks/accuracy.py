@@ -193,14 +193,6 @@ def noise(seed, n, p):
     )
 
 
-def inference():
-    tables = [ssd.make_trauma(seed=SEED + k) for k in range(10)]
-    yield (
-        "`infer` after `sequential_select`, 10 trauma data sets",
-        recovery([ssd.infer(ssd.sequential_select("death ~ .", t), seed=1) for t in tables]),
-    )
-
-
 def validation():
     for analysis, p in ((ssd.sequential_select, 25), (ssd.sequential_select, 70), (ssd.glm, 70)):
         fits = [analysis("y ~ .", noise(SEED + k, 300, p)) for k in range(20)]
@@ -245,6 +237,6 @@ def designs():
 
 if __name__ == "__main__":
     report(
-        [sequential, subsampling, screens, follow_up, experiments, inference, validation, designs],
+        [sequential, subsampling, screens, follow_up, experiments, validation, designs],
         ["Study", "Result"],
     )

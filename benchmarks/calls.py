@@ -50,6 +50,7 @@ FITS = {
     "lasso": partial(ssd.penalized, penalty="lasso"),
     "scad": ssd.penalized,
     "scad, cv": partial(ssd.penalized, tune="cv", seed=1),
+    "enet": partial(ssd.penalized, penalty="enet", seed=1),
     "best_subset": partial(ssd.best_subset, time_limit=3),
     "stepwise": ssd.stepwise,
     "dantzig": ssd.dantzig,

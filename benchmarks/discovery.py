@@ -141,7 +141,7 @@ def kept_exposure(rows, columns_of, family, rng):
 
 def exposure():
     for family in ("binomial", "gaussian"):
-        for rows in (300, 600, 2000):
+        for rows in (200, 500, 2000):
             for columns_of in (banded, shared_factor):
                 ours, full = means(partial(kept_exposure, rows, columns_of, family), rows)
                 name = f"Kept exposure: {rows:,} rows, {family}, {columns_of.__name__}"

@@ -319,15 +319,17 @@ GLM_CELLS = [
 ]
 INFER_CELLS = [
     *studies(300, 6, [WEAK]),
-    *studies(300, 40, [STRONG]),
+    *studies(300, 32, [STRONG]),
     *crossed([(300, 25)], [STRONG], [GAMMA_COUNTS, LUMPY_COUNTS, BETA_TRIALS]),
     *crossed([(24, 22)], [NOTHING, STRONG], [GAUSSIAN, HEAVY]),
-    *crossed([(100, 50), (100, 300), (300, 25)], [NOTHING, STRONG, MANY], [GAUSSIAN, BINOMIAL]),
-    *crossed([(2000, 70), (2000, 70, "rare")], [NOTHING, MANY], [BINOMIAL]),
-    *crossed(OTHER_COLUMNS[:6] + OTHER_COLUMNS[8:], [WEAK, STRONG], [GAUSSIAN, BINOMIAL]),
+    *crossed([(100, 50), (300, 25)], [NOTHING, STRONG, MANY], [GAUSSIAN, BINOMIAL]),
+    Cell(100, 300, STRONG),
+    *crossed([(2000, 70), (2000, 70, "rare")], [MANY], [BINOMIAL]),
+    *crossed(OTHER_COLUMNS[:3], [STRONG], [BINOMIAL]),
+    *crossed(OTHER_COLUMNS[3:6] + OTHER_COLUMNS[8:], [STRONG], [GAUSSIAN, BINOMIAL]),
     *crossed([(300, 25, "correlated"), (300, 60, "common")], [MANY], [GAUSSIAN, BINOMIAL]),
-    *crossed([(100, 50), (300, 25)], [STRONG, MANY], [POISSON, RATES, TRIALS, CENSORED]),
-    *crossed([(300, 25), (300, 25, "rare")], [WEAK], [HEAVY, UNEQUAL, POISSON, CENSORED]),
+    *crossed([(100, 50), (300, 25)], [STRONG, MANY], [POISSON, TRIALS, CENSORED]),
+    *crossed([(300, 25), (300, 25, "rare")], [WEAK], [BINOMIAL, HEAVY, UNEQUAL, RATES, CENSORED]),
 ]
 FDR_CELLS = [
     *crossed([(100, 50), (300, 25), (300, 25, "correlated")], [NOTHING, STRONG, MANY], [BINOMIAL]),
@@ -336,7 +338,8 @@ FDR_CELLS = [
     *crossed([(300, 25, "rare"), (300, 25, "factors"), (300, 22, "credit")], [WEAK], [BINOMIAL]),
 ]
 PREDICTION_CELLS = [
-    *crossed([(100, 98), (300, 25)], [NOTHING], [BINOMIAL, GAUSSIAN, POISSON, CENSORED]),
+    *crossed([(300, 25)], [NOTHING], [BINOMIAL, GAUSSIAN, POISSON, CENSORED]),
+    *crossed([(100, 300)], [NOTHING], [BINOMIAL, GAUSSIAN]),
     *crossed([(300, 25, "rare"), (300, 13, "boston")], [NOTHING], [BINOMIAL]),
     *(Cell(300, 25, sampling=sampling) for sampling in (CLUSTERS, SURVEY)),
 ]

@@ -17,7 +17,7 @@ GREEDY = {"criterion": "aic", "max_size": 8}
 
 
 def remembers(result):
-    return "repeat both stages" in text(result)
+    return "allow for both stages" in text(result)
 
 
 def test_validation_of_a_chain_on_noise_is_near_a_half():

@@ -97,6 +97,11 @@ class Plane:
     def estimate(self) -> float:
         return float(self.start[0] + self._peak[1])
 
+    @property
+    def distance_from_zero(self) -> float:
+        """The most that any row's link differs between the anchor and coefficients of 0."""
+        return float(np.abs(self.start @ self.problem.wide[1:]).max())
+
     @cached_property
     def _information(self) -> float:
         return float(information(self.problem, self._columns, self._at_peak.variance)[1, 1])

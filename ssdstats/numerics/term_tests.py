@@ -20,6 +20,7 @@ from ssdstats.numerics.wald import joint_test, widest_intervals
 
 # Between these likelihood ratios, a p-value is worth a fit without its term.
 _UNREMARKABLE, _BEYOND_DOUBT = 2.0, 64.0
+_NEAR = 0.5  # in a row's link; up to there the weights hardly change, and a line is exact enough
 _AMPLE_DF = 40  # for a variance that is measured in the residuals alone
 
 
@@ -76,7 +77,7 @@ class LikelihoodTests:
         return figures, self._nearest_zero(self.planes.moving(places), places).p_value
 
     def _nearest_zero(self, plane: Plane, places: Array) -> Plane:
-        if plane.start.any() and _UNREMARKABLE < plane.statistic < _BEYOND_DOUBT:
+        if plane.distance_from_zero > _NEAR and _UNREMARKABLE < plane.statistic < _BEYOND_DOUBT:
             return self.without(places).moving(places)
         return plane
 

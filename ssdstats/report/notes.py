@@ -75,7 +75,9 @@ def chain_note(sample: Sample) -> str:
     if sample.earlier is None:
         return ""
     label = sample.earlier.source.label
-    return f"The terms came from {label} on these rows; validate() and infer() repeat both stages."
+    return (
+        f"The terms came from {label} on these rows; validate() and infer() allow for both stages."
+    )
 
 
 def naive_p_cautions(sample: Sample) -> tuple[str, ...]:

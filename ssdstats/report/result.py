@@ -194,7 +194,7 @@ class Selection(Result):
         """A formula of the selected terms and their parents, which any function here accepts.
 
         A result fitted to it on the same rows remembers this selection, so that `validate` and
-        `infer` repeat both. `str()` of it forgets.
+        `infer` allow for both. `str()` of it forgets.
         """
         return formula_of(self, self.sample.formula, self.chosen, self.label, self._table)
 

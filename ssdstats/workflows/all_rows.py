@@ -37,14 +37,13 @@ from ssdstats.parallel import Run
 from ssdstats.workflows.inferred import Inferred
 from ssdstats.workflows.predictors import predictors_of_response
 
-# Events, or whatever else is scarcest, for each column of the full model. A kept term is worth
-# more loss of power, since many weak confounders can escape both searches.
-_AMPLE, _ENOUGH_IF_KEPT = 10, 2
+_AMPLE = 10  # events, or whatever else is scarcest, for each column of the full model
+_ROWS_IF_KEPT = 2  # the same in rows, with at least one event
 _MOST_NEIGHBOURS, _LEAST_NEIGHBOURS = 50, 3  # columns
 _TELLING = 0.05  # a p-value
 _MOST_MISSED = 0.6  # of the variance
 _BATCH = 64  # terms a task
-_WORTH_WORKERS = 5000  # rows; with fewer, threads only wait on each other
+_WORTH_WORKERS = 5000  # rows or columns; with fewer, threads only wait on each other
 
 
 class Finding(NamedTuple):
@@ -271,6 +270,14 @@ def _full_model(frame: ModelFrame, alpha: float) -> _Model:
     return _Model(regression, every, np.zeros(every.size, bool), outcome, alpha)
 
 
+def _full_model_serves(frame: ModelFrame) -> Array:
+    """For each term. A kept one is worth some power, as many weak confounders escape a search."""
+    columns = frame.regression.varying.size - 1
+    scarcest = frame.observations.scarcest[0]
+    feasible = columns <= min(scarcest, frame.n / _ROWS_IF_KEPT, MOST_COLUMNS - 1)
+    return feasible & (frame.keep | (_AMPLE * columns <= scarcest))
+
+
 def _batches(terms: Array) -> list[list[int]]:
     found = np.flatnonzero(terms).tolist()
     return [found[first : first + _BATCH] for first in range(0, len(found), _BATCH)]
@@ -279,10 +286,8 @@ def _batches(terms: Array) -> list[list[int]]:
 def on_all_rows(frame: ModelFrame, alpha: float, adjust: str | None, run: Run) -> Inferred:
     regression = frame.regression
     varying = regression.terms_of(regression.varying)
-    size = regression.varying.size
-    per_column = frame.observations.scarcest[0] / max(size - 1, 1) * (size <= MOST_COLUMNS)
-    in_full = varying & (per_column >= np.where(frame.keep, _ENOUGH_IF_KEPT, _AMPLE))
-    if regression.problem.y.size < _WORTH_WORKERS and size < _WORTH_WORKERS:
+    in_full = varying & _full_model_serves(frame)
+    if max(regression.problem.y.size, regression.varying.size) < _WORTH_WORKERS:
         run = replace(run, n_jobs=1)
 
     batches = []
