@@ -89,3 +89,19 @@ def test_infer_gives_no_figure_for_the_parts_of_a_total():
     inference = ssd.infer(ssd.glm("y ~ .", data, family="gaussian"), replicates=5, seed=1)
     assert inference.selected == ("c",)
     assert inference.tidy()["estimate"].is_null().to_list() == [True, True, True, False]
+
+
+@pytest.mark.parametrize("others", [0, 150])
+def test_infer_on_all_the_rows_gives_the_factors_own_contrasts(others):
+    """Among many columns, the grouping may be what predicts the response."""
+    risk = pl.when("severe").then(0.6).otherwise(0.2)
+    data = graded(n=700).with_columns(y=pl.lit(np.random.default_rng(2).random(700)) < risk)
+    idle = np.random.default_rng(1).normal(size=(700, others))
+    wider = data.with_columns(pl.Series(f"x{j}", idle[:, j]) for j in range(others))
+    fit = ssd.penalized("y ~ .", wider)
+    table = ssd.infer(fit).tidy()
+    assert fit.selected == ("severe",)
+    assert table.filter(factor="severe")["estimate"].item() is None
+    assert table.filter(factor="grade")["estimate"].to_list() == approx(
+        log_odds_ratios(data), abs=0.25
+    )

@@ -5,34 +5,29 @@ it, a term that is left out would have to be missed by both searches, and so be 
 the rows allow, nothing is left out.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, chdtri
 
 from ssdstats.arrays import Array
+from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.lazy import cached_property
-from ssdstats.numerics.aliasing import estimable, identified
+from ssdstats.numerics.adjusted_model import AdjustedModel, Finding, OutcomeFit
 from ssdstats.numerics.confounders import Confounders
 from ssdstats.numerics.design_effects import balanced_dispersions
 from ssdstats.numerics.dispersion import is_estimated
-from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
-from ssdstats.numerics.line_tests import Anchor, Planes
 from ssdstats.numerics.regression import (
-    Regression,
-    cross_products,
     dense,
     with_intercept,
     with_values,
 )
-from ssdstats.numerics.term_tests import LikelihoodTests, WaldTests
-from ssdstats.numerics.wald import first_order_bias, may_be_biased
+from ssdstats.numerics.wald import may_be_biased
 from ssdstats.parallel import Run
 from ssdstats.workflows.inferred import Inferred
 from ssdstats.workflows.predictors import predictors_of_response
@@ -46,139 +41,32 @@ _BATCH = 64  # terms a task
 _WORTH_WORKERS = 5000  # rows or columns; with fewer, threads only wait on each other
 
 
-class Finding(NamedTuple):
-    term: int
-    columns: Array  # of the term, that the data identify
-    figures: Array  # (4, columns)
-    p: float
-
-
-@dataclass(frozen=True, eq=False)
-class _Fit:
-    """An unpenalized model of the response."""
-
-    regression: Regression
-    estimate: Estimate
-    reduces_bias: bool = False
-
-    @property
-    def has_known_variance(self) -> bool:
-        dispersion = self.estimate.dispersion
-        is_fixed_at_one = dispersion.value == 1 and dispersion.df == np.inf
-        return is_fixed_at_one and self.regression.observations.has_likelihood
-
-    @cached_property
-    def anchor(self) -> Anchor:
-        return Anchor.of(self.regression, self.estimate, self.reduces_bias)
-
-    @cached_property
-    def unbiased(self) -> Array:
-        """The coefficients, to first order."""
-        estimate = self.estimate
-        if estimate.firth or not estimate.converged:
-            return estimate.beta
-        return estimate.beta - first_order_bias(self.regression, estimate)
-
-    def without(self, columns: Array) -> "_Fit":
-        rest = np.setdiff1d(self.estimate.columns, columns)
-        return _Fit(self.regression, fit(self.regression, rest))
-
-    def at(self, columns: Array, values: Array) -> Array:
-        """Values by the estimate's columns, for these columns; 0 for one that it lacks."""
-        own = self.estimate.columns
-        places = np.minimum(np.searchsorted(own, columns), own.size - 1)
-        return np.where(own[places] == columns, values[places], 0.0)
-
-
-@dataclass(frozen=True, eq=False)
-class _Model:
-    """Some terms to be tested side by side, and a fit of those that predict the response."""
-
-    regression: Regression  # with just the columns to adjust for
-    source: Array  # each one's number in the whole regression; -1 for a principal component
-    passed_over: Array  # flags those that are there only as they predict the term
-    outcome: _Fit
-    alpha: float
-
-    @cached_property
-    def _estimate(self) -> Estimate:
-        if self.regression is self.outcome.regression:
-            return self.outcome.estimate
-        return fit(self.regression, self.regression.varying)
-
-    @cached_property
-    def _columns(self) -> Array:
-        """The independent ones."""
-        regression = self.regression
-        if regression is self.outcome.regression or not self.outcome.has_known_variance:
-            return self._estimate.columns
-        columns = regression.varying
-        return columns[estimable(regression, columns, cross_products(regression.problem, columns))]
-
-    def _planes(self, outcome: _Fit, beta: Array) -> Planes:
-        columns = self.source[self._columns]
-        return Planes(
-            problem=self.regression.problem,
-            columns=self._columns,
-            anchor=outcome.anchor,
-            beta=outcome.at(columns, beta),
-            running_off=outcome.at(columns, outcome.estimate.divergence) != 0,
-            passed_over=self.passed_over[self._columns],
-        )
-
-    def _without(self, places: Array) -> Planes:
-        reduced = self.outcome.without(self.source[self._columns[places]])
-        return self._planes(reduced, reduced.estimate.beta)
-
-    @cached_property
-    def _tests(self) -> LikelihoodTests | WaldTests:
-        outcome = self.outcome
-        if not outcome.has_known_variance:
-            return WaldTests(self.regression, self._estimate, self.alpha)
-        return LikelihoodTests(self._planes(outcome, outcome.unbiased), self._without, self.alpha)
-
-    @cached_property
-    def _owner(self) -> Array:
-        """Each independent column's term; -1 if the data do not identify its coefficient."""
-        aliased = np.setdiff1d(self.regression.varying, self._columns)
-        known = identified(self.regression, self._columns, aliased)
-        if isinstance(self._tests, LikelihoodTests):
-            known &= self._tests.planes.informed
-        whole = self.outcome.regression
-        return np.where(known, np.append(whole.owner, -1)[self.source[self._columns]], -1)
-
-    def findings(self, terms: Sequence[int]) -> Iterator[Finding]:
-        for term in terms:
-            places = np.flatnonzero(self._owner == term)
-            if places.size:
-                whole = self.outcome.regression
-                columns = self.source[self._columns[places]]
-                figures, p = self._tests.of(places)
-                figures[:3] *= whole.problem.scale[columns] * whole.y_scale
-                yield Finding(term, columns, figures, p)
-
-
-def _in_full_model(model: _Model, terms: Sequence[int], run: Run) -> list[Finding]:
+def _in_full_model(model: AdjustedModel, terms: Sequence[int], run: Run) -> list[Finding]:
     return list(model.findings(terms))
 
 
-def _of_predictors(run: Run, frame: ModelFrame) -> _Fit:
+def _of_predictors(run: Run, frame: ModelFrame) -> OutcomeFit:
     columns = frame.regression.columns_of(predictors_of_response(frame, run))
-    return _Fit(frame.regression, fit(frame.regression, columns))
+    return OutcomeFit(frame.regression, fit(frame.regression, columns))
 
 
-def _of_all_terms(frame: ModelFrame) -> _Fit:
+def _of_all_terms(frame: ModelFrame) -> OutcomeFit:
     """With few events a column, maximum likelihood would exaggerate every effect."""
     regression = frame.regression
     biased = may_be_biased(regression, regression.varying.size)
-    return _Fit(regression, fit(regression, regression.varying, biased or None), biased)
+    return OutcomeFit(regression, fit(regression, regression.varying, biased or None), biased)
 
 
 def _outcome_model(
-    frame: ModelFrame, model_of: Callable[[ModelFrame], _Fit]
-) -> tuple[ModelFrame, _Fit]:
+    frame: ModelFrame, model_of: Callable[[ModelFrame], OutcomeFit]
+) -> tuple[ModelFrame, OutcomeFit]:
     """On the frame as it is, or with weights if it shows extra variation."""
     outcome = model_of(frame)
+    if not outcome.estimate.converged:
+        raise SsdError(
+            "infer's model of the response did not converge; look for nearly collinear or extreme "
+            "columns, or try method='split'."
+        )
     if not (is_estimated(frame.regression) and outcome.estimate.dispersion.value > 1):
         return frame, outcome
     weights = 1 / balanced_dispersions(frame.filled_once.regression, outcome.estimate.columns)
@@ -189,7 +77,7 @@ def _outcome_model(
 @dataclass(frozen=True, eq=False)
 class _DoubleSelection:
     frame: ModelFrame
-    outcome: _Fit
+    outcome: OutcomeFit
     confounders: Confounders
     alpha: float
 
@@ -233,7 +121,7 @@ class _DoubleSelection:
     def _predictors(self) -> Array:
         return self.frame.regression.terms_of(self.outcome.estimate.columns)
 
-    def _model(self, term: int, neighbours: Array) -> _Model:
+    def _model(self, term: int, neighbours: Array) -> AdjustedModel:
         """The components are one more term, and the first to go if the columns are dependent."""
         whole = self.frame.regression
         with_parents = self.frame.formula.with_parents
@@ -260,14 +148,14 @@ class _DoubleSelection:
         )
         source = np.append(columns, np.full(len(components), -1))
         passed_over = np.append(~fixed, np.zeros(len(components), bool))
-        return _Model(regression, source, passed_over, self.outcome, self.alpha)
+        return AdjustedModel(regression, source, passed_over, self.outcome, self.alpha)
 
 
-def _full_model(frame: ModelFrame, alpha: float) -> _Model:
+def _full_model(frame: ModelFrame, alpha: float) -> AdjustedModel:
     _, outcome = _outcome_model(frame, _of_all_terms)
     regression = outcome.regression
     every = np.arange(regression.owner.size)
-    return _Model(regression, every, np.zeros(every.size, bool), outcome, alpha)
+    return AdjustedModel(regression, every, np.zeros(every.size, bool), outcome, alpha)
 
 
 def _full_model_serves(frame: ModelFrame) -> Array:

@@ -1,0 +1,141 @@
+"""A term beside the columns that it is adjusted for, and the test that suits the data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.lazy import cached_property
+from ssdstats.numerics.aliasing import estimable, identified
+from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.likelihood import fit
+from ssdstats.numerics.line_tests import Anchor, Planes
+from ssdstats.numerics.regression import Regression, cross_products
+from ssdstats.numerics.term_tests import LikelihoodTests, WaldTests
+from ssdstats.numerics.wald import first_order_bias
+
+
+class Finding(NamedTuple):
+    term: int
+    columns: Array  # of the term, that the data identify
+    figures: Array  # (4, columns): estimate, low and high end on the data's scale, and p-value
+    p: float
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeFit:
+    """An unpenalized model of the response."""
+
+    regression: Regression
+    estimate: Estimate
+    reduces_bias: bool = False
+
+    @property
+    def has_known_variance(self) -> bool:
+        dispersion = self.estimate.dispersion
+        is_fixed_at_one = dispersion.value == 1 and dispersion.df == np.inf
+        return is_fixed_at_one and self.regression.observations.has_likelihood
+
+    @cached_property
+    def anchor(self) -> Anchor:
+        return Anchor.of(self.regression, self.estimate, self.reduces_bias)
+
+    @cached_property
+    def unbiased(self) -> Array:
+        """The coefficients, to first order."""
+        estimate = self.estimate
+        if estimate.firth or not estimate.converged:
+            return estimate.beta
+        return estimate.beta - first_order_bias(self.regression, estimate)
+
+    def without(self, columns: Array) -> "OutcomeFit":
+        rest = np.setdiff1d(self.estimate.columns, columns)
+        return OutcomeFit(self.regression, fit(self.regression, rest))
+
+    def at(self, columns: Array, values: Array) -> Array:
+        """Values by the estimate's columns, for these columns; 0 for one that it lacks."""
+        own = self.estimate.columns
+        places = np.minimum(np.searchsorted(own, columns), own.size - 1)
+        return np.where(own[places] == columns, values[places], 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class AdjustedModel:
+    """Some terms to be tested side by side, and a fit of those that predict the response."""
+
+    regression: Regression  # with just the columns to adjust for
+    source: Array  # each one's number in the whole regression; -1 for a principal component
+    passed_over: Array  # flags those that are there only as they predict the term
+    outcome: OutcomeFit
+    alpha: float
+
+    @cached_property
+    def _estimate(self) -> Estimate:
+        if self.regression is self.outcome.regression:
+            return self.outcome.estimate
+        return fit(self.regression, self.regression.varying)
+
+    @cached_property
+    def _columns(self) -> Array:
+        """The independent ones."""
+        regression = self.regression
+        if regression is self.outcome.regression or not self.outcome.has_known_variance:
+            return self._estimate.columns
+        columns = regression.varying
+        return columns[estimable(regression, columns, cross_products(regression.problem, columns))]
+
+    @cached_property
+    def _aliased(self) -> Array:
+        return np.setdiff1d(self.regression.varying, self._columns)
+
+    @cached_property
+    def _start(self) -> OutcomeFit:
+        """The response's fit, unless a column of it is aliased here, as a grouping of levels is."""
+        outcome = self.outcome
+        if not outcome.at(self.source[self._aliased], outcome.estimate.beta).any():
+            return outcome
+        columns = self.source[self._columns]
+        return OutcomeFit(outcome.regression, fit(outcome.regression, columns[columns >= 0]))
+
+    def _planes(self, outcome: OutcomeFit, beta: Array) -> Planes:
+        columns = self.source[self._columns]
+        return Planes(
+            problem=self.regression.problem,
+            columns=self._columns,
+            anchor=outcome.anchor,
+            beta=outcome.at(columns, beta),
+            running_off=outcome.at(columns, outcome.estimate.divergence) != 0,
+            passed_over=self.passed_over[self._columns],
+        )
+
+    def _without(self, places: Array) -> Planes:
+        reduced = self._start.without(self.source[self._columns[places]])
+        return self._planes(reduced, reduced.estimate.beta)
+
+    @cached_property
+    def _tests(self) -> LikelihoodTests | WaldTests:
+        if not self.outcome.has_known_variance:
+            return WaldTests(self.regression, self._estimate, self.alpha)
+        planes = self._planes(self._start, self._start.unbiased)
+        return LikelihoodTests(planes, self._without, self.alpha)
+
+    @cached_property
+    def _owner(self) -> Array:
+        """Each independent column's term; -1 if the data do not identify its coefficient."""
+        known = identified(self.regression, self._columns, self._aliased)
+        if isinstance(self._tests, LikelihoodTests):
+            known &= self._tests.planes.informed
+        whole = self.outcome.regression
+        return np.where(known, np.append(whole.owner, -1)[self.source[self._columns]], -1)
+
+    def findings(self, terms: Sequence[int]) -> Iterator[Finding]:
+        for term in terms:
+            places = np.flatnonzero(self._owner == term)
+            if places.size:
+                whole = self.outcome.regression
+                columns = self.source[self._columns[places]]
+                figures, p = self._tests.of(places)
+                figures[:3] *= whole.problem.scale[columns] * whole.y_scale
+                yield Finding(term, columns, figures, p)
