@@ -209,3 +209,11 @@ def test_the_trauma_factors(trauma, active):
 def test_refusals(options, complaint):
     with pytest.raises(ssd.SsdError, match=complaint):
         ssd.infer(ssd.glm("y ~ a", mixed_table(0)), **options)
+
+
+def test_an_endless_interval_does_not_flatten_the_plot():
+    data = mixed_table(0).with_columns(rare=(pl.col("y") == 1) & (pl.int_range(150) < 20))
+    result = inferred(data)
+    assert result.tidy()["conf_high"][-1] == np.inf
+    ax = result.plot()
+    assert ax.get_xlim()[1] < 1e4 and ">" in [line.get_marker() for line in ax.lines]

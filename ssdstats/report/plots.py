@@ -16,6 +16,7 @@ PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#B8B8B8", "#222222"
 PALETTE = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, BLACK)
 DASHES = ("-", "--", "-.", ":")
 MOST_NAMES = 80
+_FURTHEST_LOG_RATIO = np.log(1e6)
 
 
 def _short(name: str) -> str:
@@ -90,19 +91,32 @@ def forest(
     series: Mapping[str, tuple[Array, Array, Array]],
     ratio_name: str | None,
 ) -> "Axes":
-    """Estimates with their low and high ends, for one or more fits. NaN is not drawn."""
+    """Estimates with their low and high ends, for one or more fits. NaN is not drawn.
+
+    An interval without an end, or with one far beyond all meaning, ends in an arrow.
+    """
     from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
     as_ratio = ratio_name is not None
     ax, rows = _rows(ax, title, ratio_name or "Estimate", names)
+    reach = _FURTHEST_LOG_RATIO if as_ratio else np.inf
+    every = np.concatenate([[0.0], *(f[rows] for figures in series.values() for f in figures)])
+    drawn = every[np.abs(every) < reach]
+    margin = np.ptp(drawn) / 10 or 1.0
+    least, most = drawn.min() - margin, drawn.max() + margin
     entries = {}
     for k, (label, figures) in enumerate(series.items()):
-        middle, low, high = (
-            np.exp(np.clip(f[rows], -30, 30)) if as_ratio else f[rows] for f in figures
-        )
+        cut = (np.clip(f[rows], least, most) for f in figures)
+        middle, low, high = (np.exp(f) if as_ratio else f for f in cut)
         height = rows + 0.7 * ((k + 0.5) / len(series) - 0.5)
         color = PALETTE[k % len(PALETTE)]
         ax.hlines(height, low, high, color=color, linewidth=1.2)
+        for end, runs_on, arrow in (
+            (low, figures[1][rows] < least, "<"),
+            (high, figures[2][rows] > most, ">"),
+        ):
+            if runs_on.any():
+                ax.plot(end[runs_on], height[runs_on], arrow, color=color, markersize=4)
         (entries[label],) = ax.plot(middle, height, "os^Dv"[k % 5], color=color, markersize=4)
     ax.axvline(float(as_ratio), color=BLACK, linewidth=0.7)
     if as_ratio:
