@@ -6,12 +6,12 @@ extrapolation takes the place of Newton's step.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper
+from ssdstats.kernels.compiler import as_variable, helper, inlined
 from ssdstats.kernels.linalg import (
     add_scaled,
     assign,
@@ -27,13 +27,15 @@ MEMORY = 6  # sweeps between extrapolations
 
 
 class Roots(NamedTuple):
-    """All are empty if the Hessian is held whole."""
-
     values: Array  # (columns, rows), with the intercept profiled out
     shift: Array  # of each row: the values times the step so far
     start_score: Array  # before any step
     history: Array  # (MEMORY + 1, columns + rows): the coefficients and the shift after each sweep
     system: Array  # (MEMORY + 1, MEMORY), scratch
+
+
+# numba drops what follows `if roots is None`, so other problems never wait for this to compile.
+NO_ROOTS = cast(Roots, None)
 
 
 def new_roots(columns: int, rows: int) -> Roots:
@@ -52,6 +54,8 @@ def form_roots(problem: Problem, columns: Array, rows: Array, roots: Roots, firs
 
     In Cox's model a row's expected events stand in for its variance, which overstates curvature.
     """
+    if roots is None:
+        return
     factor = rows[SPARE]
     for i in range(factor.size):
         variance = problem.y[i] - rows[RESIDUAL, i] if problem.censored else factor[i]
@@ -66,7 +70,32 @@ def form_roots(problem: Problem, columns: Array, rows: Array, roots: Roots, firs
 
 
 @helper
+def start_from(roots: Roots, score: Array) -> None:
+    if roots is None:
+        return
+    assign(roots.start_score, score)
+    fill(roots.shift, 0.0)
+
+
+@inlined
+def curvature_between(roots: Roots, hessian: Array, i: int, j: int) -> float:
+    if roots is None:
+        return hessian[i, j]
+    return dot(roots.values[i], roots.values[j])
+
+
+@inlined
+def record_move(roots: Roots, hessian: Array, score: Array, j: int, move: float) -> None:
+    if roots is None:
+        add_scaled(score, -move, hessian[j])
+    else:
+        add_scaled(roots.shift, move, roots.values[j])
+
+
+@inlined
 def refresh_scores(roots: Roots, score: Array, first: int, last: int) -> None:
+    if roots is None:
+        return
     for j in range(first, last):
         score[j] = roots.start_score[j] - dot(roots.shift, roots.values[j])
 

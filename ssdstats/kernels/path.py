@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.by_rows import Roots, form_roots, new_roots
+from ssdstats.kernels.by_rows import NO_ROOTS, form_roots, new_roots, start_from
 from ssdstats.kernels.compiler import as_variable, helper, leaf, step
 from ssdstats.kernels.hessian import form_hessian
 from ssdstats.kernels.linalg import BACKTRACK, assign, dot, fill, update_hessian
@@ -118,11 +118,11 @@ def _mean_sweep(problem: Problem, columns: Array, beta: Array, score: Array, row
 
 
 @step
-def _renew_hessian(problem: Problem, columns: Array, work: _Work, roots: Roots) -> None:
+def _renew_hessian(problem: Problem, columns: Array, work: _Work, model: Quadratic) -> None:
     variance = work.rows[SPARE]
     floored_variance(problem, work.rows, variance)
-    if roots.shift.size:
-        form_roots(problem, columns, work.rows, roots, work.hessian[0])
+    if not model.hessian.size:
+        form_roots(problem, columns, work.rows, model.roots, work.hessian[0])
         return
     form_hessian(problem, columns, variance, work.hessian)
     for i in range(columns.size):
@@ -147,8 +147,7 @@ def _set_up_model(model: Quadratic, work: _Work, beta: Array, damping: float) ->
             row[0] = model.hessian[0, i] = 0.0
     model.score[0] = 0.0
     assign(model.beta, beta)
-    assign(model.roots.start_score, model.score)
-    fill(model.roots.shift, 0.0)
+    start_from(model.roots, model.score)
 
 
 @helper
@@ -251,7 +250,7 @@ def _solve_at(
             break
         fresh = renew
         if renew:
-            _renew_hessian(problem, columns, work, model.roots)
+            _renew_hessian(problem, columns, work, model)
             renew = False
             age = 0
         for g in range(model.lams.size):
@@ -350,7 +349,7 @@ def new_workspace(problem: Problem, groups: Groups, rest: Groups, by_rows: bool)
     )
     model = Quadratic(
         hessian=np.empty((whole, whole)),
-        roots=new_roots(size, problem.y.size) if by_rows else new_roots(0, 0),
+        roots=new_roots(size, problem.y.size) if by_rows else NO_ROOTS,
         score=np.empty(size),
         beta=np.empty(size),
         starts=groups.starts,

@@ -8,7 +8,15 @@ import math
 from typing import NamedTuple
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.by_rows import MEMORY, Roots, extrapolate, refresh_scores, remember
+from ssdstats.kernels.by_rows import (
+    MEMORY,
+    Roots,
+    curvature_between,
+    extrapolate,
+    record_move,
+    refresh_scores,
+    remember,
+)
 from ssdstats.kernels.compiler import as_variable, helper, inlined, step
 from ssdstats.kernels.linalg import (
     BACKTRACK,
@@ -63,13 +71,6 @@ class Quadratic(NamedTuple):
 
 
 @inlined
-def _curvature_between(model: Quadratic, i: int, j: int) -> float:
-    if model.hessian.size:
-        return model.hessian[i, j]
-    return dot(model.roots.values[i], model.roots.values[j])
-
-
-@inlined
 def _update_group(model: Quadratic, shape: Shape, g: int) -> None:
     """Minimize over one group. It gets one curvature, raised until that covers its move."""
     first = model.starts[g]
@@ -77,15 +78,16 @@ def _update_group(model: Quadratic, shape: Shape, g: int) -> None:
     beta = model.beta[first : first + width]
     score = model.score[first : first + width]
     move = model.step[:width]
-    if not model.hessian.size:
-        refresh_scores(model.roots, model.score, first, first + width)
+    refresh_scores(model.roots, model.score, first, first + width)
     lam = model.lams[g]
     ridge = shape.ridge * lam
     start_size = norm(beta)
     slope = derivative(shape, lam, start_size) - ridge * start_size
     curvature = 1e-14
     for k in range(width):
-        curvature += max(_curvature_between(model, first + k, first + k), 0.0) / width
+        curvature += (
+            max(curvature_between(model.roots, model.hessian, first + k, first + k), 0.0) / width
+        )
     for _ in range(_MOST_CURVATURE_RAISES):
         for k in range(width):
             move[k] = curvature * beta[k] + score[k]
@@ -102,17 +104,19 @@ def _update_group(model: Quadratic, shape: Shape, g: int) -> None:
         along = 0.0
         for k in range(width if width > 1 else 0):  # One column has just the one curvature.
             for m in range(width):
-                along += move[k] * move[m] * _curvature_between(model, first + k, first + m)
+                along += (
+                    move[k]
+                    * move[m]
+                    * curvature_between(model.roots, model.hessian, first + k, first + m)
+                )
         if along <= curvature * dot(move, move) * (1 + 1e-9):
             model.jumped[g] |= jumps
             break
         curvature = _CURVATURE_MARGIN * along / dot(move, move)
     for k in range(width):
-        beta[k] += move[k]
-        if move[k] != 0.0 and model.hessian.size:
-            add_scaled(model.score, -move[k], model.hessian[first + k])
-        elif move[k] != 0.0:
-            add_scaled(model.roots.shift, move[k], model.roots.values[first + k])
+        if move[k] != 0.0:
+            beta[k] += move[k]
+            record_move(model.roots, model.hessian, model.score, first + k, move[k])
 
 
 @helper
@@ -248,8 +252,9 @@ def _objective_by_rows(model: Quadratic, shape: Shape, point: Array) -> float:
 
 
 @helper
-def _finish_sweep_by_rows(model: Quadratic, shape: Shape, sweeps: int) -> None:
-    roots = model.roots
+def _finish_sweep_by_rows(model: Quadratic, roots: Roots, shape: Shape, sweeps: int) -> None:
+    if roots is None:
+        return
     size = model.beta.size
     place = sweeps % (MEMORY + 1)
     remember(roots, model.beta, place)
@@ -281,8 +286,7 @@ def minimize(model: Quadratic, shape: Shape, tolerance: float) -> None:
             if not at_zero or (may_enter and (admit_all or g == violator)):
                 _update_group(model, shape, g)
                 nonzero += model.beta[j] != 0.0
-        if by_rows:
-            _finish_sweep_by_rows(model, shape, sweeps)
+        _finish_sweep_by_rows(model, model.roots, shape, sweeps)
         worst = violation(shape, model.lams, model.signs, model.starts, model.beta, model.score)
         if worst <= tolerance:
             return
