@@ -64,7 +64,7 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         memory=reader.memory,
         keep=keep,
         imputes=options.missing == "impute",
-        held=HeldTable(table, formula, options.roles(outcomes.header)),
+        held=HeldTable(table, formula, outcomes.roles),
         rows=outcomes.rows,
         n_dropped=sum(outcomes.dropped.values()),
         set_aside=set_aside,

@@ -34,15 +34,14 @@ class Draws:
     def of(cls, frame: "ModelFrame") -> "Draws":
         observations = frame.observations
         columns = [frame.values(v) for v in range(frame.gaps.size)]
-        incomplete = _incomplete(frame)
-        times = np.where(incomplete, frame.frequency, 1).astype(np.int64)
+        times = np.where(frame.incomplete, frame.frequency, 1).astype(np.int64)
         check_size(int(times.sum()), len(columns))
         features = _outcome_features(frame)
         order = _canonical_order([*features, *columns])
         rows = np.repeat(order, times[order])
         frequency = (frame.frequency / times)[rows]
 
-        copied = observations.n if observations.cluster is not None else times[incomplete].sum()
+        copied = observations.n if observations.cluster is not None else times @ frame.incomplete
         affordable = _COPIED_CELLS // (copied * len(columns) + 1)
         copies = int(np.clip(affordable, _FEWEST_COPIES, _MOST_COPIES))
         # A resample may hold no value of a variable, which is then a constant.
@@ -61,7 +60,7 @@ class Draws:
 
     def stacked(self, frame: "ModelFrame") -> tuple[Columns, Observations]:
         """Complete rows once, then each copy of the others. Clusters are copied whole."""
-        copied = _incomplete(frame)[self.rows] | (frame.observations.cluster is not None)
+        copied = frame.incomplete[self.rows] | (frame.observations.cluster is not None)
         once, again = np.flatnonzero(~copied), np.flatnonzero(copied)
         places = np.append(once, np.tile(again, self.copies))
         copy = np.append(np.full(once.size, -1), np.repeat(np.arange(self.copies), again.size))
@@ -80,13 +79,6 @@ class Draws:
             frame.observations.take(rows, frequency), copy=copy, copies=self.copies
         )
         return store_blocks(columns(), frame.gaps.size + 1, rows.size)[0], observations
-
-
-def _incomplete(frame: "ModelFrame") -> Array:
-    incomplete = np.zeros(frame.y.size, bool)
-    for v in np.flatnonzero(frame.gaps).tolist():
-        incomplete |= np.isnan(frame.values(v))
-    return incomplete
 
 
 def _outcome_features(frame: "ModelFrame") -> list[Array]:

@@ -20,12 +20,11 @@ _MATERIAL = 0.1
 def settle_missing(frame: ModelFrame, outcomes: Outcomes) -> ModelFrame:
     """By default, refuse to lose many rows without being told to."""
     policy = outcomes.options.missing
-    incomplete = np.zeros(frame.y.size, bool)
-    blame = {}
-    for v in np.flatnonzero(frame.gaps).tolist():
-        lacking = np.isnan(frame.values(v))
-        incomplete |= lacking
-        blame[frame.formula.variable_labels[v]] = int(frame.frequency[lacking].sum())
+    incomplete = frame.incomplete
+    blame = {
+        frame.formula.variable_labels[v]: int(frame.frequency @ np.isnan(frame.values(v)))
+        for v in np.flatnonzero(frame.gaps).tolist()
+    }
     lost = int(frame.frequency[incomplete].sum())
     total = frame.n + frame.n_dropped
     if policy is None and lost + frame.n_dropped > _MOST_LOST * total:

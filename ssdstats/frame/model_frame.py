@@ -144,8 +144,16 @@ class ModelFrame:
         return replace(self, centres=True, drawn_with=self._sharing(list(range(self.gaps.size))))
 
     @cached_property
+    def incomplete(self) -> Array:
+        """Flags the rows that lack a value."""
+        flags = np.zeros(self.y.size, bool)
+        for v in np.flatnonzero(self.gaps).tolist():
+            flags |= np.isnan(self.values(v))
+        return flags
+
+    @cached_property
     def has_gaps(self) -> bool:
-        return any(np.isnan(self.values(v)).any() for v in np.flatnonzero(self.gaps).tolist())
+        return bool(self.gaps.any() and self.incomplete.any())
 
     @cached_property
     def draws(self) -> Draws:

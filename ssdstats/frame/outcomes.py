@@ -13,7 +13,7 @@ from ssdstats.families.reading import ResponseColumns, read_weights
 from ssdstats.families.table import natural_family, read_without_family, require
 from ssdstats.frame.chain import EarlierStage, earlier_stage
 from ssdstats.frame.formula import Formula, Variable, is_cbind, is_surv, label_of
-from ssdstats.frame.options import DataOptions, Keep
+from ssdstats.frame.options import DataOptions, Keep, Roles
 from ssdstats.frame.parsing import parse
 from ssdstats.frame.sampling import read_sampling_weights, with_design, with_dispersion
 from ssdstats.frame.scope import Memory
@@ -30,6 +30,7 @@ class Outcomes:
     header: Header
     formula: Formula
     options: DataOptions
+    roles: Roles
     observations: Observations
     rows: Array
     repeats: Array | None  # of a tally's rows, the unused ones too
@@ -82,7 +83,8 @@ def read_outcomes(
         )
     header = Header(as_table(data))
     parsed = parse_against(formula, header, options) if isinstance(formula, str) else formula
-    response, notes = _whole_response(header, parsed, options, repeats)
+    roles = options.roles(header)
+    response, notes = _whole_response(header, parsed, options, roles.weights, repeats)
 
     lacking = response.missing
     gaps = np.flatnonzero(lacking)
@@ -90,7 +92,6 @@ def read_outcomes(
     counts = response.frequency
     left_out = {response.name: np.setdiff1d(gaps, blank) if blank.size else gaps}
     untried = response.untried
-    roles = options.roles(header)
     rows = np.flatnonzero(~lacking & ~untried & (counts > 0))
     sampling_weights = None
     if roles.sampling_weights is not None:
@@ -127,6 +128,7 @@ def read_outcomes(
         header=header,
         formula=parsed,
         options=options,
+        roles=roles,
         observations=observations,
         rows=rows,
         repeats=repeats,
@@ -152,13 +154,17 @@ def _read_fixtures(reader: Reader, formula: Formula) -> tuple[Array, Array | Non
 
 
 def _whole_response(
-    header: Header, formula: Formula, options: DataOptions, repeats: Array | None
+    header: Header,
+    formula: Formula,
+    options: DataOptions,
+    column: str | None,
+    repeats: Array | None,
 ) -> tuple[ResponseColumns, tuple[str, ...]]:
-    """Of every row, with gaps and all; and the notes on reading it."""
+    """Of every row, with gaps and all; and the notes on reading it. `column` holds any weights."""
     repeats = np.ones(header.table.height) if repeats is None else repeats
     weights = None
     frequency = repeats
-    if (column := options.roles(header).weights) is not None:
+    if column is not None:
         weights = read_weights(header.table.get_column(column))
         frequency = repeats * np.nan_to_num(weights)
     reader = Reader(header, frequency=frequency)

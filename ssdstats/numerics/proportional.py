@@ -29,7 +29,7 @@ def proportionality_tests(regression: Regression, estimate: Estimate, groups: li
     fitted = evaluate(problem, columns, estimate.beta)
     scale = _time_scale(regression.observations)
 
-    def information_times(factor: Array | float) -> Array:
+    def information_times(factor: Array) -> Array:
         slots = problem.risk_sets.slots.copy()
         slots["weight"] *= factor
         own = problem._replace(risk_sets=problem.risk_sets._replace(slots=slots))
@@ -37,13 +37,15 @@ def proportionality_tests(regression: Regression, estimate: Estimate, groups: li
 
     at_risk = AtRisk(problem, fitted.variance)
     residual = at_risk.at_own_event(scale[None])[0] - at_risk.accrued(scale[None])[0]
-    inverse, shared = inverse_of(information_times(1.0)), information_times(scale)
+    hessian = information(problem, columns, fitted.variance)
+    inverse = inverse_of(hessian)
+    shared = information_times(scale)
     score = dense(problem, columns) @ (problem.weights * residual) - shared @ inverse @ fitted.score
     variance = information_times(scale**2) - shared @ inverse @ shared
 
     effects = np.ones(columns.size)
     if not regression.observations.has_likelihood:  # A trend is taken to share its column's.
-        usual = np.diag(estimate.bread @ information_times(1.0) @ estimate.bread)
+        usual = np.diag(estimate.bread @ hessian @ estimate.bread)
         np.divide(estimate.covariance.errors**2, usual, effects, where=usual > 0)
     statistics = np.array(
         [
