@@ -16,7 +16,7 @@ from ssdstats.numerics.variation import fitted_rows
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
 
-_NOISE_SHARE = 0.03  # of the residual variance, that idle terms may be expected to take up
+_NOISE_SHARE = 0.015  # of the residual variance, that idle terms may be expected to take up
 _LEAST_COST = 4.0
 _EVENTS_PER_COLUMN, _ROWS_PER_COLUMN = 10, 3
 
