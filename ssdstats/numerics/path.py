@@ -26,9 +26,7 @@ _BATCH = 1e10  # operations between checks for Ctrl-C, under a second
 _POLISH = 1e-4  # of the usual tolerance
 _NO_SCORE = 1e-9  # With no larger one, nothing can enter, and any lam will do.
 _ANY_LAM = 0.1
-_LEAST_SLOPE = (
-    1e-3  # Ridge empties no model, so its path starts where this mix's would, as glmnet's.
-)
+_LEAST_SLOPE = 1e-3  # Ridge empties no model, so it starts where this mix would, as in glmnet.
 _LEAST_GROWTH = 64  # terms that a working set holds beyond the non-zero ones
 _WHOLE_SET = 128  # Up to this many columns, all are in the working set.
 _SWEEPS = 2500  # passes over a working set's columns that cost as much as solving by rows
