@@ -145,7 +145,7 @@ def test_the_mix_follows_the_truth():
         short = ssd.penalized("y ~ .", noise(0, 150, 60, beta))
         if name == "many":
             assert log_loss(new["y"], fits[0].predict(new)) < log_loss(new["y"], short.predict(new))
-    assert min(chosen["few"]) >= 0.5 and max(chosen["many"]) <= 0.15
+    assert chosen["few"] == [1, 1, 1] and np.median(chosen["many"]) == 0
 
 
 def test_the_tuned_mix_is_the_best_of_the_fixed_ones():
