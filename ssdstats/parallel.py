@@ -18,9 +18,11 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 
+QUIET_SECONDS = 2  # before any progress is shown
+
 
 class _OneBlasThread:
-    """Holds BLAS to one thread while any map runs; its threads would fight the workers."""
+    """Holds BLAS to one thread. More would fight the workers, and crawl on a busy machine."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -41,16 +43,21 @@ class _OneBlasThread:
 
 @cache
 def _thread_controller() -> Any:
+    import scipy.linalg  # noqa: F401 (Its BLAS must be loaded to be found.)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
-_ONE_BLAS_THREAD = _OneBlasThread()
+ONE_BLAS_THREAD = _OneBlasThread()
+
+
+def someone_is_watching() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
 def _call(task: Callable[[], Outcome]) -> Outcome:
-    with _ONE_BLAS_THREAD:
+    with ONE_BLAS_THREAD:
         return task()
 
 
@@ -112,13 +119,12 @@ class Run:
     @contextmanager
     def bar(self, label: str, total: float | None, **style: Any) -> Iterator[Callable[..., object]]:
         """Yield a function that advances a bar, shown after two seconds if someone is watching."""
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        if not (self.progress and watched):
-            yield lambda amount: None
+        if not (self.progress and someone_is_watching()):
+            yield lambda amount: self.check_interrupt()
             return
         from tqdm.auto import tqdm
 
-        with tqdm(total=total, desc=label, delay=2, leave=False, **style) as bar:
+        with tqdm(total=total, desc=label, delay=QUIET_SECONDS, leave=False, **style) as bar:
             yield bar.update
 
     def map(
@@ -138,7 +144,7 @@ class Run:
         tasks = [partial(function, item, run) for item, run in zip(items, runs, strict=True)]
         outcomes: Iterator[Outcome] = map(_call, tasks)
         finished = []
-        with _ONE_BLAS_THREAD, self.bar(label, len(items)) as advance:
+        with ONE_BLAS_THREAD, self.bar(label, len(items)) as advance:
             if len(items) > 1 and self.workers > 1:
                 outcomes = _in_parallel(tasks, self.workers, shared_memory)
             try:

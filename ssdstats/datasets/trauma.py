@@ -7,6 +7,7 @@ from scipy.special import expit, ndtri
 from ssdstats.datasets.files import bundled
 from ssdstats.errors import check_count
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 
 BUNDLED_SEED = 2005
 _INTERCEPT = -4.08
@@ -28,6 +29,7 @@ def trauma_codebook() -> pl.DataFrame:
     return book.insert_column(5, (pl.col("coefficient") != 0).alias("active"))
 
 
+@public
 def make_trauma(n: int = 7000, *, seed: Seed = None) -> pl.DataFrame:
     """Generate synthetic trauma patients: `death` (0/1) and 70 factors (-1/+1).
 

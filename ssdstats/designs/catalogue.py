@@ -10,6 +10,7 @@ from ssdstats.designs.constructions import LARGEST_CYCLIC, cyclic, tang_wu
 from ssdstats.designs.design import Design
 from ssdstats.designs.make import default_names, evaluate_design
 from ssdstats.errors import check_choice
+from ssdstats.public import public
 
 _CYCLIC = {f"cyclic_{n}x{2 * n - 2}": n for n in range(6, LARGEST_CYCLIC + 1, 2)}
 NAMES = (*_CYCLIC, "tangwu_12x22")
@@ -23,6 +24,7 @@ def construct(name: str) -> pl.DataFrame:
     return pl.DataFrame(matrix, default_names(matrix.shape[1]), orient="row")
 
 
+@public
 def load_design(name: str) -> Design:
     """A bundled design, by a name from `list_designs`. Its factors are x1, x2 and so on.
 

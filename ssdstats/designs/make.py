@@ -14,6 +14,7 @@ from ssdstats.frame.outcomes import empty_rows
 from ssdstats.frame.set_aside import named_like_identifier
 from ssdstats.frame.table import as_table
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.rows.cells import read_column, to_factor, without_unused_levels
 
 MOST_RUNS, MOST_FACTORS = 256, 1000
@@ -58,6 +59,7 @@ def _named_levels(
     return named
 
 
+@public
 def make_design(
     runs: int,
     factors: int | Iterable[str] | Mapping[str, Sequence[Any]],
@@ -105,6 +107,7 @@ def make_design(
     )
 
 
+@public
 def evaluate_design(frame: Any) -> Design:
     """Judge any two-level design: balance, E(s2) against its bound, s_max and aliasing.
 

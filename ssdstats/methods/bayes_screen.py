@@ -27,6 +27,7 @@ from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.posterior import Posterior, make_prior, prior_of_empty_model
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.notes import (
     alias_column,
@@ -258,6 +259,7 @@ class BayesScreenResult(Selection):
         }
 
 
+@public
 def bayes_screen(
     formula: str,
     data: Any,

@@ -19,6 +19,7 @@ from ssdstats.numerics.branch_and_bound import MOST_TERMS, Search, search
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.numbers import fixed
@@ -165,6 +166,7 @@ class BestSubsetResult(ModelResult):
         return {"models": models} | super()._plots()
 
 
+@public
 def best_subset(
     formula: str,
     data: Any,

@@ -20,6 +20,7 @@ from ssdstats.numerics.independence import (
     large_sample_p,
 )
 from ssdstats.parallel import Run
+from ssdstats.public import public
 from ssdstats.report.notes import name_list
 from ssdstats.report.numbers import fixed, floats, p_value
 from ssdstats.report.result import Plots, announce
@@ -120,7 +121,7 @@ class ChisqScreenResult(ScreenResult):
         )
         if self.selector.test == "fisher":
             larger = self._names(np.flatnonzero(df > 1))
-            yield name_list("Larger than 2 x 2, so p is estimated from random tables", larger)
+            yield name_list("Larger than 2 x 2, so p may be estimated from random tables", larger)
         elif self._sparse.any():
             names = listing(self._names(np.flatnonzero(self._sparse)))
             outcome = (
@@ -136,6 +137,7 @@ class ChisqScreenResult(ScreenResult):
         return self._ranking_plot(self._title, "-log10 p", lines)
 
 
+@public
 def chisq_screen(
     formula: str,
     data: Any,

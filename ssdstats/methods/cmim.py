@@ -15,6 +15,7 @@ from ssdstats.numerics.contingency import Factors
 from ssdstats.numerics.independence import calibrated_p
 from ssdstats.numerics.ties import first_least
 from ssdstats.parallel import Run
+from ssdstats.public import public
 from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
@@ -95,6 +96,7 @@ class CmimResult(ScreenResult):
         return self._ranking_plot(self._title, "Least conditional information (bits)")
 
 
+@public
 def cmim(
     formula: str,
     data: Any,

@@ -15,6 +15,7 @@ from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
 from ssdstats.methods.su_screen import SuScreen, default_alpha, threshold_rule
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.numbers import fixed, p_value
 from ssdstats.report.result import Plots, announce
@@ -118,6 +119,7 @@ class ScreenComparison(ScreenResult):
         return {"agreement": agreement}
 
 
+@public
 def compare_screens(
     formula: str,
     data: Any,

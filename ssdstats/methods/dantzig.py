@@ -22,6 +22,7 @@ from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO, CRITERIA, CRITERION_NAMES
 from ssdstats.numerics.ties import first_least
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.result import Plots, announce
@@ -135,6 +136,7 @@ class DantzigResult(ModelResult):
         } | super()._plots()
 
 
+@public
 def dantzig(
     formula: str,
     data: Any,

@@ -14,6 +14,7 @@ from ssdstats.methods.screen import Screen, Screened, ScreenResult, screened
 from ssdstats.numerics.independence import calibrated_p
 from ssdstats.numerics.ties import at_least, strongest_first
 from ssdstats.parallel import Run
+from ssdstats.public import public
 from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
@@ -91,6 +92,7 @@ class FcbfResult(ScreenResult):
         return self._ranking_plot(self._title, "Symmetrical uncertainty")
 
 
+@public
 def fcbf(
     formula: str,
     data: Any,

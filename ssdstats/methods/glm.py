@@ -21,6 +21,7 @@ from ssdstats.numerics.cautious import crowding
 from ssdstats.numerics.columns import column_values
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.model_tables import fit_line, inference_table, interval_forest
 from ssdstats.report.notes import coding_notes, naive_p_cautions, name_list
@@ -224,6 +225,7 @@ class GlmResult(ModelResult):
         return {"forest": forest}
 
 
+@public
 def glm(
     formula: str,
     data: Any,

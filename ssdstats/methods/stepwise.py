@@ -17,6 +17,7 @@ from ssdstats.models.assembly import cautions_of
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.numbers import fixed
@@ -141,6 +142,7 @@ class StepwiseResult(ModelResult):
         return {"steps": steps} | super()._plots()
 
 
+@public
 def stepwise(
     formula: str,
     data: Any,

@@ -16,6 +16,7 @@ from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import calibrated_p, null_pass_rates, usual_level
 from ssdstats.numerics.ties import at_least, at_most
 from ssdstats.parallel import Run
+from ssdstats.public import public
 from ssdstats.report.numbers import fixed, p_value, percent
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table
@@ -166,6 +167,7 @@ class SuScreenResult(ScreenResult):
         )
 
 
+@public
 def su_screen(
     formula: str,
     data: Any,

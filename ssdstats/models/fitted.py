@@ -183,7 +183,7 @@ class FittedModel:
                 f"Follow-up ended at {self.baseline.follow_up:g}, so these are the risks by then, "
                 f"and not by {time:g}."
             )
-            warnings.warn(message, SsdWarning, stacklevel=4)
+            warnings.warn(message, SsdWarning, stacklevel=5)
         return -np.expm1(-self.baseline.at(time, strata()) * self.family.mean(link))
 
     def predict(self, new: Any, type: str, time: float | None) -> Array:

@@ -16,6 +16,7 @@ from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.lazy import cached_property
 from ssdstats.parallel import Run
+from ssdstats.public import PublicMethods
 from ssdstats.report.notes import chain_note, describe_sample
 from ssdstats.report.numbers import counted
 from ssdstats.report.summary import Block, Summary
@@ -65,7 +66,7 @@ def one_row(figures: dict[str, Any]) -> pl.DataFrame:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(ABC):
+class Result(PublicMethods, ABC):
     """Frozen and picklable. Pickles pass results between processes; they are not for storage."""
 
     cautions: tuple[str, ...] = ()
@@ -137,7 +138,7 @@ AnyResult = TypeVar("AnyResult", bound=Result)
 def announce(result: AnyResult) -> AnyResult:
     """Warn of a result's cautions. Only public functions do, so that resamples stay quiet."""
     for caution in result.cautions:
-        warnings.warn(caution, SsdWarning, stacklevel=3)
+        warnings.warn(caution, SsdWarning, stacklevel=4)
     return result
 
 

@@ -10,6 +10,7 @@ from ssdstats.errors import SsdError, listing
 from ssdstats.frame.spec_record import Record
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.model_file import FilePath, read_model_file, write_model_file
+from ssdstats.public import public
 from ssdstats.report.model_tables import (
     INFERENCE,
     baseline_table,
@@ -121,6 +122,7 @@ def _table_from_record(columns: list[Record]) -> pl.DataFrame:
     )
 
 
+@public
 def load_model(path: FilePath) -> SavedModel:
     """Open a model that a result's `save` wrote, in this release or an earlier one.
 

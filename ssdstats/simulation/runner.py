@@ -12,6 +12,7 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.methods.screen import MarginalScreen
 from ssdstats.numerics.contingency import Tables
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report.result import Selector, announce
 from ssdstats.simulation.result import Simulation, Tally
 from ssdstats.simulation.scenario import Scenario
@@ -125,6 +126,7 @@ def _labelled_methods(
     return {str(label): as_selector(method) for label, method in methods.items()}
 
 
+@public
 def simulate(
     scenarios: Scenario | Iterable[Scenario] | Mapping[str, Scenario],
     methods: Mapping[str, Method] | Iterable[str] | Method = "su",

@@ -14,6 +14,7 @@ from ssdstats.errors import SsdError, listing
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.unpenalized import model_of
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.model_tables import forest_of, side_by_side, side_by_side_frame
@@ -173,6 +174,7 @@ def _shared_rows(frames: list[ModelFrame]) -> Array:
     return rows
 
 
+@public
 def compare(*results: Selection, **named: Selection) -> Comparison:
     """Set results side by side, with their estimates and fit on the same rows.
 

@@ -13,6 +13,7 @@ from ssdstats.methods.bayes_screen import BayesScreenResult
 from ssdstats.numerics.columns import store_blocks
 from ssdstats.numerics.regression import columns_only, dense
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.rows.cells import take
 
 MOST_RUNS = 200
@@ -128,6 +129,7 @@ class _Candidates:
             run = runs[gains.argmax()]
 
 
+@public
 def follow_up(
     result: BayesScreenResult, runs: int = 4, *, seed: Seed = 0, progress: bool = True
 ) -> pl.DataFrame:

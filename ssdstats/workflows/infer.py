@@ -14,6 +14,7 @@ from ssdstats.lazy import cached_property
 from ssdstats.numerics.design_effects import design_effects, missing_information
 from ssdstats.numerics.independence import ADJUSTMENTS, controls_false_share, usual_level
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.model_tables import confidence, exponentiated
 from ssdstats.report.notes import (
@@ -238,6 +239,7 @@ class Infer:
         )
 
 
+@public
 def infer(
     result: Selection,
     *,

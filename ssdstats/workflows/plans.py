@@ -16,6 +16,7 @@ from ssdstats.frame.outcomes import Outcomes, read_outcomes
 from ssdstats.frame.table import as_table
 from ssdstats.numerics.regression import dense
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.rows.units import Units
 
 LEAST_RUNS = 10
@@ -147,6 +148,7 @@ class Plan:
         return cls(np.sort(rows), frame, constant, max(es2, 0.0), largest)
 
 
+@public
 def draw_plans(
     response: str,
     data: Any,

@@ -18,6 +18,7 @@ from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.model_tables import side_by_side_frame
@@ -217,6 +218,7 @@ class SequentialResult(ModelResult):
         return {"rounds": rounds} | super()._plots()
 
 
+@public
 def sequential_select(
     formula: str,
     data: Any,

@@ -16,6 +16,7 @@ from ssdstats.frame.options import Keep
 from ssdstats.numerics.design_effects import design_effects
 from ssdstats.numerics.ties import at_least, strongest_first
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.notes import alias_column, aliases_of, coding_notes, dispersion_note
 from ssdstats.report.numbers import number, percent
@@ -137,6 +138,7 @@ class StabilityResult(Selection):
         }
 
 
+@public
 def stability_select(
     formula: str,
     data: Any,

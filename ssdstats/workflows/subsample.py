@@ -21,6 +21,7 @@ from ssdstats.frame.sampling import refuse_design
 from ssdstats.methods.bayes_screen import BayesScreen
 from ssdstats.models.assembly import cautions_of
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report.result import announce
 from ssdstats.workflows.plans import (
     MOST_COLUMNS,
@@ -209,6 +210,7 @@ def _final_fit(outcomes: Outcomes, evidence: Evidence) -> FinalFit:
     return FinalFit(frame, replace(estimate, beta=beta), plans_only=reason)
 
 
+@public
 def ssd_select(
     formula: str,
     data: Any,

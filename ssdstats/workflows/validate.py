@@ -15,6 +15,7 @@ from ssdstats.models.unpenalized import model_of
 from ssdstats.numerics.metrics import ROC_GRID
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.notes import coding_notes, describe_sample
 from ssdstats.report.numbers import number, percent
@@ -195,6 +196,7 @@ class Validation(Result):
         return kinds | {"calibration": calibration, "frequencies": frequencies}
 
 
+@public
 def validate(
     result: Selection,
     *,
