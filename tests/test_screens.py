@@ -282,3 +282,24 @@ def test_an_adjustment_rests_on_exact_tails_while_counts_are_modest(screen):
     data = pl.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [10, 2, 2, 10]})
     p = screen("y ~ x", data, weights="n", adjust="fwer").tidy()["p_value"].item()
     assert p == approx(stats.fisher_exact([[10, 2], [2, 10]]).pvalue)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_rare_genotype_gets_exact_p_values(transposed):
+    table = np.array([[160, 90], [25, 31], [1, 5]])
+    sizes, cases = table.sum(axis=1), table[:, 1].sum()
+    firsts = [(a, b, cases - a - b) for b in range(sizes[1] + 1) for a in range(cases - b + 1)]
+    firsts = np.array([own for own in firsts if own[2] <= sizes[2]])
+    chance = stats.multivariate_hypergeom.pmf(firsts, sizes, cases)
+
+    def g(own):
+        return stats.chi2_contingency([own, sizes - own], lambda_="log-likelihood").statistic
+
+    excess = np.array(list(map(g, firsts))) - g(table[:, 1])
+    cells = pl.DataFrame({"a": list("ppqqrr"), "b": list("uvuvuv"), "w": table.ravel()})
+    formula = "a ~ b" if transposed else "b ~ a"
+    mid = chance[excess > 1e-9].sum() + chance[np.abs(excess) <= 1e-9].sum() / 2
+    assert ssd.su_screen(formula, cells, weights="w").tidy()["p_value"].item() == approx(mid)
+    own = stats.multivariate_hypergeom.pmf(table[:, 1], sizes, cases)
+    fisher = ssd.chisq_screen(formula, cells, weights="w", test="fisher").tidy()["p_value"].item()
+    assert fisher == approx(chance[chance <= own * (1 + 1e-9)].sum())

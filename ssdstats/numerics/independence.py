@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, wraps
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc, digamma, gammaln
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.tables import BY_CHANCE, BY_G, BY_PEARSON, exact_tails, hypergeometric
-from ssdstats.numerics.contingency import Association, Tables, associate
+from ssdstats.kernels.tables import BY_CHANCE, BY_G, BY_PEARSON, exact_tails
+from ssdstats.numerics.contingency import Association, Tables
+from ssdstats.numerics.null_tables import Margins, Null, cell_terms, margins_of, null_of
 from ssdstats.numerics.reference import tail
 from ssdstats.numerics.ties import at_least, at_most
 
@@ -26,7 +27,6 @@ ADJUSTMENTS = {
 SMALL_EXPECTED = 5
 _AMPLE_EXPECTED = 50  # From here the chi-square tail holds far out too.
 _WORTH_CHECKING = 0.25  # a p-value
-Margins = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 def chi_square_p(statistic: Array, df: Array) -> Array:
@@ -128,55 +128,24 @@ def _two_by_two_tails(tables: Tables, wanted: Array, order: int) -> Array:
     return tails
 
 
-def _margins(table: Array) -> Margins:
-    """Sorted, so that the tables drawn do not depend on the order of the levels."""
-    rows, columns = (tuple(sorted(int(m) for m in table.sum(axis=a) if m)) for a in (1, 0))
-    return rows, columns
-
-
-def _improbability(tables: Array) -> Array:
-    return gammaln(tables + 1).sum(axis=(-2, -1))
-
-
-class _Statistics(NamedTuple):
-    g: Array
-    pearson: Array
-    improbability: Array
-
-
-@lru_cache(maxsize=256)
-def _permuted(margins: Margins) -> _Statistics:
-    """The statistics of random tables with these margins. A fixed seed keeps them repeatable."""
-    from scipy.stats import random_table
-
-    draws = int(np.clip(2e5 // (len(margins[0]) * len(margins[1])), 499, 9999))
-    batch = max(1, min(draws, 10**6 // (len(margins[0]) * len(margins[1]))))
-    distribution = random_table(*margins, seed=np.random.default_rng(0))
-    expected = distribution.mean()
-    parts = []
-    for first in range(0, draws, batch):
-        tables = distribution.rvs(min(batch, draws - first)).astype(float)
-        # With margins fixed, G differs from 2 sum(x log x) by a constant.
-        spread = 2 * (tables * np.log(np.maximum(tables, 1))).sum(axis=(1, 2))
-        g = spread + (associate(tables[:1]).g - spread[0])
-        pearson = ((tables - expected) ** 2 / expected).sum(axis=(1, 2))
-        parts.append((g, pearson, _improbability(tables)))
-    return _Statistics(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 def _asymptotic_p(measures: Association) -> Array:
     return chi_square_p(np.minimum(measures.g, measures.pearson), measures.df)
 
 
-def _sampled_p(
-    null: Array, observed: float, tie_share: float, asymptotic: float, far_tail: bool
+def _conditional_p(
+    null: Null, observed: float, tie_share: float, asymptotic: float, far_tail: bool
 ) -> float:
     margin = 1e-9 * abs(observed) + 1e-7
-    beyond, reached = int(np.sum(null > observed + margin)), int(np.sum(null >= observed - margin))
+    more, as_much = null.statistic > observed + margin, null.statistic >= observed - margin
+    if null.chance is not None:
+        tie_share = 1.0 if far_tail else tie_share
+        exact = (1 - tie_share) * (null.chance @ more) + tie_share * (null.chance @ as_much)
+        return min(float(exact), 1.0)
+    beyond, reached = np.count_nonzero(more), np.count_nonzero(as_much)
     count = beyond + tie_share * (reached - beyond + 1)
     if far_tail:  # Few draws reach it, and tables with like margins share their luck.
         count = reached + 1 + 2 * math.sqrt(reached + 1)
-    p = min(count / (null.size + 1), 1.0)
+    p = min(count / (null.statistic.size + 1), 1.0)
     # Past every table drawn, the more cautious chi-square tail tells how far past.
     return float(p if reached else min(p, asymptotic))
 
@@ -193,9 +162,10 @@ def _permutation_p(
     if (sparse := np.flatnonzero(_sparse(measures))).size:
         asymptotic = _asymptotic_p(measures)
         observed = getattr(measures, statistic)
-        for t in sparse.tolist():
-            null = getattr(_permuted(_margins(tables.table(t))), statistic)
-            p[t] = _sampled_p(null, observed[t], tie_share, asymptotic[t], far_tail)
+        margins = {t: margins_of(tables.table(t)) for t in sparse.tolist()}
+        for t in sorted(margins, key=margins.__getitem__):  # Like margins then share the work.
+            null = null_of(margins[t], statistic)
+            p[t] = _conditional_p(null, observed[t], tie_share, asymptotic[t], far_tail)
 
 
 def _chi_square_tail(measures: Association, statistic: str, far_tail: bool) -> Array:
@@ -240,15 +210,16 @@ def exact_if_sparse_p(tables: Tables, statistic: str, far_tail: bool) -> Array:
 
 @_remembered
 def fisher_p(tables: Tables, far_tail: bool) -> Array:
-    """Fisher's test, exact if 2x2 and by random tables otherwise."""
+    """Fisher's test, exact unless the tables are too many to list."""
     measures = tables.distinct
     p = _asymptotic_p(measures)
     two_by_two = measures.df == 1
     p[two_by_two] = np.minimum(_two_by_two_tails(tables, two_by_two, BY_CHANCE).sum(axis=1), 1.0)
     for t in np.flatnonzero((measures.df > 1) & (measures.n < 2**31)).tolist():
         table = tables.table(t)
-        null = _permuted(_margins(table)).improbability
-        p[t] = _sampled_p(null, float(_improbability(table)), 1.0, p[t], far_tail)
+        null = null_of(margins_of(table), "improbability")
+        observed = float(cell_terms("improbability", table, table).sum())
+        p[t] = _conditional_p(null, observed, 1.0, p[t], far_tail)
     return p
 
 
@@ -263,23 +234,11 @@ def null_pass_rates(tables: Tables, thresholds: Array, strict: Array) -> Array:
     total = np.zeros(thresholds.size)
     for t in positions:
         table = tables.table(t)
-        margins = _margins(table)
+        margins = margins_of(table)
         bounds = thresholds * g_per_su[t]
         if margins not in rates and (measures.df[t] == 1 or sparse[t]):
-            g, chance = _null_distribution(margins)
+            g, chance = null_of(margins, "g")
             passes = np.where(strict, ~at_most(g[:, None], bounds), at_least(g[:, None], bounds))
-            rates[margins] = chance @ passes
+            rates[margins] = np.average(passes, axis=0, weights=chance)
         total += rates[margins] if margins in rates else chdtrc(measures.df[t], bounds)
     return total / max(positions.size, 1)
-
-
-def _null_distribution(margins: Margins) -> tuple[Array, Array]:
-    if len(margins[0]) * len(margins[1]) > 4:
-        g = _permuted(margins).g
-        return g, np.full(g.size, 1 / g.size)
-    row, column, total = float(margins[0][0]), float(margins[1][0]), float(sum(margins[0]))
-    first, chance = hypergeometric(row, column, total)
-    likely = np.flatnonzero(chance > 1e-12)
-    a = first + likely
-    cells = np.column_stack([a, row - a, column - a, total - row - column + a])
-    return associate(cells.reshape(-1, 2, 2)).g, chance[likely]
