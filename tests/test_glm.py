@@ -5,7 +5,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
 from scipy import optimize, stats
-from support import FAMILIES, least_deviance, matrix_table, mixed_table, noise
+from support import FAMILIES, least_deviance, matrix_table, mean_of, mixed_table, noise
 
 import ssdstats as ssd
 
@@ -160,3 +160,31 @@ def test_ratios_and_their_intervals(family):
     assert table.select("conf_low", "conf_high", "estimate").to_numpy() == approx(
         expected.to_numpy(), rel=1e-5
     )
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_firth_profiles_in_a_large_sample_are_those_of_its_definition(family):
+    data = noise(3, 30_000, 3, beta=[0.3, 0.03], family=family)
+    fit = ssd.glm("y ~ .", data, family=family, firth=True, dispersion=1)
+    table = fit.tidy()
+    assert fit.intervals._profile._pseudo_data is not None
+    x, y = np.column_stack([np.ones(data.height), data.drop("y")]), data["y"].to_numpy()
+    best, errors = table["estimate"].to_numpy(), table["std_error"].to_numpy()
+
+    def objective(beta):
+        eta = x @ beta
+        mean = mean_of(eta, family)
+        variance = mean * (1 - mean) if family == "binomial" else mean
+        loss = (np.logaddexp(0, eta) if family == "binomial" else mean).sum() - y @ eta
+        return loss - np.linalg.slogdet(x.T * variance @ x)[1] / 2
+
+    def statistic(j, value):
+        def held(move):
+            return objective(np.insert(np.delete(best, j) + move * np.delete(errors, j), j, value))
+
+        return 2 * (optimize.minimize(held, np.zeros(3), jac="3-point").fun - objective(best))
+
+    for j, row in enumerate(table.iter_rows(named=True)):
+        ends = [statistic(j, row[end]) for end in ("conf_low", "conf_high")]
+        assert ends == approx([stats.chi2.ppf(0.95, 1)] * 2, abs=1e-4)
+        assert row["p_value"] == approx(stats.chi2.sf(statistic(j, 0), 1), rel=1e-3)

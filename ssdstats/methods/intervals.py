@@ -33,8 +33,7 @@ _TOLERABLE_BIAS = 0.4  # standard errors; with that much, a 95% interval still c
 def _profile_row(
     profile: Profile, alpha: float, contrast: Array, run: Run
 ) -> tuple[float, float, float]:
-    low, high = (profile.limit(contrast, p) for p in (alpha / 2, 1 - alpha / 2))
-    return profile.contrast_test(contrast), low, high
+    return profile.test_and_interval(contrast, alpha)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

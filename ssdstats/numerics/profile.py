@@ -12,6 +12,7 @@ from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize
 from ssdstats.numerics.newton import curvature_of, maximize, null_start
+from ssdstats.numerics.pseudo_data import Line, PseudoData
 from ssdstats.numerics.reference import quantile, tail
 from ssdstats.numerics.regression import (
     Regression,
@@ -64,9 +65,21 @@ class Profile:
         across = held @ self._curvature[1]
         return beta + across.T @ (inverse_of(across @ held.T) @ (values - held @ beta))
 
-    def _hold(self, beta: Array, held: Array, values: Array) -> Minimum:
+    @cached_property
+    def _pseudo_data(self) -> PseudoData | None:
+        if not self.estimate.firth:
+            return None
+        problem, columns = self._coordinates.problem, self._coordinates.columns
+        return PseudoData.of(self.regression.family, problem, columns, self._center)
+
+    def _new_line(self) -> Line | None:
+        return None if self._pseudo_data is None else Line(self._pseudo_data)
+
+    def _hold(self, beta: Array, held: Array, values: Array, line: Line | None) -> Minimum:
         problem, columns = self._coordinates.problem, self._coordinates.columns
         start = self._moved(beta, held, values)
+        if line and (found := line.hold(start, held)).converged:
+            return found
         found = minimize(self._objective, start, problem, columns, held, tolerance=1e-10)
         if not found.converged:  # Too far for the quadratic's guess: start from the null model.
             null = null_start(problem, beta.size)
@@ -81,9 +94,9 @@ class Profile:
         statistic = max(2 * (value - self._least) / dispersion.value, 0.0)
         return float(statistic), float(tail(statistic, df, dispersion.df))
 
-    def _held_test(self, contrasts: Array) -> tuple[float, float]:
+    def _held_test(self, contrasts: Array, line: Line | None) -> tuple[float, float]:
         held = np.linalg.qr(self._coordinates.contrasts(contrasts).T)[0].T
-        found = self._hold(self._center, held, np.zeros(len(held)))
+        found = self._hold(self._center, held, np.zeros(len(held)), line)
         return self._compare(found.point.value, found.converged, len(held))
 
     def ratio_test(self, dropped: Array, spare: Array | None = None) -> tuple[float, float]:
@@ -100,7 +113,7 @@ class Profile:
                 return math.nan, math.nan
         # Firth's penalty stays that of the whole model, so its columns cannot just be left out.
         if self.estimate.firth or self._coordinates.rotation is not None:
-            return self._held_test(held)
+            return self._held_test(held, self._new_line())
         kept = ~dropped
         hessian, _, variance = self._curvature
         start = self._moved(self._center, held, np.zeros(len(held)))[kept]
@@ -109,12 +122,13 @@ class Profile:
         )
         return self._compare(reduced.loss, reduced.converged, len(held))
 
-    def contrast_test(self, contrast: Array) -> float:
-        """The p-value for contrast @ beta = 0."""
-        return self._held_test(contrast[None])[1]
+    def test_and_interval(self, contrast: Array, alpha: float) -> tuple[float, float, float]:
+        """The p-value for contrast @ beta = 0, and its interval; NaN where not found."""
+        line = self._new_line()
+        low, high = (self._limit(contrast, p, line) for p in (alpha / 2, 1 - alpha / 2))
+        return self._held_test(contrast[None], line)[1], low, high
 
-    def limit(self, contrast: Array, probability: float) -> float:
-        """One end of the profile interval for contrast @ beta; NaN if it cannot be found."""
+    def _limit(self, contrast: Array, probability: float, line: Line | None) -> float:
         dispersion = self.estimate.dispersion
         root = float(quantile(probability, dispersion.df)) * math.sqrt(dispersion.value)
         side = math.copysign(1, root)
@@ -124,7 +138,7 @@ class Profile:
 
         def rise_at(distance: float) -> tuple[float, float]:
             nonlocal beta
-            found = self._hold(beta, contrast[None], np.array([center + side * distance]))
+            found = self._hold(beta, contrast[None], np.array([center + side * distance]), line)
             if not found.converged:
                 return math.inf, 0.0
             beta = found.beta
