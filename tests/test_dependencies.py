@@ -6,9 +6,9 @@ import inspect
 import numba
 import numpy as np
 import pytest
-from numba.core import caching, event
+from numba.core import caching, codegen, event
 
-from ssdstats.kernels import compiler, linalg
+from ssdstats.kernels import compiler, linalg, linking
 
 
 def test_numba_keeps_its_cache_where_we_replace_it():
@@ -41,3 +41,17 @@ def test_the_garbage_collector_resumes_even_if_compiling_fails():
     with pytest.raises(numba.core.errors.NumbaError):
         linalg.cholesky("not", "a", "matrix")
     assert gc.isenabled()
+
+
+def test_numba_builds_its_libraries_in_the_steps_that_we_replace():
+    library = codegen.JITCodeLibrary
+    finishing = inspect.getsource(library.finalize)
+    for step in ("_linking_libraries", "_optimize_final_module", "_finalize_final_module"):
+        assert step in finishing
+    assert "_optimize_functions" in inspect.getsource(library.add_llvm_module)
+
+    double = compiler.helper(lambda x: 2 * x)
+    inner = numba.njit(lambda x: double(x) + 1, pipeline_class=linking.KernelCompiler)
+    between = compiler.helper(lambda x: inner(x) * double(x))
+    outer = numba.njit(lambda x: between(x), pipeline_class=linking.KernelCompiler)
+    assert outer(3) == 42

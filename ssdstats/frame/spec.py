@@ -17,11 +17,14 @@ from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import (
     check_size,
     column_values,
+    indicator_store,
     join_columns,
     pick_columns,
     store_blocks,
 )
 from ssdstats.numerics.regression import with_intercept
+
+_MANY_LEVELS = 8  # From this many columns, a factor's are sparse.
 
 
 @dataclass(frozen=True)
@@ -122,14 +125,20 @@ class ModelSpec:
         check_size(rows, self.owner.size - 1)
         main_effect = self.formula.main_effect
         shared = self._single & ~np.append(gaps, True)[main_effect]
+        listed = np.isin(main_effect, list(self.factors)) & (self.widths >= _MANY_LEVELS)
         source = np.append(main_effect + 1, 0)[self.owner]
-        derived = np.flatnonzero(~with_intercept(shared)[self.owner])
+        columns = store
+        derived = np.flatnonzero(~with_intercept(shared | listed)[self.owner])
         if derived.size:
-            blocks = self._derive(store, gaps, np.flatnonzero(~shared))
-            added = store_blocks(blocks, derived.size, rows)[0]
+            blocks = self._derive(store, gaps, np.flatnonzero(~shared & ~listed))
             source[derived] = store.slot.size + np.arange(derived.size)
-            store = join_columns(store, added)
-        return pick_columns(store, source)
+            columns = join_columns(store, store_blocks(blocks, derived.size, rows)[0])
+        for t in np.flatnonzero(listed).tolist():
+            (v,) = term = self.formula.terms[t]
+            added = indicator_store(self.values(store, gaps, v), self._dummies(term, v))
+            source[self.owner == t] = columns.slot.size + np.arange(added.slot.size)
+            columns = join_columns(columns, added)
+        return pick_columns(columns, source)
 
     def _derive(self, store: Columns, gaps: Array, terms: Array) -> Iterator[Array]:
         crossed: dict[int, Array] = {}  # Interactions read the same variables again and again.

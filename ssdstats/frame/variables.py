@@ -25,7 +25,7 @@ from ssdstats.rows.cells import (
     without_unused_levels,
 )
 
-_NUMBER_TYPES = {
+_NUMBER_TYPES = [
     pl.Float64,
     pl.Float32,
     pl.Int64,
@@ -35,7 +35,7 @@ _NUMBER_TYPES = {
     pl.UInt32,
     pl.UInt16,
     pl.UInt8,
-}
+]
 _TALL = 2000  # From this many rows, columns are read in place one by one, not copied in blocks.
 
 
@@ -116,7 +116,9 @@ class Reader:
     def _blocks(self, variables: Sequence[Variable]) -> Iterator[Array]:
         yield np.ones((1, self.height), np.int8)
         table, position = self.header.table, self.header.position
-        numeric = [type(dtype) in _NUMBER_TYPES for dtype in table.dtypes] + [False]
+        numeric = [True] * table.width + [False]
+        for name in table.select(pl.exclude(_NUMBER_TYPES)).columns:  # Listing all types is slower.
+            numeric[position[name]] = False
         places = [position.get(variable, -1) for variable in variables]  # type: ignore[arg-type]
         start = 0
         names = cast(Sequence[str], variables)

@@ -1,4 +1,4 @@
-"""Column storage: small whole numbers take one byte, everything else eight."""
+"""Column storage: small whole numbers take one byte, others eight, and rare values a list."""
 
 import math
 from typing import NamedTuple
@@ -9,17 +9,22 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, leaf
 
 MISSING_BYTE = -128
+SPARSE = 1 << 40  # the first slot of a sparse column
+ENTRY = np.dtype([("index", np.uint32), ("value", float)])
 
 
 class Columns(NamedTuple):
-    """Column j is `narrow[slot[j]]` if its slot is not negative, else `wide[~slot[j]]`.
+    """Column j is `narrow[slot[j]]`, or `wide[~slot[j]]` if its slot is negative.
 
-    Missing values are MISSING_BYTE in `narrow` and NaN in `wide`.
+    Missing values are MISSING_BYTE in `narrow` and NaN in `wide`. Model columns, which have none,
+    may also be sparse. Slot SPARSE + s holds zeros, but for `entries[starts[s]:starts[s + 1]]`.
     """
 
     narrow: Array  # int8, (columns, rows)
     wide: Array  # float64, (columns, rows)
     slot: Array  # int64, (columns,)
+    entries: Array = np.empty(0, ENTRY)  # each column's by ascending row
+    starts: Array = np.zeros(1, np.int64)
 
 
 @leaf
@@ -67,21 +72,53 @@ def _describe(values: Array, weights: Array, total: float, probe: Array, out: Ar
         mean += weights[i] * (values[i] - origin)
     mean = origin + mean / total
     square = signature = 0.0
+    nonzero = 0
     for i in range(values.size):
+        nonzero += values[i] != 0
         deviation = values[i] - mean
         square += weights[i] * deviation * deviation
         signature += probe[i] * deviation
     out[0] = mean
     out[1] = math.sqrt(square / total)
     out[2] = signature
+    out[3] = nonzero
+
+
+@helper
+def _describe_sparse(
+    entries: Array, weights: Array, totals: tuple[float, float], probe: Array, out: Array
+) -> None:
+    total, probe_total = totals
+    covered = mean = signature = 0.0
+    for entry in entries:
+        covered += weights[entry["index"]]
+        mean += weights[entry["index"]] * entry["value"]
+        signature += probe[entry["index"]] * entry["value"]
+    is_full = entries.size == weights.size  # A constant's spread must be exactly 0.
+    mean /= covered if is_full else total
+    square = 0.0 if is_full else (total - covered) * mean * mean
+    for entry in entries:
+        square += weights[entry["index"]] * (entry["value"] - mean) * (entry["value"] - mean)
+    out[0] = mean
+    out[1] = math.sqrt(square / total)
+    out[2] = signature - mean * probe_total
+    out[3] = entries.size
 
 
 @leaf
 def describe(store: Columns, weights: Array, total: float, probe: Array, out: Array) -> None:
-    """Each column's mean, standard deviation (divisor n) and centred product with `probe`."""
+    """Each column's mean, standard deviation (divisor n), centred product with `probe`, and count
+    of values that are not zero.
+    """
+    probe_total = 0.0
+    for value in probe:
+        probe_total += value
     for j in range(store.slot.size):
         slot = store.slot[j]
-        if slot >= 0:
+        if slot >= SPARSE:
+            entries = store.entries[store.starts[slot - SPARSE] : store.starts[slot - SPARSE + 1]]
+            _describe_sparse(entries, weights, (total, probe_total), probe, out[j])
+        elif slot >= 0:
             _describe(store.narrow[slot], weights, total, probe, out[j])
         else:
             _describe(store.wide[~slot], weights, total, probe, out[j])

@@ -3,13 +3,16 @@
 import gc
 import sys
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.extending import overload
 
 from ssdstats.kernels.cache import enable_cache
+from ssdstats.kernels.linking import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,10 +26,15 @@ _OPTIONS = {
     # Sums may be reordered so that they vectorize; NaN and infinity keep their meaning.
     "fastmath": {"reassoc", "contract", "nsz"},
 }
+_HELPER_OPTIONS = _OPTIONS | {
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "pipeline_class": HelperCompiler,
+}
 
 
 def _cached(function: Function, allocates: bool) -> Function:
-    compiled = numba.njit(function, _nrt=allocates, **_OPTIONS)
+    compiled = numba.njit(function, _nrt=allocates, pipeline_class=KernelCompiler, **_OPTIONS)
     if not numba.config.DISABLE_JIT:
         enable_cache(compiled)
     return cast(Function, compiled)
@@ -50,7 +58,7 @@ def helper(function: Function) -> Function:
 
     It must not return an array to a function that allocates, which would free it once too often.
     """
-    return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(Function, numba.njit(function, **_HELPER_OPTIONS))
 
 
 def step(function: Function) -> Function:
@@ -64,8 +72,18 @@ def step(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A helper for inner loops whose arguments are too many arrays to pass cheaply."""
-    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(function, _nrt=False, **options))
+    return cast(Function, numba.njit(function, forceinline=True, **_HELPER_OPTIONS))
+
+
+def in_kernels(stand_in: Function) -> Callable[[Function], Function]:
+    """Have kernels call `stand_in` wherever they name the plain function that this decorates."""
+
+    def register(function: Function) -> Function:
+        choose = wraps(stand_in)(lambda *types: stand_in)
+        overload(function, jit_options={"_nrt": False}, strict=False)(choose)
+        return function
+
+    return register
 
 
 class _WhileCompiling(event.Listener):

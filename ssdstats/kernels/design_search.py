@@ -7,6 +7,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, kernel
+from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import add_scaled, assign, dot, multiply
 
 UNBALANCED, VARIANCE, BAYES = 0, 1, 2
@@ -151,12 +152,14 @@ def anneal(
         for d in range(c):
             first += inner[c, d]
     image = np.empty(width)
+    operations = 0.0
     for temperature in heat:
         for i in range(runs):
             row = rows[i]
             if criterion == BAYES:
                 multiply(inverse, row, image)
             for c in range(1, width):
+                operations = allow_interrupt(operations + width)
                 level = row[c]
                 row_sum = 0.0
                 aliased = 0
@@ -181,6 +184,7 @@ def anneal(
                 first = new_first
                 second = new_second
                 if criterion == BAYES:
+                    operations += 5 * width * width
                     for sign in (1.0, -1.0):  # Add the new row, then take out the old.
                         row[c] = -sign * level
                         multiply(inverse, row, image)

@@ -9,41 +9,50 @@ import math
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import helper
+from ssdstats.kernels.compiler import helper, inlined
 
 BINOMIAL, GAUSSIAN, POISSON = 0, 1, 2
 COX = 3  # Its loss is no sum over rows; see risk_sets.py.
 
-_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
-_ATANH_SERIES = np.array([2 / (2 * k + 1) for k in range(14, -1, -1)])
+_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(1, 13)])  # of expm1(x) / x
+_ATANH_SERIES = np.array([2 / (2 * k + 1) for k in range(16)])
 LARGEST_EXPONENT = 300.0  # Its exponential can still be squared.
 _LOG_TWO = math.log(2)
 _EXPONENT_BIAS = 1023
 _MANTISSA_BITS = 52
 
 
-@helper
+@inlined
+def _series(terms: Array, x: float) -> float:
+    """A power series as four chains of products, which the processor can run side by side."""
+    square = x * x
+    fourth = square * square
+    top = terms.size - 4
+    a, b, c, d = terms[top], terms[top + 1], terms[top + 2], terms[top + 3]
+    for k in range(top - 4, -1, -4):
+        a = a * fourth + terms[k]
+        b = b * fourth + terms[k + 1]
+        c = c * fourth + terms[k + 2]
+        d = d * fourth + terms[k + 3]
+    return a + b * x + square * (c + d * x)
+
+
+@inlined
 def exp(x: float) -> float:
     x = -LARGEST_EXPONENT if x < -LARGEST_EXPONENT else x
     x = LARGEST_EXPONENT if x > LARGEST_EXPONENT else x
     power = np.floor(x * (1 / _LOG_TWO) + 0.5)
     rest = x - power * _LOG_TWO
-    value = 0.0
-    for k in range(13):
-        value = value * rest + _EXP_SERIES[k]
+    value = 1.0 + rest * _series(_EXP_SERIES, rest)
     bits = (np.int64(np.int32(power)) + _EXPONENT_BIAS) << _MANTISSA_BITS  # of 2 ** power
     return value * np.int64(bits).view(np.float64)
 
 
-@helper
+@inlined
 def _log1p_unit(x: float) -> float:
     """log(1 + x) for x in [0, 1]."""
     ratio = x / (2.0 + x)
-    square = ratio * ratio
-    value = 0.0
-    for k in range(15):
-        value = value * square + _ATANH_SERIES[k]
-    return value * ratio
+    return ratio * _series(_ATANH_SERIES, ratio * ratio)
 
 
 @helper
@@ -55,14 +64,18 @@ def respond(
     That is half the deviance, plus a constant that the family knows. It is NaN for an unknown code.
     """
     loss = 0.0
-    if family == BINOMIAL:
+    if family == BINOMIAL:  # Short loops overlap their rows better than one long one.
+        for i in range(y.size):
+            variance[i] = exp(-abs(residual[i]))
+        for i in range(y.size):
+            loss += weights[i] * _log1p_unit(variance[i])
         for i in range(y.size):
             eta = residual[i]
-            odds = exp(-abs(eta))
+            odds = variance[i]
             larger = 1.0 / (1.0 + odds)
             smaller = odds * larger
             miss = y[i] - 1.0 if eta > 0 else y[i]
-            loss += weights[i] * (_log1p_unit(odds) - miss * eta)
+            loss -= weights[i] * miss * eta
             residual[i] = miss + (smaller if eta > 0 else -smaller)
             variance[i] = smaller * larger
     elif family == POISSON:

@@ -5,71 +5,177 @@ import math
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.blas import add_own_products, add_row_products
+from ssdstats.kernels.columns import ENTRY, SPARSE
 from ssdstats.kernels.compiler import as_variable, helper, kernel
+from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import DEPENDENT, fill
-from ssdstats.kernels.passes import Problem, read_rows
+from ssdstats.kernels.passes import Problem, add_products, entries_of, read_rows
 from ssdstats.kernels.risk_sets import RiskSets, sum_at_risk, sum_while_at_risk
 
-_TILE = 256
-
-
-@helper
-def _add_tile(left: Array, right: Array, count: int, out: Array) -> None:
-    """Sixteen inner products at once, so that each value loaded is used four times."""
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = 0.0
-    for i in range(count):
-        a, b, c, d = left[0, i], left[1, i], left[2, i], left[3, i]
-        r0, r1, r2, r3 = right[0, i], right[1, i], right[2, i], right[3, i]
-        a0, a1, a2, a3 = a0 + a * r0, a1 + a * r1, a2 + a * r2, a3 + a * r3
-        b0, b1, b2, b3 = b0 + b * r0, b1 + b * r1, b2 + b * r2, b3 + b * r3
-        c0, c1, c2, c3 = c0 + c * r0, c1 + c * r1, c2 + c * r2, c3 + c * r3
-        d0, d1, d2, d3 = d0 + d * r0, d1 + d * r1, d2 + d * r2, d3 + d * r3
-    sums = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3, d0, d1, d2, d3)
-    for k in range(16):
-        out[k] += sums[k]
+_TILE = 256  # rows
+_STRIP = 32  # columns that are mirrored together, to stay in the cache
 
 
 @kernel
-def gram(problem: Problem, columns: Array, variance: Array, out: Array) -> None:
-    """Z' diag(weights * variance) Z."""
+def gram(problem: Problem, columns: Array, variance: Array, out: Array, known: int) -> None:
+    """Z' diag(weights * variance) Z, in the leading block. That of `known` columns is there."""
     size = columns.size
-    bands = (size + 3) // 4
-    buffer = np.empty((4 * bands, _TILE + 8))  # The padding spreads rows over cache sets.
-    tiles = np.empty((bands, bands, 16))
-    root = np.empty(_TILE)
-    _accumulate_tiles(problem, columns, variance, buffer, root, tiles)
-    for i in range(size):
-        for j in range(i + 1):
-            out[i, j] = out[j, i] = tiles[i >> 2, j >> 2, 4 * (i & 3) + (j & 3)]
+    places = np.empty(size, np.int64)  # of the dense columns, and then of the sparse ones
+    ordered = np.empty(size, np.int64)
+    count, known_dense = _sort_by_storage(problem.slot, columns, known, places, ordered)
+    for i in range(known, size):
+        fill(out[i, : i + 1], 0.0)
+    block = out if count == size else np.empty((count, count))
+    tile = np.empty((count + 1, _TILE + 8))  # The padding spreads rows over cache sets.
+    _form_dense(problem, ordered[:count], variance, known_dense, tile, block)
+    if count < size:
+        rows = variance.size
+        spans = np.empty((rows, 2), np.int64)
+        by_row = np.empty(_lay_out_rows(problem, ordered[count:], spans), ENTRY)
+        scratch = np.empty((3, max(rows, size)))
+        for i in range(rows):
+            scratch[0, i] = problem.weights[i] * variance[i]
+        _add_sparse_pairs(problem, columns, known, (spans, by_row), scratch, out)
+        _add_dense_rows(problem, (ordered, places, count), known_dense, block, scratch, out)
+    _mirror(out, size, known)
 
 
 @helper
-def _accumulate_tiles(
-    problem: Problem, columns: Array, variance: Array, buffer: Array, root: Array, tiles: Array
+def _sort_by_storage(
+    slot: Array, columns: Array, known: int, places: Array, ordered: Array
+) -> tuple[int, int]:
+    """Returns how many columns are dense, and how many of the known ones."""
+    filled = count = known_dense = 0
+    for sparse in range(2):
+        count = filled
+        for k in range(columns.size):
+            if (slot[columns[k]] >= SPARSE) == sparse:
+                places[filled] = k
+                ordered[filled] = columns[k]
+                filled += 1
+                known_dense += k < known and not sparse
+    return count, known_dense
+
+
+@helper
+def _mirror(matrix: Array, size: int, known: int) -> None:
+    for first in range(known, size, _STRIP):
+        last = min(first + _STRIP, size)
+        for j in range(last):
+            for i in range(max(first, j + 1), last):
+                matrix[j, i] = matrix[i, j]
+
+
+@helper
+def _form_dense(
+    problem: Problem, columns: Array, variance: Array, known: int, tile: Array, out: Array
 ) -> None:
-    for k in range(columns.size, len(buffer)):
-        fill(buffer[k], 0.0)
-    for a in range(len(tiles)):
-        for b in range(a + 1):
-            fill(tiles[a, b], 0.0)
-    for start in range(0, variance.size, _TILE):
+    """The lower triangle, from row `known` on."""
+    size = columns.size
+    for i in range(known, size):
+        fill(out[i, : i + 1], 0.0)
+    operations = 0.0
+    for start in range(0, variance.size if known < size else 0, _TILE):
+        operations = allow_interrupt(operations + _TILE * size * size / 16)
         block = variance[start : start + _TILE]
         weights = problem.weights[start:]
+        root = tile[size, : block.size]
         for i in range(block.size):
             root[i] = math.sqrt(weights[i] * block[i])
-        read_rows(problem, columns, start, root[: block.size], buffer)
-        for a in range(len(tiles)):
-            for b in range(a + 1):
-                _add_tile(buffer[4 * a :], buffer[4 * b :], block.size, tiles[a, b])
+        read_rows(problem, columns, start, root, tile)
+        new = tile[known:size, : block.size]
+        add_own_products(out[known:, known:], 1.0, new)
+        if known:
+            add_row_products(out[known:, :known], 1.0, new, tile[:known, : block.size])
+
+
+@helper
+def _add_dense_rows(
+    problem: Problem,
+    layout: tuple[Array, Array, int],
+    known: int,
+    block: Array,
+    scratch: Array,
+    out: Array,
+) -> None:
+    """Put the dense columns' block in its places, with their products with the sparse ones."""
+    columns, places, count = layout
+    sums = scratch[2, : columns.size - count]
+    rows = problem.y.size
+    for k in range(count):
+        for m in range(k + 1 if k >= known else 0):
+            out[places[k], places[m]] = block[k, m]
+        read_rows(problem, columns[k : k + 1], as_variable(0), scratch[0, :rows], scratch[1:])
+        fill(sums, 0.0)
+        add_products(problem, columns[count:], as_variable(0), scratch[1, :rows], sums)
+        for m in range(count, columns.size):
+            out[max(places[k], places[m]), min(places[k], places[m])] = sums[m - count]
+        allow_interrupt(float(rows * columns.size))
+
+
+@helper
+def _lay_out_rows(problem: Problem, columns: Array, spans: Array) -> int:
+    """Give each row an empty span, with room for its entries. Returns the number of them all."""
+    for i in range(len(spans)):
+        spans[i, 1] = 0
+    for j in columns:
+        for entry in entries_of(problem, j):
+            spans[entry["index"], 1] += 1
+    total = 0
+    for i in range(len(spans)):
+        count = spans[i, 1]
+        spans[i, 0] = spans[i, 1] = total
+        total += count
+    return total
+
+
+@helper
+def _add_sparse_pairs(
+    problem: Problem,
+    columns: Array,
+    known: int,
+    transpose: tuple[Array, Array],
+    scratch: Array,
+    out: Array,
+) -> None:
+    """Each entry joins its row, and meets those that joined before. Centring comes last."""
+    spans, by_row = transpose
+    weighted, sums = scratch[0], scratch[1]
+    total = operations = 0.0
+    for i in range(len(spans)):
+        total += weighted[i]
+    for k in range(columns.size):
+        sums[k] = 0.0
+        if problem.slot[columns[k]] < SPARSE:
+            continue
+        products = out[k]
+        for entry in entries_of(problem, columns[k]):
+            i = entry["index"]
+            end = spans[i, 1] = spans[i, 1] + 1
+            by_row[end - 1]["index"] = k
+            by_row[end - 1]["value"] = entry["value"]
+            value = weighted[i] * entry["value"]
+            sums[k] += value
+            for other in by_row[spans[i, 0] if k >= known else end : end]:
+                products[other["index"]] += value * other["value"]
+            operations += end - spans[i, 0]
+        operations = allow_interrupt(operations)
+        center = problem.center[columns[k]]
+        scale = problem.scale[columns[k]]
+        for m in range(k + 1 if k >= known else 0):
+            j = columns[m]
+            shift = center * sums[m] + problem.center[j] * (sums[k] - center * total)
+            products[m] = (products[m] - shift) * scale * problem.scale[j]
 
 
 @kernel
-def form_hessian(problem: Problem, columns: Array, variance: Array, out: Array) -> None:
-    """Of the loss, given the rows' variances."""
+def form_hessian(problem: Problem, columns: Array, variance: Array, out: Array, known: int) -> None:
+    """Of the loss, given the rows' variances. `known` is as in `gram`."""
     if problem.censored:
         _sum_covariances(problem, problem.risk_sets, columns, variance, out)
     else:
-        gram(problem, columns, variance, out)
+        gram(problem, columns, variance, out, known)
 
 
 @kernel
@@ -93,38 +199,25 @@ def _sum_covariances(
     sum_while_at_risk(sets, bins, expected)
     for i in range(variance.size):
         expected[i] *= variance[i]
-    gram(problem, columns, expected, out)
+    gram(problem, columns, expected, out, as_variable(0))
 
-    bands = (columns.size + 3) // 4
-    means = np.empty(((count + _TILE - 1) // _TILE, 4 * bands, _TILE + 8))
+    means = np.empty((columns.size, count))
     values = np.empty((1, variance.size))
-    for k in range(4 * bands):  # Any padding repeats the last column.
-        if k < columns.size:
-            read_rows(problem, columns[k : k + 1], as_variable(0), weighted, values)
-            sum_at_risk(sets, values[0], bins)
-        for tile in range(len(means)):
-            target = means[tile, k]
-            first = tile * _TILE
-            for s in range(min(_TILE, count - first)):
-                target[s] = bins[first + s] * factors[first + s]
-    _subtract_products(means, count, np.empty(16), np.empty(columns.size), out)
+    for k in range(columns.size):
+        read_rows(problem, columns[k : k + 1], as_variable(0), weighted, values)
+        sum_at_risk(sets, values[0], bins)
+        for s in range(count):
+            means[k, s] = bins[s] * factors[s]
+    _subtract_products(means, np.empty(columns.size), out)
 
 
 @helper
-def _subtract_products(means: Array, count: int, sums: Array, before: Array, out: Array) -> None:
+def _subtract_products(means: Array, before: Array, out: Array) -> None:
     """A column that does not vary within any risk set is left with zeros, not rounding error."""
     size = before.size
     for i in range(size):
         before[i] = out[i, i]
-    for tile in range(len(means)):
-        length = min(_TILE, count - tile * _TILE)
-        for a in range(0, size, 4):
-            for b in range(0, a + 1, 4):
-                fill(sums, 0.0)
-                _add_tile(means[tile, a:], means[tile, b:], length, sums)
-                for i in range(a, min(a + 4, size)):
-                    for j in range(b, min(b + 4, i + 1)):
-                        out[i, j] -= sums[4 * (i - a) + j - b]
+    add_own_products(out, -1.0, means)
     for i in range(size):
         varies = out[i, i] > DEPENDENT * before[i]
         for j in range(i + 1):

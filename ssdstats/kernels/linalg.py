@@ -5,11 +5,14 @@ import math
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.blas import add_row_products, invert_from_factor
 from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, leaf
+from ssdstats.kernels.interrupts import allow_interrupt
 
 # A column is dependent when the earlier ones leave less than this share of its square.
 DEPENDENT = 1e-11
 BACKTRACK = 0.4  # What a line search leaves of a step that was too long.
+_PANEL = 48  # columns of a Cholesky factor that are brought up to date by one matrix product
 
 
 @inlined
@@ -47,24 +50,46 @@ def multiply(matrix: Array, vector: Array, out: Array) -> None:
 
 
 @leaf
-def cholesky(matrix: Array, size: int, done: int) -> bool:
+def cholesky(matrix: Array, size: int, done: int) -> None:
     """Overwrite the lower triangle of the leading block with its factor, from row `done` on.
 
-    The diagonal holds reciprocals, and 0 for a dependent column. Returns False if the matrix is
-    clearly indefinite.
+    The diagonal holds reciprocals, and 0 for a dependent column. The upper triangle is spoilt.
     """
-    indefinite = False
-    for i in range(done, size):
-        row = matrix[i]
-        for j in range(i):
-            row[j] = (row[j] - dot(row[:j], matrix[j])) * matrix[j, j]
-        left = row[i] - dot(row[:i], row)
-        indefinite |= left < -1e-8 * abs(row[i])
-        if left > DEPENDENT * abs(row[i]) and left > 1e-290:
-            row[i] = 1.0 / math.sqrt(left)
-        else:
-            row[i] = 0.0
-    return not indefinite
+    for first in range(0, size, _PANEL):
+        last = min(first + _PANEL, size)
+        top = max(done, first)
+        if first:
+            allow_interrupt(float((size - top) * first * _PANEL))
+            earlier = matrix[first:last, :first]
+            add_row_products(matrix[top:size, first:last], -1.0, matrix[top:size, :first], earlier)
+        for i in range(top, size):
+            row = matrix[i]
+            for j in range(first, min(i, last)):
+                row[j] = (row[j] - dot(row[first:j], matrix[j, first:])) * matrix[j, j]
+            if i < last:
+                left = row[i] - dot(row[first:i], row[first:])
+                square = abs(row[i] + dot(row[:first], row))
+                row[i] = 1 / math.sqrt(left) if left > max(DEPENDENT * square, 1e-290) else 0.0
+
+
+@helper
+def drop_from_factor(factor: Array, size: int, place: int, scratch: Array) -> None:
+    """Take a row and column out of the matrix, by Givens rotations. `scratch` has two rows."""
+    cosine = scratch[0, place + 1 :]
+    sine = scratch[1, place + 1 :]
+    for i in range(place + 1, size):
+        assign(factor[i - 1, :place], factor[i])
+        source = factor[i, place + 1 : i]
+        target = factor[i - 1, place:]
+        spare = factor[i, place]
+        for k in range(source.size):
+            target[k] = cosine[k] * source[k] + sine[k] * spare
+            spare = cosine[k] * spare - sine[k] * source[k]
+        pivot = 1 / factor[i, i] if factor[i, i] else 0.0
+        reciprocal = 1 / math.sqrt(pivot * pivot + spare * spare) if pivot else 0.0
+        cosine[source.size] = pivot * reciprocal if pivot else 1.0
+        sine[source.size] = spare * reciprocal
+        target[source.size] = reciprocal
 
 
 @helper
@@ -87,14 +112,18 @@ def invert(matrix: Array, out: Array) -> None:
     for i in range(size):
         assign(out[i], matrix[i])
     cholesky(out, size, as_variable(0))
-    half = np.empty((size, size))  # Row j is column j of the factor's inverse.
-    for j in range(size):
-        half[j, j] = out[j, j]
-        for i in range(j + 1, size):
-            half[j, i] = -dot(out[i, j:i], half[j, j:i]) * out[i, i]
+    dependent = np.empty(size, np.bool_)
     for i in range(size):
-        for j in range(i + 1):
-            out[i, j] = out[j, i] = dot(half[i, i:], half[j, i:])
+        dependent[i] = out[i, i] == 0.0
+        if dependent[i]:  # Its column is zeros already, so it now stands apart from the rest.
+            fill(out[i, :i], 0.0)
+        out[i, i] = 1.0 if dependent[i] else 1 / out[i, i]
+    invert_from_factor(out)
+    for i in range(size):
+        for j in range(i):
+            out[j, i] = out[i, j]
+        if dependent[i]:
+            out[i, i] = 0.0
 
 
 @leaf
@@ -107,17 +136,3 @@ def update_inverse(inverse: Array, step: Array, change: Array, scratch: Array) -
         for i in range(step.size):
             add_scaled(inverse[i], stretch * step[i] - scratch[i] / curvature, step)
             add_scaled(inverse[i], -step[i] / curvature, scratch)
-
-
-@helper
-def update_hessian(hessian: Array, step: Array, change: Array, scratch: Array) -> None:
-    """BFGS update of a Hessian."""
-    multiply(hessian, step, scratch)
-    expected, curvature = dot(step, scratch), dot(step, change)
-    if expected > 1e-290 and curvature > 1e-8 * expected:
-        for i in range(step.size):
-            gain = change[i] / curvature
-            loss = scratch[i] / expected
-            row = hessian[i]
-            for j in range(step.size):
-                row[j] += gain * change[j] - loss * scratch[j]

@@ -201,7 +201,7 @@ def newton(
         if renew:
             known = Curvature(known.hessian, known.inverse, work.variance)
             floored_variance(problem, rows, work.variance)
-            form_hessian(problem, columns, work.variance, known.hessian)
+            form_hessian(problem, columns, work.variance, known.hessian, as_variable(0))
             invert(known.hessian, known.inverse)
             renew = False
             renewed = True

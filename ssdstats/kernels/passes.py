@@ -5,15 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import helper, leaf
+from ssdstats.kernels.columns import SPARSE
+from ssdstats.kernels.compiler import helper, leaf, step
 from ssdstats.kernels.families import respond
-from ssdstats.kernels.linalg import add_scaled, fill
+from ssdstats.kernels.interrupts import allow_interrupt
+from ssdstats.kernels.linalg import assign, fill
 from ssdstats.kernels.risk_sets import RiskSets, respond_at_risk
 
 _BLOCK = 2048  # Rows whose predictor stays in the first-level cache.
 # The rows of the array that `sweep` fills. The last is the caller's own.
-RESIDUAL, VARIANCE, WEIGHTED, SPARE = range(4)
-ROW_VALUES = 4  # Any further rows are the bins of risk sets.
+LINK, RESIDUAL, VARIANCE, WEIGHTED, SPARE = range(5)
+ROW_VALUES = 5  # Any further rows are the bins of risk sets.
 
 
 class Problem(NamedTuple):
@@ -29,6 +31,8 @@ class Problem(NamedTuple):
     narrow: Array
     wide: Array
     slot: Array
+    entries: Array
+    starts: Array
     center: Array
     scale: Array
     y: Array
@@ -50,7 +54,7 @@ class Problem(NamedTuple):
 def row_scratch(problem: Problem) -> Array:
     """Room for `sweep` to fill."""
     rows = problem.y.size
-    for_bins = 2 * problem.risk_sets.slots.size // rows + 1 if problem.censored else 0
+    for_bins = 3 * problem.risk_sets.slots.size // rows + 1 if problem.censored else 0
     return np.empty((ROW_VALUES + for_bins, rows))
 
 
@@ -68,67 +72,173 @@ def _column_product(values: Array, center: float, other: Array) -> float:
     return total
 
 
-@leaf
-def predictor(problem: Problem, columns: Array, beta: Array, start: int, out: Array) -> None:
-    """The linear predictor, less any offset, of the `out.size` rows from `start` on."""
-    fill(out, 0.0)
+@helper
+def _add_coarsely(values: Array, center: float, factor: float, out: Array) -> float:
+    """In single precision. Returns a constant that is still to be added."""
+    origin = np.int32(np.rint(center))
+    for i in range(out.size):
+        out[i] += np.float32(factor) * np.float32(np.int32(values[i] - origin))
+    return np.float32(factor) * (origin - center)
+
+
+@helper
+def coarse_product(values: Array, center: float, other: Array, total: float) -> float:
+    """Of whole numbers with `other`, which is in single precision and sums to `total`."""
+    origin = np.int32(np.rint(center))
+    product = (origin - center) * total
+    for start in range(0, other.size, _BLOCK):
+        block = other[start : start + _BLOCK]
+        own = values[start:]
+        part = np.float32(0.0)
+        for i in range(block.size):
+            part += np.float32(np.int32(own[i] - origin)) * block[i]
+        product += part
+    return product
+
+
+@step
+def entries_of(problem: Problem, j: int) -> Array:
+    place = problem.slot[j] - SPARSE
+    return problem.entries[problem.starts[place] : problem.starts[place + 1]]
+
+
+@helper
+def _count_before(entries: Array, row: int) -> int:
+    low = 0
+    high = entries.size
+    if row == 0 or high == 0 or entries[high - 1]["index"] < row:
+        return high if row else 0
+    while low < high:
+        middle = (low + high) >> 1
+        if entries[middle]["index"] < row:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@step
+def _within(entries: Array, start: int, count: int) -> Array:
+    return entries[_count_before(entries, start) : _count_before(entries, start + count)]
+
+
+@helper
+def add_predictor(
+    problem: Problem, columns: Array, beta: Array, start: int, out: Array, coarse: Array
+) -> None:
+    """To the `out.size` rows from `start` on. `coarse` is as in `move_rows`."""
+    constant = 0.0
+    coarse = coarse[: out.size]
+    fill(coarse, 0.0)
     for k in range(columns.size):
         if beta[k] != 0.0:
             j = columns[k]
             slot = problem.slot[j]
             center = problem.center[j]
             factor = beta[k] * problem.scale[j]
-            if slot >= 0:
-                _add_column(problem.narrow[slot, start:], center, factor, out)
-            else:
+            if slot >= SPARSE:
+                constant -= factor * center
+                for entry in _within(entries_of(problem, j), start, out.size):
+                    out[np.uint64(entry["index"] - start)] += factor * entry["value"]
+            elif slot < 0:
                 _add_column(problem.wide[~slot, start:], center, factor, out)
+            elif coarse.size:
+                constant += _add_coarsely(problem.narrow[slot, start:], center, factor, coarse)
+            else:
+                _add_column(problem.narrow[slot, start:], center, factor, out)
+    for i in range(out.size if constant or coarse.size else 0):
+        out[i] += constant + (coarse[i] if coarse.size else 0.0)
 
 
 @leaf
-def add_products(problem: Problem, columns: Array, start: int, other: Array, out: Array) -> None:
+def add_products_with(
+    problem: Problem, columns: Array, start: int, other: Array, out: Array, coarse: Array
+) -> None:
     """Add to `out` each column's product with `other`, over the rows from `start` on."""
+    total = 0.0
+    for i in range(other.size if problem.starts.size > 1 or coarse.size else 0):
+        total += other[i]
+    coarse = coarse[: other.size]
+    assign(coarse, other)
     for k in range(columns.size):
         j = columns[k]
         slot, center = problem.slot[j], problem.center[j]
-        if slot >= 0:
-            product = _column_product(problem.narrow[slot, start:], center, other)
-        else:
+        if slot >= SPARSE:
+            product = -center * total
+            for entry in _within(entries_of(problem, j), start, other.size):
+                product += entry["value"] * other[np.uint64(entry["index"] - start)]
+        elif slot < 0:
             product = _column_product(problem.wide[~slot, start:], center, other)
+        elif coarse.size:
+            product = coarse_product(problem.narrow[slot, start:], center, coarse, total)
+        else:
+            product = _column_product(problem.narrow[slot, start:], center, other)
         out[k] += product * problem.scale[j]
 
 
 @leaf
-def sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Array) -> float:
-    """Return the loss at `beta`, and fill `score` for the first `score.size` columns.
+def move_rows(
+    problem: Problem, columns: Array, move: Array, score: Array, rows: Array, coarse: Array
+) -> float:
+    """Bring `rows`, and the first `score.size` scores, up to date with a move. Returns the loss.
 
-    `rows` receives each row's residual, variance and weighted residual. Blocks of rows
-    are finished one at a time, so the data come from memory once. Risk sets need all the rows.
+    Blocks of rows are finished one at a time, so the data come from memory once. Risk sets need
+    all the rows, and sparse columns are too short to cut up.
+
+    `coarse` is empty, or has a single-precision place for each row. Narrow columns are then read
+    twice as fast, with an error that is in proportion to the move.
     """
-    fill(score, 0.0)
+    allow_interrupt(float(problem.y.size * columns.size))
     loss = -problem.saturated_loss
-    block = problem.y.size if problem.censored else _BLOCK
+    mostly_sparse = 2 * problem.starts.size > problem.slot.size + 2
+    piece = problem.y.size if mostly_sparse else _BLOCK
+    block = problem.y.size if problem.censored else piece
     for start in range(0, problem.y.size, block):
         stop = start + block
+        link = rows[LINK, start:stop]
         residual = rows[RESIDUAL, start:stop]
         variance = rows[VARIANCE, start:stop]
         weighted = rows[WEIGHTED, start:stop]
         y = problem.y[start:stop]
         weights = problem.weights[start:]
-        for first in range(0, y.size, _BLOCK):
-            predictor(problem, columns, beta, start + first, residual[first : first + _BLOCK])
-        if problem.offset.size:
-            add_scaled(residual, 1.0, problem.offset[start:])
+        for first in range(0, y.size, piece):
+            add_predictor(problem, columns, move, start + first, link[first:][:piece], coarse)
+        assign(residual, link)
         if problem.censored:
             room = rows[ROW_VALUES:]
             loss += respond_at_risk(problem.risk_sets, y, weights, residual, variance, room)
         else:
             loss += respond(problem.family, y, problem.log_y[start:], weights, residual, variance)
+        for i in range(y.size):  # For the moment, just the change.
+            weighted[i] = weights[i] * residual[i] - weighted[i]
+        add_products_with(problem, columns[: score.size], start, weighted, score, coarse)
         for i in range(y.size):
             weighted[i] = weights[i] * residual[i]
-        add_products(problem, columns[: score.size], start, weighted, score)
     if problem.censored:
         fill(score[:1], 0.0)  # It is only rounding error.
     return loss
+
+
+@leaf
+def predictor(problem: Problem, columns: Array, beta: Array, start: int, out: Array) -> None:
+    """The linear predictor, less any offset, of the `out.size` rows from `start` on."""
+    fill(out, 0.0)
+    add_predictor(problem, columns, beta, start, out, out[:0].view(np.float32))
+
+
+@leaf
+def add_products(problem: Problem, columns: Array, start: int, other: Array, out: Array) -> None:
+    add_products_with(problem, columns, start, other, out, out[:0].view(np.float32))
+
+
+@leaf
+def sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Array) -> float:
+    """Return the loss at `beta`, and fill `rows` and the first `score.size` scores."""
+    fill(score, 0.0)
+    fill(rows[WEIGHTED], 0.0)
+    fill(rows[LINK], 0.0)
+    assign(rows[LINK, : problem.offset.size], problem.offset)
+    return move_rows(problem, columns, beta, score, rows, score[:0].view(np.float32))
 
 
 @helper
@@ -143,7 +253,14 @@ def read_rows(problem: Problem, columns: Array, start: int, factor: Array, out: 
     for k in range(columns.size):
         j = columns[k]
         slot, center, scale = problem.slot[j], problem.center[j], problem.scale[j]
-        if slot >= 0:
+        if slot >= SPARSE:
+            values = out[k]
+            for i in range(factor.size):
+                values[i] = -center * scale * factor[i]
+            for entry in _within(entries_of(problem, j), start, factor.size):
+                i = entry["index"] - start
+                values[i] = (entry["value"] - center) * scale * factor[i]
+        elif slot >= 0:
             _scale_column(problem.narrow[slot, start:], center, scale, factor, out[k])
         else:
             _scale_column(problem.wide[~slot, start:], center, scale, factor, out[k])

@@ -102,6 +102,45 @@ def total_penalty(shape: Shape, lams: Array, starts: Array, beta: Array) -> floa
     return total
 
 
+@helper
+def penalized_score(
+    shape: Shape, lams: Array, starts: Array, beta: Array, score: Array, out: Array
+) -> float:
+    """The score less the penalty's gradient, but 0 in groups at zero. Returns its largest size."""
+    out[0] = score[0]
+    worst = 0.0
+    for g in range(1, lams.size):
+        first, last = starts[g], starts[g + 1]
+        size = norm(beta[first:last])
+        across = derivative(shape, lams[g], size) / size if size else 0.0
+        for j in range(first, last):
+            out[j] = score[j] - across * beta[j] if size else 0.0
+        worst = max(worst, norm(out[first:last]))
+    return worst
+
+
+@helper
+def convex_curvature(
+    shape: Shape, lams: Array, starts: Array, beta: Array, left: Array, right: Array
+) -> float:
+    """The penalty's second derivative along two directions, less its concave part.
+
+    It curves a group in one way along its coefficients, and in another across them.
+    """
+    total = 0.0
+    for g in range(lams.size if shape.ridge or lams.size < beta.size else 0):
+        first, last = starts[g], starts[g + 1]
+        own = beta[first:last]
+        product = dot(left[first:last], right[first:])
+        total += shape.ridge * lams[g] * product
+        size = norm(own)
+        if size and own.size > 1:
+            radial = dot(own, left[first:]) / size * dot(own, right[first:]) / size
+            across = derivative(shape, lams[g], size) / size - shape.ridge * lams[g]
+            total += across * (product - radial)
+    return total
+
+
 @leaf
 def violation(
     shape: Shape, lams: Array, signs: Array, starts: Array, beta: Array, score: Array

@@ -1,298 +1,114 @@
 """The inner step of the penalized solver: minimizing a quadratic plus the penalty.
 
-Coordinate descent over groups finds which of them are non-zero. It crawls among correlated
-columns, so whenever a sweep gains little, a Newton step moves all the non-zero groups at once.
+Thresholding decides which groups are non-zero, and conjugate gradients then move all of those at
+once (conjugate.py). Coordinate descent would crawl among correlated columns.
 """
 
-import math
-from typing import NamedTuple
+from ssdstats.kernels.compiler import helper, inlined
+from ssdstats.kernels.conjugate import minimize_nonzero
+from ssdstats.kernels.curvature import column_curvature, multiply
+from ssdstats.kernels.linalg import add_scaled, dot
+from ssdstats.kernels.model import CHANGE, LEFT, STEP, TRIAL, Quadratic
+from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.penalty import Shape, allowed, derivative, norm, threshold, value, violation
 
-from ssdstats.arrays import Array
-from ssdstats.kernels.by_rows import (
-    MEMORY,
-    Roots,
-    curvature_between,
-    extrapolate,
-    record_move,
-    refresh_scores,
-    remember,
-)
-from ssdstats.kernels.compiler import as_variable, helper, inlined, step
-from ssdstats.kernels.linalg import (
-    BACKTRACK,
-    add_scaled,
-    assign,
-    cholesky,
-    dot,
-    fill,
-    solve_lower,
-    solve_upper,
-)
-from ssdstats.kernels.penalty import (
-    Shape,
-    allowed,
-    concavity,
-    derivative,
-    norm,
-    threshold,
-    total_penalty,
-    violation,
-)
-
-_MOST_SWEEPS = 300
-_PATIENCE = 8  # sweeps, after which columns are admitted one at a time
-_GOOD_PROGRESS = 0.2  # A sweep that leaves more of the violation is followed by a Newton step.
-_GROUPS_PER_REUSE = 10  # A larger factor costs more to renew, and so is reused more often.
+_MOST_ROUNDS = 100
+_LEAST_CURVATURE = 1e-14
 _MOST_CURVATURE_RAISES = 40
 _CURVATURE_MARGIN = 1.05
-_MOST_BACKTRACKS = 8
-_LONGEST_REUSED_STEP = 2.0
-# Ways to factor the Newton system, in the order tried.
-_EXTEND, _RENEW, _LINEARIZE = range(3)
-
-
-class Quadratic(NamedTuple):
-    """A model of the loss around some point. Group 0 is the intercept."""
-
-    hessian: Array  # with the intercept profiled out; empty if `roots` stand for it
-    roots: Roots
-    score: Array  # at `beta`
-    beta: Array
-    starts: Array  # group g has the columns starts[g]:starts[g + 1]
-    lams: Array  # of each group
-    signs: Array  # that a group of one column must have; 0 if either will do
-    may_jump: Array  # groups that go to their global minimum, not just downhill
-    jumped: Array  # groups that did
-    factor: Array  # Cholesky factor of an earlier Newton system
-    factored: Array  # that factor's columns; the last entry is how many there are
-    step: Array  # This and the rest are scratch, with a value for each column.
-    change: Array
-    trial: Array
+_LEAST_GAIN = 0.25  # of what thresholding promised
 
 
 @inlined
-def _update_group(model: Quadratic, shape: Shape, g: int) -> None:
-    """Minimize over one group. It gets one curvature, raised until that covers its move."""
-    first = model.starts[g]
-    width = model.starts[g + 1] - first
-    beta = model.beta[first : first + width]
-    score = model.score[first : first + width]
-    move = model.step[:width]
-    refresh_scores(model.roots, model.score, first, first + width)
+def _propose(
+    model: Quadratic, shape: Shape, g: int, stiffness: float, moves_all: bool
+) -> tuple[float, float]:
+    """A group's move to its minimum, if it had one curvature: its columns' mean, times `stiffness`.
+
+    Unless it `moves_all`, only entering, leaving and jumping count. Returns the move's curvature,
+    and the fall in the objective that it promises.
+    """
+    first, last = model.starts[g], model.starts[g + 1]
+    beta = model.beta[first:last]
+    score = model.score[first:last]
+    move = model.vectors[STEP, first:last]
     lam = model.lams[g]
-    ridge = shape.ridge * lam
+    may_enter = not beta[0] and abs(score[0]) > shape.slope * lam
+    if beta.size == 1 and not (moves_all or model.may_jump[g] or may_enter):  # Most end here.
+        move[0] = model.vectors[TRIAL, g] = 0.0
+        return 0.0, 0.0
+    curvature = _LEAST_CURVATURE
+    for j in range(first, last):
+        curvature += column_curvature(model.curvature.edges, model.curvature.adjustments, j)
+    curvature *= stiffness / beta.size
+    for k in range(beta.size):
+        move[k] = curvature * beta[k] + score[k]
+    move[0] = allowed(model.signs[g], move[0])
+    score_at_zero = norm(move)
+
     start_size = norm(beta)
+    ridge = shape.ridge * lam
     slope = derivative(shape, lam, start_size) - ridge * start_size
-    curvature = 1e-14
-    for k in range(width):
-        curvature += (
-            max(curvature_between(model.roots, model.hessian, first + k, first + k), 0.0) / width
-        )
-    for _ in range(_MOST_CURVATURE_RAISES):
-        for k in range(width):
-            move[k] = curvature * beta[k] + score[k]
-        move[0] = allowed(model.signs[g], move[0])
-        score_at_zero = norm(move)
-        size = max((score_at_zero - slope) / (curvature + ridge), 0.0)
-        jumps = False
-        if model.may_jump[g]:
-            downhill = size
-            size = threshold(shape, lam, score_at_zero, curvature)
-            jumps = (size == 0.0) != (downhill == 0.0) or abs(size - downhill) > lam
-        for k in range(width):
-            move[k] = (move[k] * (size / score_at_zero) if size > 0 else 0.0) - beta[k]
-        along = 0.0
-        for k in range(width if width > 1 else 0):  # One column has just the one curvature.
-            for m in range(width):
-                along += (
-                    move[k]
-                    * move[m]
-                    * curvature_between(model.roots, model.hessian, first + k, first + m)
-                )
-        if along <= curvature * dot(move, move) * (1 + 1e-9):
-            model.jumped[g] |= jumps
-            break
-        curvature = _CURVATURE_MARGIN * along / dot(move, move)
-    for k in range(width):
-        if move[k] != 0.0:
-            beta[k] += move[k]
-            record_move(model.roots, model.hessian, model.score, first + k, move[k])
+    size = max((score_at_zero - slope) / (curvature + ridge), 0.0)
+    jumps = False
+    if model.may_jump[g]:
+        downhill = size
+        size = threshold(shape, lam, score_at_zero, curvature)
+        jumps = (size == 0.0) != (downhill == 0.0) or abs(size - downhill) > lam
+    model.vectors[TRIAL, g] = jumps
+    if not (moves_all or jumps or (size == 0.0) != (start_size == 0.0)):
+        for k in range(beta.size):
+            move[k] = 0.0
+        return 0.0, 0.0
+    for k in range(beta.size):
+        move[k] = (move[k] * (size / score_at_zero) if size > 0 else 0.0) - beta[k]
+    along = curvature * dot(move, move)
+    rise = value(shape, lam, size) - value(shape, lam, start_size)
+    return along, max(dot(move, score) - along / 2 - rise, 0.0)
 
 
 @helper
-def _extend_factor(model: Quadratic, shape: Shape, linearized: bool) -> bool:
-    """Add the non-zero groups that the factor lacks. False if the system has no minimum.
+def _threshold_groups(problem: Problem, model: Quadratic, shape: Shape, moves_all: bool) -> None:
+    """One by one; or all together if there is no matrix, since any move then costs a whole pass.
 
-    The penalty curves a group in one way along its coefficients, and in another across them.
+    Curvatures are raised until they nearly cover the move.
     """
-    done = count = model.factored[-1]
-    present = model.change
-    fill(present, 0.0)
-    for j in model.factored[:done]:
-        present[j] = 1.0
-    for g in range(1, model.lams.size):
-        first, last = model.starts[g], model.starts[g + 1]
-        size = 0.0 if present[first] else norm(model.beta[first:last])
-        if size == 0.0:
-            continue
-        lam = model.lams[g]
-        across = derivative(shape, lam, size) / size
-        along = shape.ridge * lam - (0.0 if linearized else concavity(shape, lam, size))
-        for j in range(first, last):
-            model.factored[count] = j
-            row = model.factor[count]
-            source = model.hessian[j]
-            for k in range(count + 1):
-                row[k] = source[model.factored[k]]
-            for k in range(first, j + 1):
-                radial = model.beta[j] / size * (model.beta[k] / size)
-                row[count - j + k] += along * radial
-                if last - first > 1:
-                    row[count - j + k] += across * ((k == j) - radial)
-            count += 1
-    model.factored[-1] = count
-    return cholesky(model.factor, count, done)
+    count = model.lams.size
+    together = 1 if model.curvature.matrix.size else count
+    change = model.vectors[CHANGE]
+    for first in range(1, count, together):
+        last = min(first + together, count)
+        start = model.starts[first]
+        move = model.vectors[STEP, start : model.starts[last]]
+        stiffness = 1.0
+        for _ in range(_MOST_CURVATURE_RAISES):
+            covered = promised = 0.0
+            for g in range(first, last):
+                along, fall = _propose(model, shape, g, stiffness, moves_all)
+                covered += along
+                promised += fall
+            if covered == 0.0:
+                break
+            multiply(
+                problem, model.curvature, model.vectors[STEP], start, start + move.size, change
+            )
+            along = dot(move, change[start:])
+            if (along - covered) / 2 <= (1 - _LEAST_GAIN) * promised + 1e-9 * covered:
+                add_scaled(model.beta[start : start + move.size], 1.0, move)
+                add_scaled(model.score, -1.0, change)
+                for g in range(first, last):
+                    model.jumped[g] |= model.vectors[TRIAL, g] != 0.0
+                break
+            stiffness *= _CURVATURE_MARGIN * along / covered
 
 
-@helper
-def _newton_direction(model: Quadratic, shape: Shape) -> float:
-    """Fill `step` with the direction, and `change` with the fall in score along it.
-
-    Returns the Newton decrement.
-    """
-    count = model.factored[-1]
-    penalized_score = model.change
-    for g in range(1, model.lams.size):
-        first, last = model.starts[g], model.starts[g + 1]
-        size = norm(model.beta[first:last])
-        across = derivative(shape, model.lams[g], size) / size if size else 0.0
-        for j in range(first, last):
-            penalized_score[j] = model.score[j] - across * model.beta[j] if size else 0.0
-    solved = model.trial[:count]
-    for k in range(count):
-        solved[k] = penalized_score[model.factored[k]]
-    solve_lower(model.factor, solved)
-    decrement = dot(solved, solved)
-    solve_upper(model.factor, solved)
-    fill(model.change, 0.0)
-    fill(model.step, 0.0)
-    for k in range(count):
-        j = model.factored[k]
-        if model.beta[j]:
-            model.step[j] = solved[k]
-            add_scaled(model.change, solved[k], model.hessian[j])
-    return decrement
-
-
-@step
-def _newton_step(model: Quadratic, shape: Shape, reuse: bool) -> bool:
-    """Move the non-zero groups at once. Returns whether a coefficient reached zero on the way.
-
-    An earlier factor gives a good direction for far less than a new one costs. If the penalty's
-    concavity leaves the system no minimum, the penalty is linearized.
-    """
-    for way in range(_EXTEND if reuse else _RENEW, _LINEARIZE + 1):
-        if way != _EXTEND:
-            model.factored[-1] = 0
-        if _extend_factor(model, shape, way == _LINEARIZE):
-            reuse = way == _EXTEND
-            break
-    decrement = _newton_direction(model, shape)
-    gain = dot(model.step, model.score)
-    curvature = dot(model.step, model.change)
-    length = min(decrement / curvature, _LONGEST_REUSED_STEP) if reuse and curvature > 0 else 1.0
-    blocking = -1  # the first column that the step takes to zero
-    for g in range(1, model.lams.size):
-        j = model.starts[g]
-        has_kink = model.starts[g + 1] == j + 1 and shape.slope * model.lams[g] > 0
-        has_kink |= model.signs[g] != 0
-        if has_kink and model.beta[j] * (model.beta[j] + length * model.step[j]) < 0:
-            length = -model.beta[j] / model.step[j]
-            blocking = j
-    before = total_penalty(shape, model.lams, model.starts, model.beta)
-    for _ in range(_MOST_BACKTRACKS):
-        assign(model.trial, model.beta)
-        add_scaled(model.trial, length, model.step)
-        if blocking >= 0:
-            model.trial[blocking] = 0.0
-        rise = total_penalty(shape, model.lams, model.starts, model.trial) - before
-        if rise + length * (0.5 * length * curvature - gain) <= 1e-14 * before:
-            assign(model.beta, model.trial)
-            add_scaled(model.score, -length, model.change)
-            return blocking >= 0
-        length *= BACKTRACK
-        blocking = -1
-    return False
-
-
-@helper
-def _worst_violator(model: Quadratic, shape: Shape) -> int:
-    """The single column at zero that is furthest from optimal, or 0 if all are optimal."""
-    violator = 0
-    worst = 0.0
-    for g in range(1, model.lams.size):
-        j = model.starts[g]
-        excess = abs(allowed(model.signs[g], model.score[j])) - shape.slope * model.lams[g]
-        if model.starts[g + 1] == j + 1 and model.beta[j] == 0.0 and excess > worst:
-            violator = g
-            worst = excess
-    return violator
-
-
-@helper
-def _objective_by_rows(model: Quadratic, shape: Shape, point: Array) -> float:
-    """Of a row of the history, up to a constant. It is infinite if a sign is wrong."""
-    beta = point[: model.beta.size]
-    shift = point[beta.size :]
-    for g in range(model.lams.size):
-        if model.signs[g] * beta[model.starts[g]] < 0:
-            return math.inf
-    loss = dot(shift, shift) / 2 - dot(beta, model.roots.start_score)
-    return loss + total_penalty(shape, model.lams, model.starts, beta)
-
-
-@helper
-def _finish_sweep_by_rows(model: Quadratic, roots: Roots, shape: Shape, sweeps: int) -> None:
-    if roots is None:
-        return
-    size = model.beta.size
-    place = sweeps % (MEMORY + 1)
-    remember(roots, model.beta, place)
-    if place == MEMORY:
-        reached = _objective_by_rows(model, shape, roots.history[MEMORY])
-        extrapolate(roots, size)
-        point = roots.history[0]
-        if _objective_by_rows(model, shape, point) < reached:
-            assign(model.beta, point)
-            assign(roots.shift, point[size:])
-    refresh_scores(roots, model.score, as_variable(1), size)
-
-
-@helper
-def minimize(model: Quadratic, shape: Shape, tolerance: float) -> None:
+@inlined
+def minimize(problem: Problem, model: Quadratic, shape: Shape, tolerance: float) -> None:
     """Descend until the optimality conditions of the model hold to `tolerance`."""
-    by_rows = model.hessian.size == 0
-    reuses = 0
-    previous = math.inf  # the last sweep's violation; 0 once sweeps have proved slow
-    for sweeps in range(_MOST_SWEEPS):
-        # Highly correlated columns that enter together push each other out again.
-        admit_all = sweeps <= _PATIENCE or by_rows
-        violator = 0 if admit_all else _worst_violator(model, shape)
-        nonzero = 0
-        for g in range(1, model.lams.size):
-            j = model.starts[g]
-            at_zero = model.starts[g + 1] == j + 1 and model.beta[j] == 0.0
-            may_enter = abs(model.score[j]) > shape.slope * model.lams[g] or model.may_jump[g]
-            if not at_zero or (may_enter and (admit_all or g == violator)):
-                _update_group(model, shape, g)
-                nonzero += model.beta[j] != 0.0
-        _finish_sweep_by_rows(model, model.roots, shape, sweeps)
+    stalled = False
+    for _ in range(_MOST_ROUNDS):
+        _threshold_groups(problem, model, shape, stalled)
         worst = violation(shape, model.lams, model.signs, model.starts, model.beta, model.score)
-        if worst <= tolerance:
-            return
-        slow = worst > _GOOD_PROGRESS * previous and not by_rows
-        previous = 0.0 if slow else worst
-        # A step cut short is followed up at once: a sweep would bring that coefficient back.
-        while slow:
-            reuses = reuses + 1 if reuses < nonzero // _GROUPS_PER_REUSE else 0
-            slow = _newton_step(model, shape, reuses > 0)
+        if worst <= tolerance or model.factor.counts[LEFT] <= 0:
+            break
+        stalled = not minimize_nonzero(problem, model, shape, tolerance)

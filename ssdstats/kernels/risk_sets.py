@@ -105,6 +105,34 @@ def respond_at_risk(
 
 
 @helper
+def subtract_risk_means(
+    sets: RiskSets, weights: Array, risk: Array, shift: Array, room: Array, out: Array
+) -> None:
+    """From the Hessian's product with a `shift` of the rows, take what each risk set shares.
+
+    `out` holds the rest: the shift times each row's weighted expected events. `shift` is spoilt.
+    """
+    if sets is None:
+        return
+    count = sets.slots.size
+    totals = room.reshape(room.size)
+    bins = totals[count:]
+    for i in range(shift.size):
+        shift[i] *= weights[i] * risk[i]
+    sum_at_risk(sets, shift, bins)
+    for s in range(count):
+        totals[s] = bins[s]
+    for i in range(shift.size):
+        shift[i] = weights[i] * risk[i]
+    sum_at_risk(sets, shift, bins)
+    for s in range(count):
+        bins[s] = sets.slots[s]["weight"] * totals[s] / bins[s] / bins[s]
+    sum_while_at_risk(sets, bins, shift)
+    for i in range(shift.size):
+        out[i] -= weights[i] * risk[i] * shift[i]
+
+
+@helper
 def gap_factor(known_risk: Array, risk: Array, shift: Array) -> float:
     """What turns a Newton decrement from the known risks into a duality gap; infinite if nothing.
 

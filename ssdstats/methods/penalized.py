@@ -30,9 +30,10 @@ from ssdstats.numerics.design_effects import criterion_for
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.path import PathSolver
 from ssdstats.numerics.penalties import PENALTIES
-from ssdstats.numerics.sandwich import penalized_estimate, shrunk_estimate
+from ssdstats.numerics.sandwich import penalized_estimate, shrunk_estimate, too_large_to_invert
 from ssdstats.numerics.ties import first_least
 from ssdstats.parallel import Run, Seed
+from ssdstats.public import public
 from ssdstats.report.result import announce
 
 _USUAL_FOLDS = 10
@@ -175,18 +176,22 @@ class Penalized(PathOptions):
 
 
 def _estimate(frame: ModelFrame, solver: PathSolver, lam: float, point: Trace) -> Estimate:
-    if not solver.penalty.predicts:
+    predicts = solver.penalty.predicts
+    if not (predicts or too_large_to_invert(solver, point.beta[0])):
         return penalized_estimate(solver, lam, point)
     estimate = shrunk_estimate(solver, lam, point)
     if estimate.separating.size:
         names = listing(frame.formula.labels[t] for t in estimate.separating)
+        advice = "Give a small penalty_factor in place of keep= or a lam of 0."
+        if solver.penalty.concave:
+            advice = "The model is too large for Firth's fit, so use penalty='lasso' or 'enet'."
         raise SsdError(
-            f"Separation by {names}: with no penalty there, the estimates are infinite. Give a "
-            "small penalty_factor in place of keep= or a lam of 0."
+            f"Separation by {names}: with no penalty there, the estimates are infinite. {advice}"
         )
     return estimate
 
 
+@public
 def penalized(
     formula: str,
     data: Any,

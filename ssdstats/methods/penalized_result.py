@@ -16,7 +16,7 @@ from ssdstats.methods.cross_validation import Validated
 from ssdstats.methods.tuning import Path
 from ssdstats.numerics.criteria import CRITERIA, CRITERION_NAMES
 from ssdstats.numerics.path import PathSolver
-from ssdstats.numerics.sandwich import diverging
+from ssdstats.numerics.sandwich import MOST_INVERTED, diverging, too_large_to_invert
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.notes import name_list
@@ -69,7 +69,12 @@ class PenalizedResult(ModelResult):
     def _path_table(self) -> pl.DataFrame:
         path = self.solutions
         regression = self.frame.regression
-        effective = path.effective_dfs
+        effective = np.array(
+            [
+                np.nan if too_large_to_invert(path.solver, beta) else path.effective_df(i)
+                for i, beta in enumerate(path.trace.beta)
+            ]
+        )
         table = {
             "lam": self._lams,
             "df": path.df - regression.family.censored,
@@ -132,6 +137,8 @@ class PenalizedResult(ModelResult):
                 f"Separation by {listing(self._names(estimate.separating))}: only the penalty "
                 "keeps these estimates finite, and the standard errors are model-based."
             )
+        if not (estimate.covariance.known or self.solver.penalty.predicts):
+            yield f"With over {MOST_INVERTED:,} columns, the model has no standard errors."
         terms = self.frame.basis.terms
         freed = self.solver.unpenalized
         among = self.solver.among

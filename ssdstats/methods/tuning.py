@@ -1,6 +1,7 @@
 """Choosing lam along a penalized path."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,16 +14,15 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.design_effects import criterion_for, design_effects
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
-from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver, cut_trace
 from ssdstats.numerics.penalties import PENALTIES
+from ssdstats.numerics.refits import Refits
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
 from ssdstats.numerics.stepwise import Subsets
 from ssdstats.numerics.ties import at_most, first_least
 from ssdstats.parallel import Run
 
 _LEAST_CAP = 1 / 2  # of the rows, for the columns of a model on wide data
-_REACH = 8  # terms beyond twice the best model's, up to which models are refitted
 _DEEP_TOLERANCE = 1e-3  # of the smallest lam
 
 
@@ -104,10 +104,10 @@ class Path:
     def criterion(self, name: str) -> Array:
         """At each lam; NaN where it was not worked out."""
         if self._judges_refits(name):
-            return self._refit_criterion
+            return self._refits.values
         return self._value(criterion_for(self.frame.basis, name), self.trace.loss, slice(None))
 
-    def _value(self, criterion: Criterion, loss: Array | float, at: int | slice) -> Array:
+    def _value(self, criterion: Criterion, loss: Array | float, at: int | slice | Array) -> Array:
         if not self.solver.penalty.selects:  # Ridge keeps every column, and so is judged by less.
             effective = self.effective_dfs[at] + self.frame.family.censored
             ratio = criterion.effects.mean / criterion.effects.common
@@ -134,38 +134,33 @@ class Path:
         return self._term_counts - self.terms[:, self.solver.basis.keep].sum(axis=1)
 
     @cached_property
-    def _refit_criterion(self) -> Array:
-        """The default criterion of each set of terms, refitted without the penalty.
-
-        A strict criterion would otherwise take shrinkage for misfit. A set is judged at the last
-        lam that has it, and sets far larger than the best so far are not tried.
-        """
+    def _refits(self) -> Refits:
         criterion = criterion_for(self.frame.basis)
-        basis = self.solver.basis
         is_last = np.append((self.terms[1:] != self.terms[:-1]).any(axis=1), True)
-        counts = self._chosen_counts
-        values = np.full(self.lams.size, np.nan)
-        best = None
-        for i in np.flatnonzero(is_last & self.eligible(AUTO)).tolist():
-            if best is not None and counts[i] > 2 * counts[best] + _REACH:
-                break
-            columns = basis.positions(self.terms[i])
-            start = self.trace.beta[i, columns]
-            loss = maximize(self.solver.problem, columns, start, tolerance=1e-8).loss
-            values[i] = self._value(criterion, loss, i)
-            if best is None or values[i] < values[best]:
-                best = i
-        return values
+        return Refits(
+            solver=self.solver,
+            terms=self.terms,
+            starts=self.trace.beta,
+            counts=self._chosen_counts,
+            places=np.flatnonzero(is_last & self.eligible(AUTO)),
+            value=partial(self._value, criterion),
+        )
 
     def best_by(self, name: str) -> int:
-        values = self.criterion(name)
+        values = self._refits.contenders if self._judges_refits(name) else self.criterion(name)
         usable = self.eligible(name) & ~np.isnan(values)
         if not usable.any():
             return int(self.eligible(name).argmax())
         return first_least(np.where(usable, values, np.inf))
 
     def effective_df(self, i: int) -> float:
-        return effective_df(self.solver, self.lams[i], self.trace.beta[i])
+        if i not in self._effective_dfs:
+            self._effective_dfs[i] = effective_df(self.solver, self.lams[i], self.trace.beta[i])
+        return self._effective_dfs[i]
+
+    @cached_property
+    def _effective_dfs(self) -> dict[int, float]:
+        return {}
 
     @cached_property
     def effective_dfs(self) -> Array:

@@ -116,8 +116,10 @@ def determined_by(basis: Basis, hosts: Array) -> dict[int, int]:
     """
     found: dict[int, int] = {}
     for host in np.flatnonzero(hosts & (basis.widths > 1)).tolist():
-        overlap = basis.products_with(host) / basis.problem.total
-        explained = basis.sums(np.sum(overlap**2, axis=0))
-        inside = (explained > basis.widths * (1 - DEPENDENT)) & (basis.widths < basis.widths[host])
+        narrower = basis.positions(basis.widths < basis.widths[host])
+        overlap = basis.products_between(np.r_[basis.span(host)], narrower) / basis.problem.total
+        explained = np.zeros(basis.columns.size)
+        explained[narrower] = np.sum(overlap**2, axis=0)
+        inside = basis.sums(explained) > basis.widths * (1 - DEPENDENT)
         found |= dict.fromkeys(np.flatnonzero(inside).tolist(), host)
     return found

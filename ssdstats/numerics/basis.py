@@ -10,15 +10,16 @@ from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.linalg import DEPENDENT
 from ssdstats.kernels.passes import Problem, add_products
 from ssdstats.lazy import cached_property
-from ssdstats.numerics.columns import join_columns
+from ssdstats.numerics.columns import replace_columns
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
     dense,
-    independent,
+    store_of,
     with_columns,
     with_intercept,
 )
+from ssdstats.numerics.whitening import Whitening, whiten
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Basis:
     columns: Array  # of the regression, the intercept first
     terms: Array  # of the regression
     starts: Array  # term i has columns[starts[i]:starts[i + 1]]
-    whitening: dict[int, Array]  # by i, for terms of several columns: beta = matrix @ orthonormal
+    whitening: dict[int, Whitening]  # by i, for terms of several columns
 
     @cached_property
     def widths(self) -> Array:
@@ -56,28 +57,32 @@ class Basis:
         problem = self.problem
         if not self.whitening:
             return problem
-        places = np.concatenate(
-            [np.arange(self.columns.size)[self.span(i)] for i in self.whitening]
-        )
-        wide = np.empty((places.size, problem.y.size))
-        filled = 0
-        for matrix in self.whitening.values():
-            part = slice(filled, filled + len(matrix))
-            np.matmul(matrix.T, dense(problem, places[part]), out=wide[part])
-            filled = part.stop
-        added = Columns(problem.narrow[:0], wide, ~np.arange(places.size))
-        store = join_columns(Columns(*problem[:3]), added)
-        slot, center, scale = problem.slot.copy(), problem.center.copy(), problem.scale.copy()
-        slot[places] = store.slot[slot.size :]
-        center[places] = 0.0
-        scale[places] = 1.0
-        return problem._replace(wide=store.wide, slot=slot, center=center, scale=scale)
+        center, scale = problem.center.copy(), problem.scale.copy()
+        every = np.arange(center.size)
+        store = store_of(problem)
+        dense_terms = {i: own for i, own in self.whitening.items() if own.columns is None}
+        if dense_terms:
+            places = np.concatenate([every[self.span(i)] for i in dense_terms])
+            wide = np.empty((places.size, problem.y.size))
+            filled = 0
+            for own in dense_terms.values():
+                part = slice(filled, filled + len(own.matrix))
+                np.matmul(own.matrix.T, dense(problem, places[part]), out=wide[part])
+                filled = part.stop
+            added = Columns(problem.narrow[:0], wide, ~np.arange(places.size))
+            store = replace_columns(store, places, added)
+        for i, own in self.whitening.items():
+            center[self.span(i)] = own.center
+            scale[self.span(i)] = 1.0
+            if own.columns is not None:
+                store = replace_columns(store, every[self.span(i)], own.columns)
+        return problem._replace(**store._asdict(), center=center, scale=scale)
 
     def unwhiten(self, beta: Array) -> Array:
         """From orthonormal coordinates to those of `columns`, along the last axis."""
         beta = beta.copy()
-        for i, matrix in self.whitening.items():
-            beta[..., self.span(i)] = beta[..., self.span(i)] @ matrix.T
+        for i, own in self.whitening.items():
+            beta[..., self.span(i)] = beta[..., self.span(i)] @ own.matrix.T
         return beta
 
     def spread(self, beta: Array) -> Array:
@@ -105,14 +110,15 @@ class Basis:
         """Places in `columns` of the intercept and the terms flagged."""
         return with_intercept(chosen)[self.owner].nonzero()[0]
 
-    def products_with(self, i: int) -> Array:
-        """Cross products of a term's orthonormal columns with all of them."""
+    def products_between(self, left: Array, right: Array) -> Array:
+        """Cross products of the orthonormal columns at these two sets of places."""
+        if left.size > right.size:
+            return self.products_between(right, left).T
         problem = self.orthonormal
-        every = np.arange(self.columns.size)
-        products = np.zeros((self.widths[i], every.size))
-        for j, row in zip(every[self.span(i)], products, strict=True):
-            weighted = dense(problem, every[j : j + 1])[0] * problem.weights
-            add_products(problem, every, 0, weighted, row)
+        products = np.zeros((left.size, right.size))
+        for k, row in enumerate(products):
+            weighted = dense(problem, left[k : k + 1])[0] * problem.weights
+            add_products(problem, right, 0, weighted, row)
         return products
 
     def links(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -130,8 +136,8 @@ class Basis:
     def first_alias(self) -> Array:
         """For each term, the first (or a kept one) that spans the same columns; often itself."""
         signature = self.regression.signature[self.columns]
-        for i, matrix in self.whitening.items():
-            signature[self.span(i)] = signature[self.span(i)] @ matrix
+        for i, own in self.whitening.items():
+            signature[self.span(i)] = signature[self.span(i)] @ own.matrix
         sizes = self.sizes(signature)
         first_alias = np.arange(self.terms.size)
         order = np.argsort(sizes)
@@ -161,8 +167,6 @@ def make_basis(regression: Regression) -> Basis:
     whitening = {}
     for i in np.flatnonzero(np.diff(starts) > 1):
         part = slice(starts[i], starts[i + 1])
-        correlation = cross_products(problem, columns[part]) / problem.total
-        usable[part] = kept = independent(correlation)
-        whitening[int(i)] = np.linalg.inv(np.linalg.cholesky(correlation[np.ix_(kept, kept)])).T
+        usable[part], whitening[int(i)] = whiten(problem, columns[part])
     reduced = np.append(0, np.cumsum(usable))[starts]
     return Basis(regression, columns[usable], owner[starts[:-1]], reduced, whitening)

@@ -6,9 +6,10 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.kernels.columns import MISSING_BYTE, Columns, pack
+from ssdstats.kernels.columns import ENTRY, MISSING_BYTE, SPARSE, Columns, pack
 
 MOST_CELLS = 10**9
+_BLOCK_CELLS = 250_000  # They stay in the cache.
 
 
 class InfiniteValue(SsdError):
@@ -48,9 +49,21 @@ def store_blocks(blocks: Iterable[Array], count: int, rows: int) -> tuple[Column
 def column_values(store: Columns, j: int) -> Array:
     """Column j as floats, with NaN where missing. Do not write to it."""
     slot = store.slot[j]
+    if slot >= SPARSE:
+        return np.bincount(*nonzero_values(store, j), store.narrow.shape[1]).astype(float)
     if slot < 0:
         return store.wide[~slot]
     return np.where(store.narrow[slot] == MISSING_BYTE, np.nan, store.narrow[slot])
+
+
+def nonzero_values(store: Columns, j: int) -> tuple[Array, Array]:
+    """The rows in which column j is not zero, and its values there."""
+    place = store.slot[j] - SPARSE
+    if place >= 0:
+        entries = store.entries[store.starts[place] : store.starts[place + 1]]
+        return entries["index"], entries["value"]
+    values = column_values(store, j)
+    return np.flatnonzero(values), values[values != 0]
 
 
 def erase_column(store: Columns, j: int) -> None:
@@ -62,9 +75,11 @@ def rows_of(store: Columns, columns: Array, count: int) -> Array:
     """The first rows of some columns as they are stored, (columns, rows)."""
     slots = store.slot[columns]
     block = np.empty((slots.size, min(count, store.narrow.shape[1])))
-    narrow = slots >= 0
+    narrow, wide = (slots >= 0) & (slots < SPARSE), slots < 0
     block[narrow] = store.narrow[slots[narrow], :count]
-    block[~narrow] = store.wide[~slots[~narrow], :count]
+    block[wide] = store.wide[~slots[wide], :count]
+    for k in np.flatnonzero(slots >= SPARSE):
+        block[k] = column_values(store, columns[k])[:count]
     return block
 
 
@@ -73,6 +88,7 @@ def pick_columns(store: Columns, columns: Array) -> Columns:
 
 
 def take_rows(store: Columns, rows: Array) -> Columns:
+    """Of variables, which are never sparse."""
     return Columns(store.narrow.take(rows, axis=1), store.wide.take(rows, axis=1), store.slot)
 
 
@@ -81,5 +97,58 @@ def join_columns(left: Columns, right: Columns) -> Columns:
         return np.concatenate([a, b]) if len(a) and len(b) else (a if len(a) else b)
 
     shift = np.where(right.slot >= 0, len(left.narrow), -len(left.wide))
-    slot = np.concatenate([left.slot, right.slot + shift])
-    return Columns(stack(left.narrow, right.narrow), stack(left.wide, right.wide), slot)
+    shift[right.slot >= SPARSE] = left.starts.size - 1
+    return Columns(
+        narrow=stack(left.narrow, right.narrow),
+        wide=stack(left.wide, right.wide),
+        slot=np.concatenate([left.slot, right.slot + shift]),
+        entries=stack(left.entries, right.entries),
+        starts=np.append(left.starts, left.entries.size + right.starts[1:]),
+    )
+
+
+def replace_columns(store: Columns, columns: Array, new: Columns) -> Columns:
+    joined = join_columns(store, new)
+    slot = store.slot.copy()
+    slot[columns] = joined.slot[slot.size :]
+    return joined._replace(slot=slot)
+
+
+def sparse_store(entries: Array, counts: Array, rows: int) -> Columns:
+    """From the entries of each column in turn, and the number that each has."""
+    slot = SPARSE + np.arange(counts.size)
+    starts = np.append(0, np.cumsum(counts, dtype=np.int64))
+    return Columns(np.empty((0, rows), np.int8), np.empty((0, rows)), slot, entries, starts)
+
+
+def as_entries(rows: Array, values: Array | float) -> Array:
+    entries = np.empty(rows.size, ENTRY)
+    entries["index"] = rows
+    entries["value"] = values
+    return entries
+
+
+def indicator_store(codes: Array, levels: list[int]) -> Columns:
+    """A sparse column for each of these codes, which ascend."""
+    rows = np.flatnonzero(np.isin(codes, levels))
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    counts = np.bincount(codes, minlength=levels[-1] + 1)[levels]
+    return sparse_store(as_entries(rows, 1.0), counts, codes.size)
+
+
+def made_sparse(store: Columns, columns: Array, counts: Array) -> Columns:
+    """With these dense columns listed instead, given how many values of each are not zero."""
+    if not columns.size:
+        return store
+    rows = store.narrow.shape[1]
+    order = np.argsort(store.slot[columns] < 0, kind="stable")
+    slots = store.slot[columns[order]]
+    step = max(_BLOCK_CELLS // rows, 1)
+    entries = []
+    for kind, places in ((store.narrow, slots[slots >= 0]), (store.wide, ~slots[slots < 0])):
+        for first in range(0, places.size, step):
+            block = kind[places[first : first + step]].ravel()
+            cells = np.flatnonzero(block != 0)
+            entries.append(as_entries(cells % rows, block[cells]))
+    listed = sparse_store(np.concatenate(entries), counts[order], rows)
+    return replace_columns(store, columns[order], listed)

@@ -28,7 +28,8 @@ def unpenalized(solver: PathSolver) -> Array:
     estimate = fit(basis.regression, basis.columns[basis.positions(solver.candidates)])
     beta = np.zeros(basis.columns.size)
     beta[np.searchsorted(basis.columns, estimate.columns)] = estimate.beta
-    for i, matrix in basis.whitening.items():
+    for i, own in basis.whitening.items():
+        matrix = own.matrix @ np.eye(basis.widths[i])
         beta[basis.span(i)] = np.linalg.solve(matrix, beta[basis.span(i)])
     return beta
 

@@ -7,29 +7,42 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.model import Groups
+from ssdstats.kernels.outside import Sketch
 from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.path import Groups, Stop, Trace, WorkingSet, descend, new_workspace
+from ssdstats.kernels.path import Stop, Trace, descend
 from ssdstats.kernels.penalty import entry_score
 from ssdstats.kernels.ranking import PERFECT_FIT
+from ssdstats.kernels.steps import WorkingSet
 from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.penalties import Penalty
-from ssdstats.numerics.regression import compress, evaluate
+from ssdstats.numerics.regression import Evaluation, compress, evaluate
 from ssdstats.numerics.row_space import RowSpace
+from ssdstats.numerics.working_set import (
+    Selection,
+    new_outside,
+    no_sketch,
+    pass_cost,
+    score_sizes,
+    sketch_of,
+)
 
 ACCEPTED_VIOLATION = 1e-5
 _TOLERANCE = ACCEPTED_VIOLATION / 2
-_LEAST_SQUARES_TOLERANCE = 1e-7  # A quadratic loss gives more digits cheaply.
+_FINE_TOLERANCE = 1e-7  # A small quadratic loss gives more digits cheaply, as do few columns.
+_FEW = 8
 _SATURATED = 1e-3  # share of the null deviance left
-_BATCH = 1e10  # operations between checks for Ctrl-C, under a second
+_BATCH = 1e10  # operations between steps of the progress bar
 _POLISH = 1e-4  # of the usual tolerance
 _NO_SCORE = 1e-9  # With no larger one, nothing can enter, and any lam will do.
 _ANY_LAM = 0.1
 _LEAST_SLOPE = 1e-3  # Ridge empties no model, so it starts where this mix would, as in glmnet.
-_LEAST_GROWTH = 64  # terms that a working set holds beyond the non-zero ones
 _WHOLE_SET = 128  # Up to this many columns, all are in the working set.
-_SWEEPS = 2500  # passes over a working set's columns that cost as much as solving by rows
+_COARSE_ERROR = 1e-6  # of the residuals; single precision errs by a small part of this
+_LEAST_COARSE = 12  # narrow columns; with fewer it saves nothing
+_PASSES = 20  # that one lam may cost
 
 
 def empty_trace(lams: int, columns: int) -> Trace:
@@ -92,8 +105,13 @@ class PathSolver:
         return regression.family.score_unit(regression.observations, regression.y_scale)
 
     @property
+    def _is_small(self) -> bool:
+        return self.basis.columns.size - 1 <= _WHOLE_SET
+
+    @property
     def tolerance(self) -> float:
-        share = _LEAST_SQUARES_TOLERANCE if self.problem.least_squares else _TOLERANCE
+        is_cheap = self.problem.least_squares and self._is_small
+        share = _FINE_TOLERANCE if is_cheap or self.basis.columns.size <= _FEW else _TOLERANCE
         return min(share * self.unit, self.finest)
 
     @cached_property
@@ -106,22 +124,21 @@ class PathSolver:
             beta[kept] = maximize(self.problem, kept).beta
         return beta
 
-    def _entry_lams(self, beta: Array) -> tuple[Array, float]:
-        """The lam at which the lasso would move each term from zero, and the mean variance."""
-        problem = self.problem
-        _, score, _, variance = evaluate(problem, np.arange(beta.size), beta)
-        lams = self.basis.sizes(score) / problem.total / self._factors_if_penalized
-        lams *= self._signs * score[self.basis.starts[:-1]] >= 0
-        return lams, float(problem.weights @ variance / problem.total)
+    def _evaluate(self, beta: Array) -> Evaluation:
+        """With the score of every column, per unit of weight."""
+        fitted = evaluate(self.problem, np.arange(beta.size), beta)
+        return fitted._replace(score=fitted.score / self.problem.total)
 
     @cached_property
-    def _first_entry_lams(self) -> tuple[Array, float]:
-        return self._entry_lams(self.empty_model)
+    def _at_empty_model(self) -> Evaluation:
+        return self._evaluate(self.empty_model)
 
     @cached_property
     def largest_lam(self) -> float:
         """A lam at which the solver returns the empty model, and not much larger."""
-        lams, curvature = self._first_entry_lams
+        fitted = self._at_empty_model
+        lams = score_sizes(self._groups, fitted.score)[1:] / self._factors_if_penalized
+        curvature = float(self.problem.weights @ fitted.variance / self.problem.total)
         first = lams[~self.basis.keep].max(initial=0.0)
         lam = _ANY_LAM
         if first > _NO_SCORE:
@@ -192,48 +209,65 @@ class PathSolver:
             space, solver = self._row_space
             trace = solver.follow(lams, space.inward(start), least_loss, polish, advance)
             return trace._replace(beta=space.outward(trace.beta))
-        basis = self.basis
-        beta = start.copy()
-        trace = empty_trace(lams.size, beta.size)
+        trace = empty_trace(lams.size, start.size)
         stop = Stop(self.tolerance * (_POLISH if polish else 1.0), least_loss)
-        jump_below = np.full(basis.terms.size + 1, 0.0 if polish else math.inf)
-        held = np.zeros(basis.terms.size, bool)
+        selection = self._selection(start, lams.size, stop.tolerance, may_jump=not polish)
+        held = self.basis.nonzero(start) | (self.basis.keep & self.candidates)
+        working = selection.grow(np.append(False, held), lams[0] * self.penalty.slope)
         done = 0
-        while done < lams.size and not (done and trace.loss[done - 1] < least_loss):
-            held |= basis.nonzero(beta) | (basis.keep & self.candidates)
-            untouched = start is self.empty_model and not done and not trace.steps[0]
-            entry_lams, _ = self._first_entry_lams if untouched else self._entry_lams(beta)
-            terms = self._working_terms(held, entry_lams)
-            outside = self.candidates.copy()
-            outside[terms] = False
-            rest = self._groups(outside.nonzero()[0] + 1)
-            places = np.append(0, terms + 1)
-            groups = self._groups(places)
-            working = WorkingSet(groups, beta[groups.columns], jump_below[places])
-
-            size = groups.columns.size
-            rows = self.problem.y.size
-            by_rows = self.penalty.ridge > 0 and size > rows and size**2 > _SWEEPS * rows
-            solving = _SWEEPS * rows * size if by_rows else size**3
-            cost = rows * (3 * size + rest.columns.size) + solving
-            batch = slice(done, done + max(1, int(_BATCH / cost)))
+        while True:
+            batch = slice(done, done + self._batch_size(working))
+            part = cut_trace(trace, batch)
             shape = self.penalty.shape
-            workspace = new_workspace(self.problem, groups, rest, by_rows)
             finished = descend(
-                self.problem, working, workspace, shape, lams[batch], stop, cut_trace(trace, batch)
+                self.problem, working, selection.outside, shape, lams[batch], stop, part
             )
-            beta[groups.columns] = working.beta
-            jump_below[places] = working.jump_below
             done += finished
+            if advance:
+                advance(finished)
             if done and trace.violation[done - 1] == math.inf:  # No smaller lam has a solution.
                 for values in trace:
                     values[done:] = values[done - 1]
                 return trace
-            held[:] = False
-            held[terms] = not finished  # Without progress the set must grow.
-            if advance:
-                advance(finished)
-        return cut_trace(trace, slice(done))
+            if done == lams.size or (done and trace.loss[done - 1] < least_loss):
+                return cut_trace(trace, slice(done))
+            if finished < part.loss.size:
+                none = np.zeros(held.size + 1, bool)
+                working = selection.grow(none, lams[done] * self.penalty.slope)
+
+    def _selection(self, start: Array, lams: int, tolerance: float, may_jump: bool) -> Selection:
+        groups = self._groups
+        fitted = self._at_empty_model if start is self.empty_model else self._evaluate(start)
+        takes_all = self._is_small or not self.penalty.selects
+        sketch = self._sketch if lams > 1 and not takes_all else no_sketch(self.problem, groups)
+        spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
+        is_coarse = tolerance > _COARSE_ERROR * spread and len(self.problem.narrow) >= _LEAST_COARSE
+        return Selection(
+            problem=self.problem,
+            outside=new_outside(
+                groups, fitted.score, fitted.residual, sketch, np.append(False, self.candidates)
+            ),
+            factors=np.append(1.0, self._factors_if_penalized),
+            takes_all=takes_all,
+            start=start,
+            coarse=np.empty(self.problem.y.size if is_coarse else 0, np.float32),
+            is_wide=self.basis.regression.wide,
+            has_ridge=self.penalty.ridge > 0,
+            jump_below=math.inf if may_jump else 0.0,
+            numbers=np.zeros(1, np.int64),
+        )
+
+    @cached_property
+    def _sketch(self) -> Sketch:
+        return sketch_of(self.problem, self._groups)
+
+    def _batch_size(self, working: WorkingSet) -> int:
+        cost = _PASSES * pass_cost(self.problem, working.groups.columns) + self._pass_cost
+        return max(1, int(_BATCH / cost))
+
+    @cached_property
+    def _pass_cost(self) -> int:
+        return pass_cost(self.problem, self._groups.columns)
 
     @cached_property
     def _row_space(self) -> tuple[RowSpace, "PathSolver"] | None:
@@ -255,33 +289,9 @@ class PathSolver:
             signs=space.for_terms(self._signs, 0.0),
         )
 
-    def _working_terms(self, held: Array, entry_lams: Array) -> Array:
-        """The held terms and the likeliest to enter, strongest first.
-
-        The order comes from the data, so a concave penalty's local minimum does not depend on
-        the order of the columns.
-        """
-        widths = self.basis.widths
-        count = int(held.sum())
-        whole = widths.sum() <= _WHOLE_SET or not self.penalty.selects
-        room = widths.size if whole else count + max(_LEAST_GROWTH, count // 2)
-        room = min(room, int(self.candidates.sum()))
-        ranking = np.where(held, np.inf, np.where(self.candidates, entry_lams, -np.inf))
-        terms = np.sort(np.argpartition(-ranking, room - 1)[:room]) if room else np.arange(0)
-        return terms[np.argsort(-entry_lams[terms].astype(np.float32), kind="stable")]
-
     @cached_property
-    def _all_groups(self) -> Groups:
+    def _groups(self) -> Groups:
         """The intercept is group 0, and term t is group t + 1."""
         basis = self.basis
         by_term = (np.append(0, own) for own in (basis.starts, self.factors, self._signs))
-        return Groups(basis.columns, *by_term)
-
-    def _groups(self, numbers: Array) -> Groups:
-        every = self._all_groups
-        firsts = every.starts[numbers]
-        widths = every.starts[numbers + 1] - firsts
-        starts = np.zeros(numbers.size + 1, np.int64)
-        widths.cumsum(out=starts[1:])
-        columns = (firsts - starts[:-1]).repeat(widths) + np.arange(starts[-1])
-        return Groups(columns, starts, every.factors[numbers], every.signs[numbers])
+        return Groups(np.arange(basis.columns.size), *by_term)

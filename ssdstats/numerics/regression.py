@@ -9,7 +9,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.families.family import NO_VALUES, Family
-from ssdstats.kernels.columns import Columns, describe
+from ssdstats.kernels.columns import SPARSE, Columns, describe
 from ssdstats.kernels.hessian import form_hessian, gram
 from ssdstats.kernels.linalg import cholesky, invert
 from ssdstats.kernels.passes import (
@@ -24,13 +24,15 @@ from ssdstats.kernels.passes import (
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.kernels.risk_sets import NO_RISK_SETS
 from ssdstats.lazy import cached_property
-from ssdstats.numerics.columns import InfiniteValue
+from ssdstats.numerics.columns import InfiniteValue, made_sparse
 from ssdstats.rows.observations import Observations
 
 _ROUNDING = 4e-15  # of the terms that a loss sums
 _LEAST_DF = 1e-9
 _MOST_COMPRESSED = 1000  # columns
 _TALL = 4  # rows a column
+ENTRY_COST = 10  # A pass over this many dense values takes as long as one entry of a sparse column.
+_LEAST_SPARSE_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,16 +134,38 @@ def _probe(rows: int) -> Array:
     return np.random.default_rng(0).random(rows) - 0.5
 
 
-def column_moments(store: Columns, weights: Array) -> tuple[Array, Array, Array]:
-    """Each column's mean, reciprocal standard deviation (0 if constant) and signature."""
-    moments = np.empty((store.slot.size, 3))
+class Moments(NamedTuple):
+    """Of each column."""
+
+    mean: Array
+    scale: Array  # the reciprocal standard deviation; 0 if it is constant
+    signature: Array
+    nonzero: Array  # how many values are
+
+
+def column_moments(store: Columns, weights: Array) -> Moments:
+    moments = np.empty((store.slot.size, 4))
     describe(store, weights, float(weights.sum()), _probe(weights.size), moments)
-    underflowed = (moments[:, 1] == 0) & (moments[:, 2] != 0)
+    underflowed = (moments[:, 1] == 0) & (moments[:, 2] != 0) & (store.slot < SPARSE)
     if not np.isfinite(moments).all() or underflowed.any():
         raise InfiniteValue(int(np.argmax(underflowed | ~np.isfinite(moments).all(axis=1))))
-    mean, spread, signature = moments.T.copy()
+    mean, spread, signature, nonzero = moments.T.copy()
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 2e-15 * np.abs(mean))
-    return mean, scale, signature * scale
+    return Moments(mean, scale, signature * scale, nonzero.astype(np.int64))
+
+
+def _sparse_where_cheaper(store: Columns, moments: Moments) -> Columns:
+    """Centring a sparse column comes last, which costs digits if weights make its mean large."""
+    rows = store.narrow.shape[1]
+    if rows < _LEAST_SPARSE_ROWS:
+        return store
+    rare = (moments.nonzero * ENTRY_COST <= rows) & (np.abs(moments.mean) * moments.scale < 1)
+    columns = np.flatnonzero(rare & (moments.scale > 0) & (store.slot < SPARSE))
+    return made_sparse(store, columns, moments.nonzero[columns])
+
+
+def store_of(problem: Problem) -> Columns:
+    return Columns(*(getattr(problem, name) for name in Columns._fields))
 
 
 def columns_only(store: Columns, center: Array, scale: Array) -> Problem:
@@ -209,7 +233,9 @@ def standardize(
     store: Columns, terms: Terms, observations: Observations, family: Family
 ) -> Regression:
     """Set up a regression on the columns of `store`, whose first is all ones."""
-    center, scale, signature = column_moments(store, observations.weights)
+    moments = column_moments(store, observations.weights)
+    store = _sparse_where_cheaper(store, moments)
+    center, scale = moments.mean, moments.scale
     center[0], scale[0] = 0.0, 1.0
     y_center, y_scale = family.scaling(observations)
     problem = columns_only(store, center, scale)
@@ -221,7 +247,7 @@ def standardize(
         family=family,
         observations=observations,
         **terms._asdict(),
-        signature=signature,
+        signature=moments.signature,
         y_center=y_center,
         y_scale=y_scale,
         null_variance=float(problem.weights @ null.variance / problem.total),
@@ -237,9 +263,8 @@ def with_columns(problem: Problem, columns: Array) -> Problem:
 def with_values(problem: Problem, values: Array) -> Problem:
     """The same response, on (columns, rows) that are taken as they stand."""
     count = len(values)
-    return problem._replace(
-        wide=values, slot=~np.arange(count), center=np.zeros(count), scale=np.ones(count)
-    )
+    store = Columns(np.empty((0, values.shape[1]), np.int8), values, ~np.arange(count))
+    return problem._replace(**store._asdict(), center=np.zeros(count), scale=np.ones(count))
 
 
 class Evaluation(NamedTuple):
@@ -269,14 +294,14 @@ def linear_predictor(problem: Problem, columns: Array, beta: Array) -> Array:
 def cross_products(problem: Problem, columns: Array, variance: Array | None = None) -> Array:
     """Z' W Z with the rows' weights, times `variance` if given."""
     out = np.empty((columns.size, columns.size))
-    gram(problem, columns, np.ones(problem.y.size) if variance is None else variance, out)
+    gram(problem, columns, np.ones(problem.y.size) if variance is None else variance, out, 0)
     return out
 
 
 def information(problem: Problem, columns: Array, variance: Array) -> Array:
     """The Hessian of the loss, given the rows' variances."""
     out = np.empty((columns.size, columns.size))
-    form_hessian(problem, columns, variance, out)
+    form_hessian(problem, columns, variance, out, 0)
     return out
 
 
@@ -335,6 +360,4 @@ def compress(problem: Problem) -> Problem:
     wide = np.zeros((size, y.size))
     wide[:, :-1] = factor[:, kept] / math.sqrt(weight)
     y /= math.sqrt(weight)
-    return with_values(problem, wide)._replace(
-        narrow=np.empty((0, y.size), np.int8), y=y, weights=np.full(y.size, weight)
-    )
+    return with_values(problem, wide)._replace(y=y, weights=np.full(y.size, weight))

@@ -7,6 +7,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.path import Trace
 from ssdstats.numerics.aliasing import combinations, estimable
+from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance, score_covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
@@ -20,11 +21,12 @@ from ssdstats.numerics.regression import (
     inverse_of,
 )
 from ssdstats.numerics.scores import RowParts
-from ssdstats.numerics.separation import diverging_columns, separating_terms
+from ssdstats.numerics.separation import diverging_columns, one_sided_columns, separating_terms
 from ssdstats.numerics.variation import dispersion_of, with_variation
 
 _ROWS_PER_COLUMN = 4  # that residuals need to tell their own variance
 _NO_RIDGE = 1e-8
+MOST_INVERTED = 2500  # columns in a penalized model that has errors and effective df
 
 
 def _slopes(solver: PathSolver, lam: Array | float, sizes: Array) -> Array:
@@ -53,6 +55,11 @@ def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Array, A
     return active, hessian, inverse_of(hessian + np.diag(ridge))
 
 
+def too_large_to_invert(solver: PathSolver, beta: Array) -> bool:
+    basis = solver.basis
+    return min(int(basis.widths @ basis.nonzero(beta)), solver.problem.y.size) > MOST_INVERTED
+
+
 def effective_df(solver: PathSolver, lam: float, beta: Array) -> float:
     """The trace of the hat matrix, from the columns or the rows, whichever are fewer."""
     problem = solver.problem
@@ -72,7 +79,7 @@ def diverging(solver: PathSolver, lams: Array, trace: Trace) -> Array:
     unshrunk = unshrunk_terms(solver, lams[:, None], trace.beta)
 
     def separates(terms: Array) -> bool:
-        return bool(diverging_columns(solver.problem, solver.basis.positions(terms)).size)
+        return bool(_separating_columns(solver.basis, terms).size)
 
     if not solver.basis.regression.wide and not separates(unshrunk.max(axis=0)):
         return np.zeros(lams.size, bool)
@@ -80,25 +87,41 @@ def diverging(solver: PathSolver, lams: Array, trace: Trace) -> Array:
     return np.array([separates(terms) for terms in patterns])[pattern.ravel()]
 
 
+def _separating_columns(basis: Basis, terms: Array) -> Array:
+    """Places in the basis. Among very many columns, only those that do it alone are found."""
+    places = basis.positions(terms)
+    find = diverging_columns if places.size <= MOST_INVERTED else one_sided_columns
+    return find(basis.problem, places)
+
+
+def _converged(solver: PathSolver, point: Trace) -> bool:
+    return bool(point.violation[0] <= ACCEPTED_VIOLATION * solver.unit)
+
+
 def shrunk_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate:
-    """One solution for prediction, without errors. Aliased columns keep their shares."""
+    """One solution, without errors. Aliased columns keep their shares."""
     basis = solver.basis
     beta = point.beta[0]
     active = basis.positions(basis.nonzero(beta))
+    unshrunk = unshrunk_terms(solver, lam, beta)
+    if too_large_to_invert(solver, beta):
+        df = None
+        separating = np.unique(basis.terms[basis.owner[_separating_columns(basis, unshrunk)]])
+    else:
+        df = effective_df(solver, lam, beta) + basis.regression.family.censored
+        separating = separating_terms(basis.regression, basis.columns[basis.positions(unshrunk)])
     estimate = Estimate(
         columns=basis.columns[active],
         beta=basis.unwhiten(beta)[active],
         covariance=Covariance.unknown(),
         bread=np.empty((0, 0)),
         loss=float(point.loss[0]),
-        converged=bool(point.violation[0] <= ACCEPTED_VIOLATION * solver.unit),
+        converged=_converged(solver, point),
         steps=int(point.steps[0]),
-        effective_df=effective_df(solver, lam, beta) + basis.regression.family.censored,
-        separating=separating_terms(
-            basis.regression, basis.columns[basis.positions(unshrunk_terms(solver, lam, beta))]
-        ),
+        effective_df=df,
+        separating=separating,
     )
-    dispersion = dispersion_of(basis.regression, estimate, estimate.effective_df or 1)
+    dispersion = dispersion_of(basis.regression, estimate, df or active.size)
     return replace(estimate, dispersion=dispersion)
 
 
@@ -122,18 +145,17 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
         meat -= np.outer(fitted.score, fitted.score) / regression.n
         covariance = Covariance.sandwich(bread, meat)
     rotation = np.eye(active.size)
-    for i, matrix in basis.whitening.items():
+    for i, own in basis.whitening.items():
         places = np.flatnonzero((active >= basis.starts[i]) & (active < basis.starts[i + 1]))
         if places.size:
-            rotation[np.ix_(places, places)] = matrix
-    converged = bool(point.violation[0] <= ACCEPTED_VIOLATION * solver.unit)
+            rotation[np.ix_(places, places)] = own.matrix @ np.eye(places.size)
     estimate = Estimate(
         columns=columns,
         beta=rotation @ beta[active],
         covariance=covariance.transformed(rotation),
         bread=rotation @ bread @ rotation.T,
         loss=loss,
-        converged=converged,
+        converged=_converged(solver, point),
         steps=int(point.steps[0]),
         separating=separating,
     )

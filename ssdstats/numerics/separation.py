@@ -4,6 +4,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
+from ssdstats.numerics.columns import nonzero_values
 from ssdstats.numerics.newton import Maximum, maximize
 from ssdstats.numerics.regression import (
     Regression,
@@ -12,6 +13,7 @@ from ssdstats.numerics.regression import (
     information,
     inverse_of,
     linear_predictor,
+    store_of,
 )
 
 _CERTAIN = 1e-5  # A row fitted this closely to the edge of its range may be separated.
@@ -60,6 +62,21 @@ def diverging_columns(problem: Problem, columns: Array, maximum: Maximum | None 
     if rank == undetermined.sum() and np.abs(moves @ step).max() < _STILL_MOVING:
         return none
     return columns[1:][(np.abs(directions[1:]) > _NEGLIGIBLE).any(axis=1)]
+
+
+def one_sided_columns(problem: Problem, columns: Array) -> Array:
+    """The columns of one sign whose non-zero rows all have the lowest outcome, or the highest."""
+    if problem.least_squares:
+        return columns[:0]
+    store = store_of(problem)
+    low, high = problem.mean_range
+    found = []
+    for j in columns[1:].tolist():
+        rows, values = nonzero_values(store, j)
+        y = problem.y[rows]
+        at_edge = (y <= low).all() or (not problem.censored and (y >= high).all())
+        found += [j] * bool(at_edge and abs(np.sign(values).sum()) == values.size)
+    return np.array(found, np.int64)
 
 
 def _monotone_columns(problem: Problem, columns: Array, maximum: Maximum) -> Array:

@@ -169,7 +169,8 @@ def unit_note(frame: ModelFrame, columns: Array) -> str:
     """Readers take a two-level factor's effect for the contrast of its levels."""
     problem = frame.regression.problem
     slots = problem.slot[columns[1:]]
-    if not any((np.abs(problem.narrow[slot]) == 1).all() for slot in slots[slots >= 0]):
+    narrow = (slots >= 0) & (slots < len(problem.narrow))
+    if not any((np.abs(problem.narrow[slot]) == 1).all() for slot in slots[narrow]):
         return ""
     squared = " (the ratio squared)" if frame.family.ratio_name else ""
     return (

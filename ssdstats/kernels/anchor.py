@@ -1,0 +1,136 @@
+"""Where the penalized solver anchors its quadratic model.
+
+The model's Hessian is an old one, so it errs in proportion to the distance from its anchor. A mix
+of earlier points has nearly the same mix of their scores. So the anchor can move close to the
+solution, without a pass over the rows.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import helper
+from ssdstats.kernels.linalg import add_scaled, assign, dot
+from ssdstats.kernels.model import GRADIENT, Quadratic
+from ssdstats.kernels.penalty import Shape, convex_curvature, penalized_score
+
+# A point is a (2, columns) array of these rows.
+BETA, SCORE = range(2)
+_SOLUTIONS = 3  # A parabola goes through them.
+_MOST_WEIGHT = 5.0  # of any one point in a mix
+_LEAST_ANGLE = 1e-3  # as its squared sine, between two steps that are both used
+
+
+class History(NamedTuple):
+    """The latest comes first."""
+
+    solutions: Array  # points
+    log_lams: Array  # of those; NaN where there is none
+    sizes: Array  # of the working set at those; later columns have no score there
+    steps: Array  # the last two, as differences of points; zeros where there is none
+
+
+def new_history(size: int) -> History:
+    return History(
+        solutions=np.zeros((_SOLUTIONS, 2, size)),
+        log_lams=np.full(_SOLUTIONS, math.nan),
+        sizes=np.zeros(_SOLUTIONS, np.int64),
+        steps=np.zeros((2, 2, size)),
+    )
+
+
+@helper
+def _log(lam: float) -> float:
+    return math.log(lam) if lam else math.nan
+
+
+@helper
+def record_solution(history: History, lam: float, point: Array) -> None:
+    for k in range(_SOLUTIONS - 1, -1, -1):
+        source = history.solutions[k - 1] if k else point
+        assign(history.solutions[k, BETA], source[BETA])
+        assign(history.solutions[k, SCORE], source[SCORE])
+        history.log_lams[k] = history.log_lams[k - 1] if k else _log(lam)
+        history.sizes[k] = history.sizes[k - 1] if k else point.shape[1]
+
+
+@helper
+def record_step(history: History, start: Array, end: Array) -> None:
+    for row in range(2):
+        for j in range(start.shape[1]):
+            history.steps[1, row, j] = history.steps[0, row, j]
+            history.steps[0, row, j] = end[row, j] - start[row, j]
+
+
+@helper
+def forget(history: History) -> None:
+    """After a jump, earlier points say nothing about the next."""
+    for k in range(_SOLUTIONS):
+        history.log_lams[k] = math.nan
+    for j in range(history.steps.shape[2]):
+        history.steps[0, BETA, j] = history.steps[1, BETA, j] = 0.0
+
+
+@helper
+def extrapolate(history: History, lam: float, anchor: Array) -> int:
+    """Move the anchor on from the last solution to where the path is heading.
+
+    Returns how many columns then have a score; 0 if it has not moved.
+    """
+    at = _log(lam)
+    last, second, third = history.log_lams[0], history.log_lams[1], history.log_lams[2]
+    if second == last:
+        return 0
+    of_second = (at - last) / (second - last)
+    if not abs(of_second) < _MOST_WEIGHT:
+        return 0
+    bend = (at - last) * (at - second)
+    of_third = bend / ((third - last) * (third - second))
+    if abs(of_third) < _MOST_WEIGHT:
+        of_second += bend / ((second - last) * (second - third))
+    else:
+        of_third = 0.0
+    solutions = history.solutions
+    for row in range(2):
+        for j in range(anchor.shape[1]):
+            anchor[row, j] += of_second * (solutions[1, row, j] - solutions[0, row, j])
+            anchor[row, j] += of_third * (solutions[2, row, j] - solutions[0, row, j])
+    return history.sizes[2 if of_third else 1]
+
+
+@helper
+def _curvature_between(
+    model: Quadratic, shape: Shape, beta: Array, left: Array, right: Array
+) -> float:
+    """Of the objective, along two steps."""
+    of_loss = -(dot(left[BETA], right[SCORE]) + dot(right[BETA], left[SCORE])) / 2
+    return of_loss + convex_curvature(
+        shape, model.lams, model.starts, beta, left[BETA], right[BETA]
+    )
+
+
+@helper
+def accelerate(history: History, model: Quadratic, shape: Shape, anchor: Array) -> bool:
+    """Move the anchor to the least objective in the plane of the last two steps, if it can."""
+    beta = anchor[BETA]
+    gradient = model.vectors[GRADIENT]
+    penalized_score(shape, model.lams, model.starts, beta, anchor[SCORE], gradient)
+    last, before = history.steps[0], history.steps[1]
+    own = _curvature_between(model, shape, beta, last, last)
+    if not own > 0:
+        return False
+    shared = _curvature_between(model, shape, beta, last, before) / own
+    other = _curvature_between(model, shape, beta, before, before)
+    left = other - shared * shared * own
+    slope = dot(gradient, last[BETA])
+    of_before = 0.0
+    if left > _LEAST_ANGLE * other > 0:
+        of_before = (dot(gradient, before[BETA]) - shared * slope) / left
+    of_last = slope / own - shared * of_before
+    shrink = min(1.0, _MOST_WEIGHT / max(abs(of_last), abs(of_before)))
+    for row in range(2):
+        add_scaled(anchor[row], shrink * of_last, last[row])
+        add_scaled(anchor[row], shrink * of_before, before[row])
+    return True

@@ -1,0 +1,165 @@
+"""Minimizing the penalized model over its non-zero groups, by preconditioned conjugate gradients.
+
+With an exact factor the first iteration is Newton's step. A group that a step takes through zero
+stays there.
+"""
+
+import math
+
+from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import as_variable, helper, inlined
+from ssdstats.kernels.curvature import multiply
+from ssdstats.kernels.linalg import BACKTRACK, add_scaled, assign, dot
+from ssdstats.kernels.model import (
+    CHANGE,
+    CORRECTION,
+    GRADIENT,
+    KINKS,
+    LEFT,
+    REBOUND,
+    SOLVED,
+    STEP,
+    TRIAL,
+    WASTED,
+    Quadratic,
+)
+from ssdstats.kernels.passes import Problem
+from ssdstats.kernels.penalty import (
+    NEVER,
+    Shape,
+    concavity,
+    convex_curvature,
+    norm,
+    penalized_score,
+    total_penalty,
+    violation,
+)
+from ssdstats.kernels.preconditioner import precondition
+
+_MOST_ITERATIONS = 60  # in a row, besides those that take a group to zero
+_USUAL_ITERATIONS = 2  # Any more are put down to the factor's age.
+_GIVE_WAY = 0.2  # of the violation of a group that waits to enter
+_LEAST_STIFFNESS = 0.05  # of a step's curvature, that the penalty's concavity may leave
+_MOST_BACKTRACKS = 10
+_MOST_PROJECTIONS = 2  # After these, the step ends at the first group that reaches zero.
+_ROUNDING = 1e-14  # of the penalty
+_STALLED, _FREE, _BLOCKED = range(3)
+
+
+@helper
+def _lengths(model: Quadratic, shape: Shape, curvature: float) -> tuple[float, float]:
+    """Along the step: to the minimum, if the penalty were quadratic; and to the first kink.
+
+    A group has its kink where it passes zero, if the penalty has a corner there.
+    """
+    move = model.vectors[STEP]
+    kinks = model.vectors[KINKS]
+    concave = 0.0
+    nearest = math.inf
+    for g in range(1, model.lams.size):
+        lam = model.lams[g]
+        outward = square = 0.0
+        for j in range(model.starts[g], model.starts[g + 1]):
+            outward += model.beta[j] * move[j]
+            square += model.beta[j] * model.beta[j]
+        has_corner = shape.slope * lam > 0 or model.signs[g] != 0
+        kinks[g] = -square / outward if has_corner and outward < 0 else math.inf
+        nearest = min(nearest, kinks[g])
+        if square and shape.bend < NEVER:
+            concave += concavity(shape, lam, math.sqrt(square)) * outward * outward / square
+    curvature += convex_curvature(shape, model.lams, model.starts, model.beta, move, move)
+    stiffness = max(curvature - concave, _LEAST_STIFFNESS * curvature, 1e-300)
+    return dot(move, model.vectors[GRADIENT]) / stiffness, nearest
+
+
+@helper
+def _project(starts: Array, vectors: Array, length: float) -> None:
+    """Set to zero the trial's groups that have passed it, and note what that adds to the step."""
+    vectors[CORRECTION, 0] = 0.0
+    for g in range(1, starts.size - 1):
+        passed = length >= vectors[KINKS, g]
+        for j in range(starts[g], starts[g + 1]):
+            vectors[CORRECTION, j] = -vectors[TRIAL, j] if passed else 0.0
+            vectors[TRIAL, j] += vectors[CORRECTION, j]
+
+
+@inlined
+def _advance(problem: Problem, model: Quadratic, shape: Shape) -> int:
+    """Along the step, backtracking until the objective falls."""
+    move = model.vectors[STEP]
+    change = model.vectors[CHANGE]
+    trial = model.vectors[TRIAL]
+    correction = model.vectors[CORRECTION]
+    rebound = model.vectors[REBOUND]  # the fall in the score that the correction brings
+    multiply(problem, model.curvature, move, as_variable(1), move.size, change)
+    gain = dot(move, model.score)
+    curvature = dot(move, change)
+    length, nearest = _lengths(model, shape, curvature)
+    before = total_penalty(shape, model.lams, model.starts, model.beta)
+    for attempt in range(_MOST_BACKTRACKS):
+        assign(trial, model.beta)
+        add_scaled(trial, length, move)
+        fall = length * (gain - 0.5 * length * curvature)
+        blocked = length >= nearest
+        if blocked:
+            _project(model.starts, model.vectors, length)
+            multiply(problem, model.curvature, correction, as_variable(1), move.size, rebound)
+            fall += dot(correction, model.score) - length * dot(correction, change)
+            fall -= 0.5 * dot(correction, rebound)
+        rise = total_penalty(shape, model.lams, model.starts, trial) - before
+        if rise - fall <= _ROUNDING * before:
+            assign(model.beta, trial)
+            add_scaled(model.score, -length, change)
+            if blocked:
+                add_scaled(model.score, -1.0, rebound)
+            return _BLOCKED if blocked else _FREE
+        shorter = length * BACKTRACK
+        to_kink = length > nearest and (shorter < nearest or attempt + 1 >= _MOST_PROJECTIONS)
+        length = nearest if to_kink else shorter
+    return _STALLED
+
+
+@helper
+def _is_bent(model: Quadratic, shape: Shape) -> bool:
+    """Whether some group's penalty is concave where it stands, which no factor allows for."""
+    for g in range(1, model.lams.size if shape.bend < NEVER else 0):
+        if concavity(shape, model.lams[g], norm(model.beta[model.starts[g] : model.starts[g + 1]])):
+            return True
+    return False
+
+
+@helper
+def minimize_nonzero(problem: Problem, model: Quadratic, shape: Shape, tolerance: float) -> bool:
+    """Returns whether it met the tolerance, or came near enough to let other groups enter."""
+    gradient = model.vectors[GRADIENT]
+    solved = model.vectors[SOLVED]
+    move = model.vectors[STEP]
+    iterations = 0
+    run = 0  # conjugate steps in a row
+    last_decrement = math.inf
+    while iterations < _MOST_ITERATIONS and model.factor.counts[LEFT] > 0:
+        model.factor.counts[LEFT] -= 1
+        worst = penalized_score(shape, model.lams, model.starts, model.beta, model.score, gradient)
+        if worst <= tolerance:
+            return True
+        if run and worst < _GIVE_WAY * violation(
+            shape, model.lams, model.signs, model.starts, model.beta, model.score
+        ):
+            return True
+        model.factor.counts[WASTED] += run >= _USUAL_ITERATIONS and not _is_bent(model, shape)
+        overlap = dot(gradient, solved)
+        precondition(model, shape, solved)
+        decrement = dot(gradient, solved)
+        kept = max(decrement - overlap, 0.0) / last_decrement if run else 0.0  # Polak and Ribiere
+        if not kept or not decrement + kept * dot(gradient, move) > 0:
+            assign(move, solved)
+        else:
+            for j in range(move.size):
+                move[j] = solved[j] + kept * move[j]
+        last_decrement = decrement
+        outcome = _advance(problem, model, shape) if decrement > 0 else _STALLED
+        if outcome == _STALLED:
+            break
+        iterations += outcome == _FREE
+        run = run + 1 if outcome == _FREE else 0
+    return False

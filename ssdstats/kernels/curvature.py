@@ -1,0 +1,181 @@
+"""The Hessian of the penalized solver's model: a matrix, or else passes over the columns.
+
+A matrix does not pay when it would be much larger than the columns themselves, as when they are
+sparse, or when a ridge part lets them far outnumber the rows. Either way the Hessian is that of
+some earlier point, scaled by the change in the rows' mean variance since.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.kernels.blas import add_symmetric_product
+from ssdstats.kernels.columns import SPARSE
+from ssdstats.kernels.compiler import as_variable, helper, inlined
+from ssdstats.kernels.hessian import form_hessian
+from ssdstats.kernels.interrupts import allow_interrupt
+from ssdstats.kernels.linalg import add_scaled, dot, fill
+from ssdstats.kernels.newton import floored_variance
+from ssdstats.kernels.passes import (
+    RESIDUAL,
+    ROW_VALUES,
+    SPARE,
+    VARIANCE,
+    WEIGHTED,
+    Problem,
+    add_products,
+    entries_of,
+    predictor,
+    read_rows,
+    row_scratch,
+)
+from ssdstats.kernels.risk_sets import subtract_risk_means
+
+_LEAST_PIVOT = 1e-300  # Cox's intercept has no curvature.
+SCALE, DAMPING = range(2)  # in `Curvature.adjustments`; the second is a ridge on the steps
+FIRST, DIAGONAL = range(2)  # in `Curvature.edges`; the first is the intercept's row
+
+
+class Curvature(NamedTuple):
+    """Of the loss over some columns, the first of which is the intercept."""
+
+    columns: Array
+    matrix: Array  # with room for more columns; or empty
+    edges: Array
+    adjustments: Array
+    held: Array  # like `sweep`'s rows: VARIANCE as at the earlier point, and WEIGHTED times it
+
+
+def new_curvature(problem: Problem, columns: Array, matrix: Array) -> Curvature:
+    return Curvature(
+        columns=columns,
+        matrix=matrix,
+        edges=np.empty((2, columns.size)),
+        adjustments=np.zeros(2),
+        held=row_scratch(problem),
+    )
+
+
+@helper
+def form(problem: Problem, own: Curvature, rows: Array, known: int) -> None:
+    """For the columns from `known` on. If that is 0, the earlier point becomes the present one."""
+    variance = own.held[VARIANCE]
+    if not known:
+        floored_variance(problem, rows, variance)
+    if own.matrix.size:
+        form_hessian(problem, own.columns, variance, own.matrix, known)
+        for j in range(own.columns.size):
+            own.edges[FIRST, j] = own.matrix[0, j]
+            own.edges[DIAGONAL, j] = own.matrix[j, j]
+        return
+    for i in range(variance.size):  # In Cox's model a row's expected events weigh it.
+        weight = problem.y[i] - rows[RESIDUAL, i] if problem.censored else variance[i]
+        own.held[WEIGHTED, i] = max(weight, 0.0) * problem.weights[i]
+    _form_edges(problem, own)
+
+
+@helper
+def _form_edges(problem: Problem, own: Curvature) -> None:
+    """In Cox's model they overstate the diagonal."""
+    weights = own.held[WEIGHTED]
+    total = 0.0
+    for i in range(weights.size):
+        total += weights[i]
+    for k in range(own.columns.size):
+        j = own.columns[k]
+        center = problem.center[j]
+        scale = problem.scale[j]
+        first = square = 0.0
+        if problem.slot[j] >= SPARSE:
+            moment = 0.0
+            for entry in entries_of(problem, j):
+                moment += weights[entry["index"]] * entry["value"]
+                square += weights[entry["index"]] * entry["value"] * entry["value"]
+            first = (moment - center * total) * scale
+            square = (square - center * moment) * scale * scale - center * scale * first
+        else:
+            values = own.held[RESIDUAL]
+            fill(values, 1.0)
+            read_rows(problem, own.columns[k : k + 1], as_variable(0), values, own.held[SPARE:])
+            values = own.held[SPARE]
+            for i in range(values.size):
+                first += weights[i] * values[i]
+                square += weights[i] * values[i] * values[i]
+        own.edges[FIRST, k] = 0.0 if problem.censored else first
+        own.edges[DIAGONAL, k] = square
+
+
+@helper
+def adjust(problem: Problem, own: Curvature, rows: Array, damping: float) -> None:
+    """To the present rows, and per unit of weight."""
+    growth = 1.0
+    if not problem.censored:
+        growth = dot(problem.weights, rows[VARIANCE]) / own.edges[FIRST, 0]
+    own.adjustments[SCALE] = growth / problem.total
+    own.adjustments[DAMPING] = damping
+
+
+@inlined
+def intercept_share(edges: Array, j: int) -> float:
+    """How far the best intercept falls as coefficient j rises."""
+    return edges[FIRST, j] / (edges[FIRST, 0] + _LEAST_PIVOT)
+
+
+@inlined
+def intercept_step(own: Curvature, score: float) -> float:
+    return score / (own.edges[FIRST, 0] * own.adjustments[SCALE] + _LEAST_PIVOT)
+
+
+@inlined
+def column_curvature(edges: Array, adjustments: Array, j: int) -> float:
+    """With the intercept profiled out, and damped."""
+    profiled = max(edges[DIAGONAL, j] - intercept_share(edges, j) * edges[FIRST, j], 0.0)
+    return profiled * adjustments[SCALE] + adjustments[DAMPING]
+
+
+@helper
+def _multiply_by_rows(problem: Problem, own: Curvature, move: Array, out: Array) -> None:
+    shift = own.held[RESIDUAL]
+    product = own.held[SPARE]
+    predictor(problem, own.columns, move, as_variable(0), shift)
+    for i in range(shift.size):
+        shift[i] *= own.adjustments[SCALE]
+        product[i] = shift[i] * own.held[WEIGHTED, i]
+    room = own.held[ROW_VALUES:]
+    subtract_risk_means(
+        problem.risk_sets, problem.weights, own.held[VARIANCE], shift, room, product
+    )
+    add_products(problem, own.columns, as_variable(0), product, out)
+    allow_interrupt(float(shift.size * out.size))
+
+
+@helper
+def multiply(
+    problem: Problem, own: Curvature, move: Array, start: int, stop: int, out: Array
+) -> None:
+    """The fall in every score as the coefficients move. Only those from `start` to `stop` do.
+
+    Without a matrix, that must be all but the intercept, whose move is 0. The intercept is
+    profiled out, which decouples the other columns.
+    """
+    scale = own.adjustments[SCALE]
+    moving = 0
+    for j in range(start, stop):
+        moving += move[j] != 0.0
+    fill(out, 0.0)
+    if not moving:
+        return
+    if not own.matrix.size:
+        _multiply_by_rows(problem, own, move, out)
+    elif 2 * moving > stop - start == out.size - 1:  # Half the matrix is then less to read.
+        add_symmetric_product(out, scale, own.matrix, move)
+    else:
+        for j in range(start, stop):
+            if move[j] != 0.0:
+                add_scaled(out, scale * move[j], own.matrix[j])
+    allow_interrupt(float(moving * out.size))
+    if not problem.censored:
+        add_scaled(out, -out[0] / own.edges[FIRST, 0], own.edges[FIRST])
+    out[0] = 0.0
+    add_scaled(out[start:stop], own.adjustments[DAMPING], move[start:])

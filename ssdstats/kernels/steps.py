@@ -1,0 +1,195 @@
+"""The penalized solver's working set, and the parts of one step on it."""
+
+import math
+from typing import NamedTuple
+
+from ssdstats.arrays import Array
+from ssdstats.kernels.anchor import (
+    BETA,
+    SCORE,
+    History,
+    accelerate,
+    extrapolate,
+)
+from ssdstats.kernels.compiler import as_variable, helper
+from ssdstats.kernels.curvature import (
+    SCALE,
+    form,
+    intercept_share,
+    intercept_step,
+    multiply,
+)
+from ssdstats.kernels.linalg import BACKTRACK, assign, dot
+from ssdstats.kernels.model import CHANGE, SIZE, STEP, Groups, Quadratic
+from ssdstats.kernels.passes import Problem, move_rows, sweep
+from ssdstats.kernels.penalty import Shape, total_penalty
+from ssdstats.kernels.quadratic import minimize
+
+_NEAR = 1.0  # the most that a coefficient moves by an anchor, or in single precision
+KNOWN, SLOW_STEPS = range(2)  # in `WorkingSet.counts`
+
+
+class WorkingSet(NamedTuple):
+    """The groups that may move, with their state. Points are as in anchor.py."""
+
+    groups: Groups
+    model: Quadratic
+    history: History
+    point: Array
+    trial: Array  # a point: the model's anchor, and then one along the step
+    rows: Array  # as `sweep` fills them
+    coarse: Array  # as in `move_rows`
+    jump_below: Array  # the lam under which each group may cross a hump in the penalty
+    counts: Array  # the columns that the Hessian has, and the steps that its age has cost
+    patience: int  # the iterations that one model is worth
+    life: int  # the steps that a new one costs
+
+
+@helper
+def evaluate_point(problem: Problem, columns: Array, point: Array, rows: Array) -> float:
+    """Fill in the point's score, and return its loss."""
+    loss = sweep(problem, columns, point[BETA], point[SCORE], rows)
+    for j in range(columns.size):
+        point[SCORE, j] /= problem.total
+    return loss / problem.total
+
+
+@helper
+def _is_near(working: WorkingSet) -> bool:
+    far = 0
+    for j in range(working.point.shape[1]):
+        far += not abs(working.trial[BETA, j] - working.point[BETA, j]) <= _NEAR
+    return not far
+
+
+@helper
+def _evaluate_trial(problem: Problem, working: WorkingSet) -> float:
+    """As `evaluate_point` does, but by moving the rows on from the present point."""
+    trial, point = working.trial, working.point
+    move = working.model.vectors[STEP]
+    for j in range(move.size):
+        move[j] = trial[BETA, j] - point[BETA, j]
+        trial[SCORE, j] = 0.0
+    columns = working.groups.columns
+    loss = move_rows(problem, columns, move, trial[SCORE], working.rows, working.coarse)
+    for j in range(move.size):
+        trial[SCORE, j] = point[SCORE, j] + trial[SCORE, j] / problem.total
+    return loss / problem.total
+
+
+@helper
+def copy_point(target: Array, source: Array) -> None:
+    assign(target[BETA], source[BETA])
+    assign(target[SCORE], source[SCORE])
+
+
+@helper
+def _complete_scores(working: WorkingSet, first: int) -> None:
+    """Columns that joined too lately for the anchor to have their score get the model's."""
+    own = working.model.curvature
+    move = working.model.vectors[STEP]
+    for j in range(move.size):
+        move[j] = (working.trial[BETA, j] - working.point[BETA, j]) * own.adjustments[SCALE]
+    for j in range(first, move.size):
+        fall = dot(move, own.matrix[j]) if own.matrix.size else 0.0
+        working.trial[SCORE, j] = working.point[SCORE, j] - fall
+
+
+@helper
+def minimize_model(problem: Problem, working: WorkingSet, shape: Shape, tolerance: float) -> None:
+    """Start from the anchor, less any group that it has taken off zero or across it."""
+    model = working.model
+    own = model.curvature
+    beta, score = working.trial[BETA], working.trial[SCORE]
+    move, fall = model.vectors[STEP], model.vectors[CHANGE]
+    for g in range(model.lams.size):
+        first, last = model.starts[g], model.starts[g + 1]
+        stays = g == 0 or dot(beta[first:last], working.point[BETA, first:]) > 0
+        for j in range(first, last):
+            move[j] = 0.0 if stays else -beta[j]
+    multiply(problem, own, move, as_variable(1), move.size, fall)
+    for j in range(beta.size):
+        model.beta[j] = beta[j] + move[j]
+        model.score[j] = score[j] - intercept_share(own.edges, j) * score[0] - fall[j]
+    model.score[0] = 0.0
+    minimize(problem, model, shape, tolerance)
+    shift = intercept_step(own, score[0])
+    for j in range(1, beta.size):
+        shift -= intercept_share(own.edges, j) * (model.beta[j] - beta[j])
+    model.beta[0] += shift
+
+
+@helper
+def most_misjudged(model: Quadratic, beta: Array, true_score: Array) -> int:
+    """The group whose jump the quadratic model got most wrong, or -1 if none jumped."""
+    culprit = -1
+    worst = -1.0
+    for g in range(model.lams.size):
+        if model.jumped[g]:
+            error = 0.0
+            for j in range(model.starts[g], model.starts[g + 1]):
+                error += (model.score[j] - true_score[j]) * (model.beta[j] - beta[j])
+            if not abs(error) <= worst:
+                culprit = g
+                worst = abs(error)
+    return culprit
+
+
+@helper
+def line_search(
+    problem: Problem, working: WorkingSet, shape: Shape, ceiling: float, tries: int
+) -> tuple[float, float, int]:
+    """Backtrack from the model's minimum until the objective is within the ceiling.
+
+    Returns the step's length; the loss there, which is NaN if no try succeeded; and the group
+    whose jump the full step showed to be most misjudged.
+    """
+    model = working.model
+    beta = working.point[BETA]
+    trial = working.trial[BETA]
+    length = 1.0
+    culprit = -1
+    for _ in range(tries):
+        for j in range(trial.size):
+            trial[j] = model.beta[j] - (1 - length) * (model.beta[j] - beta[j])
+        if length == 1.0 and working.coarse.size and _is_near(working):
+            loss = _evaluate_trial(problem, working)
+        else:
+            loss = evaluate_point(problem, working.groups.columns, working.trial, working.rows)
+        if loss + total_penalty(shape, model.lams, model.starts, trial) <= ceiling:
+            return length, loss, culprit
+        if length == 1.0:
+            culprit = most_misjudged(model, beta, working.trial[SCORE])
+        length *= BACKTRACK
+    return length, math.nan, culprit
+
+
+@helper
+def update_hessian(problem: Problem, working: WorkingSet) -> bool:
+    """Returns whether it is that of the present point."""
+    counts = working.counts
+    if counts[SLOW_STEPS] >= working.life:
+        counts[KNOWN] = 0
+    fresh = counts[KNOWN] == 0
+    if fresh:
+        counts[SLOW_STEPS] = working.model.factor.counts[SIZE] = 0
+    if counts[KNOWN] < working.groups.columns.size:
+        form(problem, working.model.curvature, working.rows, counts[KNOWN])
+        counts[KNOWN] = working.groups.columns.size
+    return fresh
+
+
+@helper
+def move_anchor(working: WorkingSet, shape: Shape, lam: float, along_path: bool) -> bool:
+    """Returns whether it has moved."""
+    if along_path:
+        scored = extrapolate(working.history, lam, working.trial)
+        moved = scored > 0
+        if moved:
+            _complete_scores(working, scored)
+    else:
+        moved = accelerate(working.history, working.model, shape, working.trial)
+    if moved and not _is_near(working):  # That would spur on a coefficient that is running off.
+        copy_point(working.trial, working.point)
+        return False
+    return moved

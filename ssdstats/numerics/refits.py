@@ -1,0 +1,82 @@
+"""Judging a path's sets of terms by their fits without the penalty.
+
+A strict criterion would otherwise take shrinkage for misfit. Sets far larger than the best are not
+tried.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.lazy import cached_property
+from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.path import PathSolver
+
+_REACH = 8  # terms beyond twice the best model's, up to which models are refitted
+_TOLERANCE = 1e-8
+_MOST_BY_NEWTON = 400  # columns
+_NEAR_TIE = 1e-3  # in the criterion
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Refits:
+    """Arrays have an entry for each lam."""
+
+    solver: PathSolver
+    terms: Array
+    starts: Array  # coefficients
+    counts: Array  # of the terms that were chosen
+    places: Array  # the lams to judge
+    value: Callable[[Array, Array], Array]  # the criterion, given losses and their places
+    _losses: dict[int, float] = field(default_factory=dict)
+
+    def _loss(self, i: int) -> float:
+        if i not in self._losses:
+            self._losses[i] = self._refit(i)
+        return self._losses[i]
+
+    def _refit(self, i: int) -> float:
+        columns = self.solver.basis.positions(self.terms[i])
+        if columns.size > _MOST_BY_NEWTON:  # The path's solver need not invert a Hessian.
+            solver = replace(self.solver, among=self.terms[i])
+            return float(solver.follow(np.zeros(1), self.starts[i]).loss[0])
+        start = self.starts[i, columns]
+        return maximize(self.solver.problem, columns, start, tolerance=_TOLERANCE).loss
+
+    def _within_reach(self, values: Array) -> Array:
+        """The places up to the first whose set is too large, given the values known so far."""
+        if np.isnan(values).all():
+            return self.places[:1]
+        too_large = self.counts[self.places] > 2 * self.counts[np.nanargmin(values)] + _REACH
+        return self.places[: too_large.argmax()] if too_large.any() else self.places
+
+    @cached_property
+    def contenders(self) -> Array:
+        """The criterion wherever it might be least, and else NaN.
+
+        No set fits better than one that holds it, so bisection rules out most of them unfitted.
+        """
+        values = np.full(self.counts.size, np.nan)
+        floors = np.full(self.counts.size, -np.inf)  # under the criterion
+        while True:
+            places = self._within_reach(values)
+            best = np.nanmin(values, initial=np.inf)
+            open_places = places[np.isnan(values[places]) & (floors[places] <= best + _NEAR_TIE)]
+            if not open_places.size:
+                return values
+            has_floor = floors[open_places[-1]] > -np.inf
+            i = open_places[open_places.size // 2 if has_floor else -1]
+            inside = open_places[~(self.terms[open_places] > self.terms[i]).any(axis=1)]
+            bounds = self.value(np.full(inside.size, self._loss(i)), inside)
+            floors[inside] = np.maximum(floors[inside], bounds)
+            values[i] = bounds[inside == i][0]
+
+    @cached_property
+    def values(self) -> Array:
+        """The criterion of every set that is within reach, and else NaN."""
+        values = self.contenders.copy()
+        places = self._within_reach(values)
+        values[places] = self.value(np.array([self._loss(i) for i in places]), places)
+        return values

@@ -1,0 +1,186 @@
+"""Which groups the penalized solver moves, and its memory for them and for the others."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssdstats.arrays import Array
+from ssdstats.kernels.anchor import new_history
+from ssdstats.kernels.columns import SPARSE
+from ssdstats.kernels.curvature import new_curvature
+from ssdstats.kernels.model import Groups, new_factor, new_model
+from ssdstats.kernels.outside import SINGLE_ROUNDING, Outside, Sketch, encode
+from ssdstats.kernels.passes import VARIANCE, Problem, row_scratch
+from ssdstats.kernels.steps import WorkingSet
+from ssdstats.numerics.regression import ENTRY_COST
+
+# A working set grows by the groups that want to enter, and then by some that soon may.
+_LEAST_GROWTH = 40
+_GROWTH_IF_WIDE = 0.1  # of the set
+_GROWTH_IF_TALL = 0.7  # Most groups will enter in the end.
+_FEW_LEFT = 0.5  # of the set; so few cost less to hold than to watch
+# A new matrix has room for twice the set, and up to this limit for twice the rows.
+_USUAL_ROOM = 2000
+# The Hessian is a matrix if it is small, or has no more cells than so many passes read.
+_LEAST_WITHOUT_MATRIX = 200  # columns
+_PASSES_IF_WELL_CONDITIONED = 2
+_PASSES_IF_ILL_CONDITIONED = 30
+_TALL = 4  # rows a column, from which the Hessian is likely to be well conditioned
+_COLUMNS_PER_STEP_OF_LIFE = 28
+# Iterations for one model: with a matrix, without one, and if it is small or is the loss itself.
+_MATRIX_PATIENCE = 20
+_PATIENCE = 100
+_FULL_PATIENCE = 2000
+
+
+def part_of(every: Groups, numbers: Array) -> Groups:
+    firsts = every.starts[numbers]
+    widths = every.starts[numbers + 1] - firsts
+    starts = np.zeros(numbers.size + 1, np.int64)
+    widths.cumsum(out=starts[1:])
+    columns = (firsts - starts[:-1]).repeat(widths) + np.arange(starts[-1])
+    return Groups(columns, starts, every.factors[numbers], every.signs[numbers])
+
+
+def pass_cost(problem: Problem, columns: Array) -> int:
+    """In dense values."""
+    places = problem.slot[columns] - SPARSE
+    places = places[places >= 0]
+    entries = int((problem.starts[places + 1] - problem.starts[places]).sum())
+    return (columns.size - places.size) * problem.y.size + ENTRY_COST * entries
+
+
+def no_sketch(problem: Problem, every: Groups) -> Sketch:
+    slack = np.full(every.factors.size, math.inf)
+    return Sketch(np.empty((0, problem.y.size), np.int16), np.empty(0), slack)
+
+
+def sketch_of(problem: Problem, every: Groups) -> Sketch:
+    codes = np.empty(problem.wide.shape, np.int16)
+    units = np.zeros(problem.slot.size)
+    encode(problem, codes, units)
+    slack = units / 2 + SINGLE_ROUNDING
+    slack[problem.slot >= SPARSE] = math.inf  # They are cheap to read exactly.
+    return Sketch(codes, units, np.sqrt(np.add.reduceat(slack**2, every.starts[:-1])))
+
+
+def group_sizes(groups: Groups, values: Array) -> Array:
+    if groups.factors.size == values.size:
+        return np.abs(values)
+    return np.sqrt(np.add.reduceat(values**2, groups.starts[:-1]))
+
+
+def score_sizes(groups: Groups, score: Array) -> Array:
+    """0 for one that goes against its group's sign."""
+    return group_sizes(groups, score) * (groups.signs * score[groups.starts[:-1]] >= 0)
+
+
+def new_outside(
+    every: Groups, score: Array, residual: Array, sketch: Sketch, watched: Array
+) -> Outside:
+    return Outside(
+        groups=every,
+        watched=watched,
+        sizes=score_sizes(every, score),
+        bounds=group_sizes(every, score),
+        residual=residual.copy(),
+        sketch=sketch,
+        coarse=np.empty(residual.size, np.float32),
+        listed=np.empty(score.size, np.int64),
+        score=np.empty(score.size),
+    )
+
+
+def _patience(problem: Problem, size: int, as_matrix: bool) -> int:
+    if problem.least_squares or size < _LEAST_WITHOUT_MATRIX:
+        return _FULL_PATIENCE
+    return _MATRIX_PATIENCE if as_matrix else _PATIENCE
+
+
+def _carry_over(problem: Problem, old: WorkingSet, new: WorkingSet) -> None:
+    """The new set starts with the old one's groups."""
+    size = old.groups.columns.size
+    new.point[:, :size] = old.point
+    new.jump_below[: old.jump_below.size] = old.jump_below
+    new.history.solutions[..., :size] = old.history.solutions
+    new.history.log_lams[:] = old.history.log_lams
+    new.history.sizes[:] = old.history.sizes
+    own, before = new.model.curvature, old.model.curvature
+    if problem.censored or not (own.matrix.size and before.matrix.size):
+        return
+    new.counts[:] = old.counts
+    own.held[VARIANCE] = before.held[VARIANCE]
+    if own.matrix is not before.matrix:
+        own.matrix[:size, :size] = before.matrix[:size, :size]
+
+
+@dataclass(eq=False)
+class Selection:
+    """A working set that only grows, and what is known of the others. Flags go by group."""
+
+    problem: Problem
+    outside: Outside
+    factors: Array  # as if each were penalized
+    takes_all: bool
+    start: Array  # coefficients
+    coarse: Array  # as in WorkingSet
+    has_ridge: bool
+    is_wide: bool
+    jump_below: float  # for a newcomer
+    numbers: Array  # the groups of the working set, in its order
+    working: WorkingSet | None = None
+
+    def grow(self, forced: Array, lam: float) -> WorkingSet:
+        """By the groups flagged, and the likeliest to enter.
+
+        They come strongest first. That order is the data's, so a concave penalty's local minimum
+        does not depend on the order of the columns.
+        """
+        watched = self.outside.watched
+        new = (watched | forced).nonzero()[0]
+        entry_lams = (self.outside.sizes[new] / self.factors[new]).astype(np.float32)
+        room = np.count_nonzero(forced[new] | (entry_lams > lam))
+        room = min(room, np.count_nonzero(forced[new]) + max(_LEAST_GROWTH, self.numbers.size))
+        growth = _GROWTH_IF_WIDE if self.is_wide else _GROWTH_IF_TALL
+        room += max(_LEAST_GROWTH, int(growth * self.numbers.size))
+        if not (self.takes_all or new.size - room < _FEW_LEFT * (room + self.numbers.size)):
+            ranking = np.where(forced[new], np.inf, entry_lams)
+            likeliest = np.sort(np.argpartition(-ranking, room)[:room])
+            new, entry_lams = new[likeliest], entry_lams[likeliest]
+        watched[new] = False
+        self.numbers = np.append(self.numbers, new[np.argsort(-entry_lams, kind="stable")])
+        self.working = self._new_set()
+        return self.working
+
+    def _new_set(self) -> WorkingSet:
+        problem = self.problem
+        old = self.working
+        groups = part_of(self.outside.groups, self.numbers)
+        size = groups.columns.size
+        well_conditioned = self.has_ridge or _TALL * size < problem.y.size
+        worth = _PASSES_IF_WELL_CONDITIONED if well_conditioned else _PASSES_IF_ILL_CONDITIONED
+        as_matrix = size < _LEAST_WITHOUT_MATRIX
+        as_matrix = as_matrix or size**2 < worth * pass_cost(problem, groups.columns)
+        if old is not None and as_matrix and size <= len(old.model.curvature.matrix):
+            matrix, factor = old.model.curvature.matrix, old.model.factor
+        else:  # An odd length spreads its rows over the cache's sets.
+            room = max(2 * size, min(2 * problem.y.size, _USUAL_ROOM))
+            room = (min(room, self.start.size) | 1) * as_matrix
+            matrix, factor = np.empty((room, room)), new_factor(room)
+        working = WorkingSet(
+            groups=groups,
+            model=new_model(new_curvature(problem, groups.columns, matrix), factor, groups),
+            history=new_history(size),
+            point=np.stack([self.start[groups.columns], np.zeros(size)]),
+            trial=np.empty((2, size)),
+            rows=row_scratch(problem) if old is None else old.rows,
+            coarse=self.coarse,
+            jump_below=np.full(self.numbers.size, self.jump_below),
+            counts=np.zeros(2, np.int64),
+            patience=_patience(problem, size, as_matrix),
+            life=1 + as_matrix * size // _COLUMNS_PER_STEP_OF_LIFE,
+        )
+        if old is not None:
+            _carry_over(problem, old, working)
+        return working

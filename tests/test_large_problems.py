@@ -1,0 +1,247 @@
+"""Sparse columns, many levels and large active sets, each against plain dense arithmetic."""
+
+import tracemalloc
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from pytest import approx
+from support import FAMILIES, matrix_table, mean_of, penalty_slope, respond, worst_violation
+
+import ssdstats as ssd
+from ssdstats.frame.build import model_frame
+from ssdstats.kernels.columns import SPARSE
+from ssdstats.kernels.hessian import gram
+from ssdstats.kernels.linalg import cholesky, drop_from_factor
+from ssdstats.numerics import path, sandwich
+from ssdstats.numerics.regression import dense, inverse_of, lower_factor
+
+SM_FAMILIES = {
+    "binomial": sm.families.Binomial(),
+    "gaussian": sm.families.Gaussian(),
+    "poisson": sm.families.Poisson(),
+}
+
+
+def columns_of(kind, rng, n, p):
+    if kind == "shared":
+        return 0.8 * rng.standard_normal((n, p)) + 0.6 * rng.standard_normal((n, 1))
+    if kind == "genotypes":
+        return rng.binomial(2, rng.uniform(0.1, 0.5, p), (n, p))
+    if kind == "far from zero":
+        return 120 + rng.integers(0, 2, (n, p))
+    if kind == "rare amounts":
+        return (rng.random((n, p)) < 0.02) * rng.gamma(2, 500, (n, p))
+    return (rng.random((n, p)) < 0.01).astype(int)
+
+
+def problem_of(kind, n, p, family, seed=0):
+    rng = np.random.default_rng(seed)
+    x = columns_of(kind, rng, n, p)
+    x = x[:, x.std(axis=0) > 0]
+    z = (x - x.mean(axis=0)) / x.std(axis=0)
+    eta = np.clip(z[:, :8] @ np.resize([0.5, -0.4], 8), -3, 3)
+    return x, z, matrix_table(x, respond(eta, family, rng))
+
+
+def violations(fit, x, z, residuals_of, slope_of):
+    """At each lam, from the public coefficients."""
+    coefficients = fit.coef_path()
+    slopes = coefficients.drop("lam", "Intercept", strict=False).to_numpy()
+    eta = slopes @ x.T
+    if "Intercept" in coefficients:
+        eta += coefficients["Intercept"].to_numpy()[:, None]
+    score = np.array([residuals_of(own) for own in eta]) @ z / len(z)
+    beta = slopes * x.std(axis=0)
+    slope = np.vectorize(slope_of)(coefficients["lam"].to_numpy()[:, None], np.abs(beta))
+    return np.where(beta, np.abs(score - slope * np.sign(beta)), np.abs(score) - slope).max(axis=1)
+
+
+@pytest.fixture
+def matrices(monkeypatch):
+    """Whether each working set had a Hessian matrix."""
+    seen = []
+    descend = path.descend
+
+    def watched(problem, working, *others):
+        seen.append(working.model.curvature.matrix.size > 0)
+        return descend(problem, working, *others)
+
+    monkeypatch.setattr(path, "descend", watched)
+    return seen
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "scad"])
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("kind", "n", "p"),
+    [
+        ("shared", 500, 260),
+        ("shared", 150, 1200),
+        ("genotypes", 300, 900),
+        ("far from zero", 2500, 40),
+        ("indicators", 2500, 700),
+        ("rare amounts", 700, 300),
+    ],
+)
+def test_a_path_is_optimal_and_reports_how_nearly(kind, n, p, family, penalty):
+    x, z, data = problem_of(kind, n, p, family)
+    y = data["y"].to_numpy()
+    fit = ssd.penalized("y ~ .", data, family=family, penalty=penalty)
+    found = violations(
+        fit,
+        x,
+        z,
+        lambda eta: y - mean_of(eta, family),
+        lambda lam, size: penalty_slope(penalty, lam, size),
+    )
+    reported = fit.solutions.trace.violation * fit.frame.regression.y_scale
+    assert found.max() <= 1e-5
+    assert (found <= reported + 2e-7).all()
+
+
+def martingale_residuals(time, event, eta):
+    at_risk = time[None, :] >= time[event > 0, None]
+    risk = np.exp(eta - eta.max())
+    return event - risk * (at_risk / (at_risk @ risk)[:, None]).sum(axis=0)
+
+
+@pytest.mark.parametrize("family", ["binomial", "cox"])
+@pytest.mark.parametrize(("kind", "n", "p"), [("indicators", 1500, 360), ("shared", 60, 900)])
+def test_the_elastic_net_is_optimal_without_a_matrix(kind, n, p, family, matrices):
+    x, z, data = problem_of(kind, n, p, "binomial")
+    y = data["y"].to_numpy()
+    time = np.random.default_rng(1).exponential(np.exp(-z[:, 0]))
+    formula = "y ~ ." if family == "binomial" else "Surv(time, y) ~ ."
+    data = data if family == "binomial" else data.with_columns(time=time)
+    lams = np.geomspace(3, 0.01, 25)
+    fit = ssd.penalized(formula, data, penalty="enet", l1_ratio=0.05, lam=lams, tune="bic")
+
+    def residuals_of(eta):
+        return martingale_residuals(time, y, eta) if family == "cox" else y - mean_of(eta, family)
+
+    assert not all(matrices)
+    found = violations(fit, x, z, residuals_of, lambda lam, size: lam * (0.05 + 0.95 * size))
+    assert found.max() <= 1e-5
+
+
+def coded_table(seed, n, levels, family, spread=0.4):
+    """The reference level is the commonest by far."""
+    rng = np.random.default_rng(seed)
+    codes = np.where(rng.random(n) < 0.3, 0, rng.integers(levels, size=n))
+    x = rng.standard_normal(n)
+    rare = (rng.random(n) < 0.05) * rng.normal(3, 1, n)
+    eta = 0.5 * x + 0.2 * rare + rng.normal(0, spread, levels)[codes]
+    labels = [f"c{code:04}" for code in codes]
+    return pl.DataFrame({"x": x, "code": labels, "rare": rare, "y": respond(eta, family, rng)})
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_sparse_columns_fit_as_in_statsmodels(family):
+    data = coded_table(0, 5000, 30, family)
+    fit = ssd.glm("y ~ .", data, family=family, dispersion=None if family == "gaussian" else 1)
+    assert (fit.frame.regression.problem.slot >= SPARSE).sum() == 30
+    design = np.column_stack([data["x"], data["code"].to_dummies().to_numpy()[:, 1:], data["rare"]])
+    expected = sm.GLM(data["y"].to_numpy(), sm.add_constant(design), SM_FAMILIES[family]).fit(
+        tol=1e-12
+    )
+    assert fit.tidy()["estimate"].to_numpy() == approx(expected.params, abs=1e-8)
+    assert fit.tidy()["std_error"].to_numpy() == approx(expected.bse, rel=1e-6)
+    assert fit.predict(data[:7]).to_numpy() == approx(expected.fittedvalues[:7], abs=1e-8)
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "scad"])
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("levels", [12, 320])
+def test_a_factor_of_many_levels_is_one_optimal_group(levels, family, penalty):
+    data = coded_table(1, 2500, levels, family)
+    fit = ssd.penalized("y ~ x + code + rare", data, family=family, penalty=penalty)
+    assert fit.solutions.df[-1] == data["code"].n_unique() + 2
+    assert worst_violation(fit, data, family, penalty) <= 1e-5
+
+
+def test_thousands_of_levels_cost_by_their_rows():
+    data = coded_table(2, 30_000, 3000, "gaussian", spread=4)
+    ssd.penalized("y ~ x + code", data[:300], family="gaussian")  # Compiling takes memory too.
+    tracemalloc.start()
+    fit = ssd.penalized("y ~ x + code", data, family="gaussian")
+    summary = str(fit.summary())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30_000 * 3000 / 2  # half a byte a cell
+    assert "no standard errors" in summary and fit.path["effective_df"][-1] is None
+    within = data.select(pl.col("x", "y") - pl.col("x", "y").mean().over("code"))
+    assert fit.coef["x"] == approx(within["x"].dot(within["y"]) / within["x"].dot(within["x"]))
+
+
+def test_separation_is_found_in_a_model_too_large_to_invert(monkeypatch):
+    monkeypatch.setattr(sandwich, "MOST_INVERTED", 100)
+    data = coded_table(3, 1500, 200, "binomial", spread=3)
+    with pytest.raises(ssd.SsdError, match=r"Separation by code.*penalty='lasso'"):
+        ssd.penalized("y ~ x + code", data, lam=1e-4)
+    assert ssd.penalized("y ~ x + code", data, lam=1e-3, penalty="lasso").selected == ("x", "code")
+
+
+@pytest.mark.parametrize("known", [0, 1, 7, 20])
+def test_cross_products_of_mixed_storage_extend_a_known_block(known):
+    data = coded_table(4, 700, 20, "gaussian").with_columns(
+        small=pl.int_range(700) % 5, w=1 + pl.int_range(700) % 3
+    )
+    problem = model_frame("y ~ .", data, family="gaussian", weights="w").regression.problem
+    rng = np.random.default_rng(known)
+    columns = rng.permutation(problem.slot.size)
+    variance = rng.random(700)
+    values = dense(problem, columns)
+    expected = values * problem.weights * variance @ values.T
+    out = np.full((30, 30), np.nan)
+    out[:known, :known] = expected[:known, :known]
+    gram(problem, columns, variance, out, known)
+    assert out[: columns.size, : columns.size] == approx(expected, abs=1e-9)
+
+
+def test_a_large_factor_and_inverse_step_over_dependent_columns():
+    x = np.random.default_rng(5).standard_normal((200, 130))
+    x[:, 60] = x[:, 3] - x[:, 55]
+    x[:, 100] = 0
+    kept = np.delete(np.arange(130), [60, 100])
+    matrix = x.T @ x
+    block = np.ix_(kept, kept)
+    assert lower_factor(matrix)[block] == approx(np.linalg.cholesky(matrix[block]), abs=1e-9)
+    expected = np.zeros_like(matrix)
+    expected[block] = np.linalg.inv(matrix[block])
+    assert inverse_of(matrix) == approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("place", [0, 30, 69])
+def test_a_factor_can_lose_a_column(place):
+    import numba
+
+    x = np.random.default_rng(place).standard_normal((100, 70))
+    factor = x.T @ x
+    cholesky(factor, 70, 0)
+    numba.njit(lambda *given: drop_from_factor(*given))(factor, 70, place, np.empty((2, 70)))
+    found = np.tril(factor[:69, :69], -1) + np.diag(1 / factor.diagonal()[:69])
+    rest = np.delete(x, place, axis=1)
+    assert found == approx(np.linalg.cholesky(rest.T @ rest), abs=1e-10)
+
+
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+@pytest.mark.parametrize("seed", range(4))
+def test_ruling_out_refits_keeps_the_best_one(seed, family):
+    *_, data = problem_of("shared", 400, 120, family, seed)
+    fit = ssd.penalized("y ~ .", data, family=family, penalty="lasso")
+    refits = fit.solutions._refits
+    assert np.isnan(refits.contenders).sum() > np.isnan(refits.values).sum()
+    assert fit.index == np.nanargmin(refits.values)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_large_set_of_nearly_equal_columns(family):
+    rng = np.random.default_rng(0)
+    peaks = np.exp(-(((np.linspace(0, 1, 400) - np.linspace(0, 1, 12)[:, None]) / 0.25) ** 2))
+    amounts = rng.normal(size=(600, 12))
+    x = amounts @ peaks + 10 * rng.normal(size=(600, 1)) + 1e-2 * rng.normal(size=(600, 400))
+    data = matrix_table(x, respond(amounts[:, 3] - amounts[:, 5], family, rng))
+    fit = ssd.penalized("y ~ .", data, family=family, penalty="lasso")
+    assert worst_violation(fit, data, family, "lasso") <= 1e-5
