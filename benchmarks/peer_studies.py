@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 # It sets the number of threads, before any library loads.
-from benchmarks.peers import HERE, SEED, row
+from benchmarks.peer_jobs import HERE, SEED, row
 
 # isort: split
 

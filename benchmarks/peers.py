@@ -1,214 +1,142 @@
-"""ssdstats against its peers, each on one thread.
+"""Lasso paths against glmnet and adelie, and our other penalties against our lasso.
 
-Our time is the public call, with formula and DataFrame. A peer gets its ready-made standardized
-matrix, the same lam grid, and its default tolerance. SEED picks other data.
+Each runs on one thread. Our time is the public call, with formula and DataFrame. A peer gets a
+ready-made matrix and its default tolerance. SEED picks other data, and a third of the shapes.
 """
 
+from benchmarks import one_thread  # noqa: F401
+
+# isort: split
 import os
-
-for threads in (
-    "OPENBLAS_NUM_THREADS",
-    "OMP_NUM_THREADS",
-    "POLARS_MAX_THREADS",
-    "NUMBA_NUM_THREADS",
-):
-    os.environ[threads] = "1"
-
 import subprocess
+import sys
 import tempfile
 import time
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
-from scipy.special import expit
+from scipy import sparse
+from tabulate import tabulate
 
 import ssdstats as ssd
-from benchmarks.common import correlated, duration, report, seconds, trauma
+from benchmarks.common import duration
+from benchmarks.problems import FAMILIES, genotypes, problems, simulated
+from ssdstats.frame.build import model_frame
+from ssdstats.numerics.path import PathSolver
+from ssdstats.numerics.penalties import PENALTIES
 
 SEED = int(os.environ.get("SEED", 1))
 HERE = Path(__file__).parent
-ADELIE = os.environ.get("ADELIE_PYTHON", ".peers/bin/python")
-SKGLM_SECONDS = 40
-INPUTS = {
-    "trauma 7,000 x 70": partial(trauma, 7000, SEED),
-    "trauma 200,000 x 70": partial(trauma, 200_000, SEED),
-    "correlated 5,000 x 200": partial(correlated, 5000, 200, SEED),
-    "correlated 200 x 5,000": partial(correlated, 200, 5000, SEED),
+PEERS = {
+    "glmnet": ["Rscript", HERE / "peer_path.R"],
+    "adelie": [os.environ.get("ADELIE_PYTHON", ".peers/bin/python"), HERE / "peer_adelie.py"],
 }
+OTHERS = {
+    "SCAD": {"penalty": "scad"},
+    "MCP": {"penalty": "mcp"},
+    "Hard": {"penalty": "hard"},
+    "Elastic net": {"penalty": "enet", "l1_ratio": 0.5, "tune": "bic"},
+}
+START_UP = 8  # seconds that a peer may spend outside its fits
 
 
-def arrays(data):
-    x = data.drop("y").to_numpy().astype(float)
-    return np.asfortranarray((x - x.mean(axis=0)) / x.std(axis=0)), data["y"].to_numpy().astype(
-        float
-    )
+def least_time(call):
+    """As for the peers: the best of the runs that fit in a second."""
+    times = []
+    while sum(times) < 1 and len(times) < 30:
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    return min(times), result
 
 
-def grid(data, penalty):
-    """Our default grid, in full even where our path would stop early."""
-    largest = ssd.penalized("y ~ .", data, penalty=penalty).coef_path()["lam"][0]
-    return largest * np.logspace(0, -2 if data.width > data.height else -4, 100)
+def our_path(problem, data, **options):
+    """The call that fits all 100 lams, from the first at which the penalty empties the model."""
+    # A factor of so many levels has to be named.
+    formula = " + ".join([problem.formula, *(name for name in data.columns if "code" in name)])
+    frame = model_frame(formula, data, family=problem.family)
+    penalty = PENALTIES[options["penalty"]]
+    penalty = penalty.mixed(options["l1_ratio"]) if "l1_ratio" in options else penalty
+    first = PathSolver(frame.basis, penalty).largest_lam * frame.regression.y_scale
+    lam = first * np.geomspace(1, problem.depth, 100)
+    return partial(ssd.penalized, formula, data, family=problem.family, lam=lam, **options)
 
 
-def outside(job, x, y, lam):
-    """A peer in another process: its time, and its coefficients if it has any."""
-    command = [ADELIE, HERE / "peer_adelie.py"] if job == "adelie" else ["Rscript", HERE / "peer.R"]
+def worst_violation(fit):
+    """The column `kkt` of `fit.path`, whose other columns take long to work out."""
+    return fit.solutions.trace.violation.max() * fit.frame.regression.y_scale
+
+
+def write_inputs(problem, data, folder):
+    """The matrix, standardized unless it is sparse, with a column for each level but the first."""
+    blocks = []
+    for column in data.drop("y", "event", strict=False):
+        if column.dtype.is_numeric():
+            block = sparse.csc_matrix(column.to_numpy()[:, None].astype(float))
+        else:
+            codes = column.rank("dense").to_numpy() - 1
+            block = sparse.csc_matrix((np.ones(codes.size), (np.arange(codes.size), codes)))[:, 1:]
+        blocks += [block] * (column.n_unique() > 1)
+    x = sparse.hstack(blocks, "csc")
+    files = {"groups": np.cumsum([0] + [block.shape[1] for block in blocks[:-1]])}
+    if problem.sparse:
+        files |= {"x": x.data, "rows": x.indices, "starts": x.indptr}
+    else:
+        values = x.toarray()
+        files["x"] = ((values - values.mean(axis=0)) / values.std(axis=0)).T
+    files |= {name: data[name] for name in ("y", "event") if name in data}
+    for name, values in files.items():
+        np.ascontiguousarray(values, float).tofile(Path(folder, name))
+    return x.shape
+
+
+def peer_times(problem, data):
+    """A peer is stopped once it cannot be the faster."""
+    times = {}
     with tempfile.TemporaryDirectory() as folder:
-        for name, values in (("x", x.T), ("y", y), ("lam", lam)):
-            np.ascontiguousarray(values, float).tofile(Path(folder, name))
-        run = subprocess.run(
-            [*command, job, folder, *map(str, x.shape)], capture_output=True, text=True, check=True
-        )
-        coef = Path(folder, "coef")
-        return float(run.stdout.split()[-1]), np.fromfile(coef).reshape(
-            -1, x.shape[1] + 1
-        ) if coef.exists() else None
+        shape = write_inputs(problem, data, folder)
+        arguments = [folder, problem.family, *map(str, shape), str(problem.depth)]
+        for name, command in PEERS.items():
+            limit = START_UP + 1.2 * min(times.values()) if times else None
+            try:
+                run = subprocess.run(
+                    [*command, *arguments], capture_output=True, check=True, timeout=limit
+                )
+                times[name] = float(run.stdout.split()[-1])
+            except subprocess.TimeoutExpired:
+                times[name] = np.inf
+    return times
 
 
-def lasso_violation(x, y, lam, coef):
-    residual = y - expit(coef[:, :1] + coef[:, 1:] @ x.T)
-    score, beta, lam = residual @ x / y.size, coef[:, 1:], lam[: len(coef), None]
-    return np.where(beta != 0, np.abs(score - lam * np.sign(beta)), np.abs(score) - lam).max()
-
-
-def row(job, name, ours, peers, note="", at_least=False):
+def measure(problem):
+    data = problem.make()
+    ours, fit = least_time(our_path(problem, data, penalty="lasso"))
+    peers = peer_times(problem, data)
     peer = min(peers, key=peers.get)
-    more = "> " * at_least
-    return (
-        job,
-        name,
-        duration(ours),
-        peer,
-        more + duration(peers[peer]),
-        f"{more}{peers[peer] / ours:.1f}",
-        note,
-    )
-
-
-@cache
-def our_path(name, penalty):
-    data = INPUTS[name]()
-    lam = grid(data, penalty)
-    call = partial(ssd.penalized, "y ~ .", data, penalty=penalty, lam=lam)
-    return lam, seconds(call), call().path["kkt"].max()
-
-
-def lasso():
-    """The fastest peer; and if it misses 1e-5, also the fastest that does not."""
-    for name, make in INPUTS.items():
-        (lam, ours, kkt), (x, y) = our_path(name, "lasso"), arrays(make())
-        peers = {
-            job: outside(job, x, y, lam) for job in ("glmnet", "adelie", "glmnet, thresh 1e-9")
-        }
-        order = sorted(peers, key=lambda job: peers[job][0])
-        theirs = {job: lasso_violation(x, y, lam, peers[job][1]) for job in order}
-        for job in dict.fromkeys([order[0], *[job for job in order if theirs[job] <= 1e-5][:1]]):
-            yield row(
-                "Lasso path",
-                name,
-                ours,
-                {job: peers[job][0]},
-                f"optimality {kkt:.0e}, peer {theirs[job]:.0e}",
-            )
-
-
-def skglm_path(x, y, penalty, lams, limit):
-    """The time for the path, and whether it was cut short. Hard is MCP with other constants."""
-    from skglm.datafits import Logistic
-    from skglm.penalties import SCAD, MCPenalty
-    from skglm.solvers import AndersonCD
-
-    solver, start = AndersonCD(tol=1e-5, fit_intercept=True), time.perf_counter()
-    beta, eta, signs = np.zeros(x.shape[1] + 1), np.zeros(y.size), 2 * y - 1
-    for lam in lams:
-        shape = {
-            "scad": SCAD(lam, 3.7),
-            "mcp": MCPenalty(lam, 3.0),
-            "hard": MCPenalty(2 * lam, 0.5),
-        }[penalty]
-        solver.solve(x, signs, Logistic(), shape, beta, eta)
-        if time.perf_counter() - start > limit:
-            return time.perf_counter() - start, True
-    return time.perf_counter() - start, False
-
-
-def concave():
-    for name, make in INPUTS.items():
-        x, y = arrays(make())
-        for penalty in ("scad", "hard", "mcp"):
-            lam, ours, kkt = our_path(name, penalty)
-            skglm_path(np.asfortranarray(x[:100, :5]), y[:100], penalty, lam[:1], 0)
-            elapsed, cut = skglm_path(x, y, penalty, lam, min(SKGLM_SECONDS, max(70 * ours, 4)))
-            note = (
-                f"optimality {kkt:.0e}; {ours / our_path(name, 'lasso')[1]:.1f} of our lasso's time"
-            )
-            yield row(
-                f"{penalty.upper() if penalty != 'hard' else 'Hard'} path",
-                name,
-                ours,
-                {"skglm": elapsed},
-                note,
-                cut,
-            )
-
-
-def cv():
-    name = "trauma 7,000 x 70"
-    data = INPUTS[name]()
-    lam = grid(data, "lasso")
-    ours = seconds(
-        lambda: ssd.penalized("y ~ .", data, penalty="lasso", lam=lam, tune="cv", n_jobs=1)
-    )
-    yield row("10-fold CV", name, ours, {"cv.glmnet": outside("cv.glmnet", *arrays(data), lam)[0]})
-
-
-def logistic():
-    import statsmodels.api as sm
-    from firthmodels import FirthLogisticRegression
-    from sklearn.linear_model import LogisticRegression
-
-    for name in list(INPUTS)[:2]:
-        data = INPUTS[name]()
-        x, y = arrays(data)
-        ones = sm.add_constant(x)
-        peers = {
-            "statsmodels": seconds(lambda: sm.Logit(y, ones).fit(disp=0).bse),
-            "scikit-learn": seconds(
-                partial(LogisticRegression(C=np.inf, solver="newton-cholesky").fit, x, y)
-            ),
-        }
-        yield row(
-            "Logistic fit",
-            name,
-            seconds(lambda: ssd.glm("y ~ .", data).tidy()),
-            peers,
-            "ours with standard errors",
-        )
-        if data.height == 7000:
-            peers = {"firthmodels": seconds(partial(FirthLogisticRegression().fit, x, y))}
-            yield row(
-                "Firth fit",
-                name,
-                seconds(lambda: ssd.glm("y ~ .", data, firth=True, interval="wald").tidy()),
-                peers,
-            )
-
-
-def screen():
-    from sklearn.feature_selection import mutual_info_classif
-
-    for n in (7000, 1_000_000):
-        data, name = trauma(n, SEED), f"trauma {n:,} x 70"
-        x, y = data.drop("y").to_numpy(), data["y"].to_numpy()
-        ours = seconds(partial(ssd.su_screen, "y ~ .", data))
-        peer = seconds(partial(mutual_info_classif, x, y, discrete_features=True), warm=n == 7000)
-        yield row("SU screen", name, ours, {"scikit-learn": peer})
-    yield row("SU screen", name, ours, {"praznik": outside("praznik", x, y, [0])[0]})
+    row = {
+        "Problem": problem.name,
+        "Family": problem.family,
+        "ssdstats": duration(ours),
+        "Faster peer": f"{peer} {duration(peers[peer])}",
+        "Ratio": peers[peer] / ours,
+    }
+    optimality = worst_violation(fit)
+    for name, options in OTHERS.items():
+        elapsed, fit = least_time(our_path(problem, data, **options))
+        row[name] = elapsed / ours
+        optimality = max(optimality, worst_violation(fit))
+    return row | {"Optimality": f"{optimality:.1e}"}
 
 
 if __name__ == "__main__":
-    report(
-        [lasso, concave, cv, logistic, screen],
-        ["Job", "Input", "ssdstats", "Peer", "Its time", "Ratio", "Note"],
-    )
+    for family in FAMILIES:  # Compiling is not timed.
+        small = simulated(genotypes, 300, 150, 0.5, family, SEED)
+        our_path(small, small.make(), penalty="lasso")()
+    rows = []
+    for problem in problems(SEED):
+        rows.append(measure(problem))
+        print(*rows[-1].values(), sep=" | ", file=sys.stderr, flush=True)
+    print(tabulate(rows, "keys", "github", floatfmt=".1f", disable_numparse=[9]))
+    print(f"""\nGeometric mean: {geometric_mean(row["Ratio"] for row in rows):.1f}""")

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 import ssdstats as ssd
 from benchmarks.common import correlated, duration, report, seconds, trauma
+from benchmarks.problems import coded, genotypes, table
 
 SEED = int(os.environ.get("SEED", 1))
 CALLS = {
@@ -191,6 +192,28 @@ def workflows():
     )
 
 
+def large_jobs():
+    genes = table(genotypes, 2000, 50_000, 0.5, 10, "binomial", SEED)
+    fifty, thirty = (correlated(100_000, columns, SEED) for columns in (50, 30))
+    jobs = {
+        "Firth's fit with `tidy()`, 100,000 x 51": (
+            lambda data: ssd.glm("y ~ .", data, firth=True).tidy(),
+            fifty,
+        ),
+        "`su_screen`, 2,000 x 50,000 genotypes": (partial(ssd.su_screen, "y ~ ."), genes),
+        "`bayes_screen`, trauma": (partial(ssd.bayes_screen, "y ~ ."), trauma(7000, SEED)),
+        "`bayes_screen`, 100,000 x 30": (partial(ssd.bayes_screen, "y ~ ."), thirty),
+    }
+    for name, (call, data) in jobs.items():
+        call(data[:500, [*data.columns[1:5], "y"]])  # Load the kernels.
+        yield name, duration(seconds(partial(call, data), 0, warm=False))
+    data = coded(50_000, (5000,), "binomial", SEED)
+    call = partial(ssd.penalized, "y ~ . + code1", data)
+    elapsed = duration(seconds(call, 0))
+    memory = f"{extra_memory(call) / 1e6:.0f} MB more memory"
+    yield "`penalized`, 50,000 rows with a factor of 5,000 codes", f"{elapsed}, {memory}"
+
+
 def paper_study():
     from scipy.stats import chi2_contingency
     from scipy.stats.contingency import crosstab
@@ -232,6 +255,6 @@ def paper_study():
 
 if __name__ == "__main__":
     report(
-        [start_up, growth, memory, stream, subsets, aic_search, workflows, paper_study],
+        [start_up, growth, memory, stream, subsets, aic_search, workflows, large_jobs, paper_study],
         ["Job", "Result"],
     )

@@ -10,20 +10,15 @@ if (args[1] == "praznik") {
   factors <- as.data.frame(lapply(seq_len(ncol(x)), function(j) factor(as.integer(x[, j]))))
   classes <- factor(as.integer(y))
   call <- function() praznik::miScores(factors, classes, threads = 1)
-} else if (args[1] == "cv.glmnet") {
-  call <- function() glmnet::cv.glmnet(x, y, family = "binomial", lambda = lam, nfolds = 10)
-} else if (args[1] == "glmnet, thresh 1e-9") {
-  call <- function() glmnet::glmnet(x, y, family = "binomial", lambda = lam, control = list(thresh = 1e-9))
 } else {
-  call <- function() glmnet::glmnet(x, y, family = "binomial", lambda = lam)
+  call <- function() glmnet::cv.glmnet(x, y, family = "binomial", lambda = lam, nfolds = 10)
 }
 
-fit <- call()
+invisible(call())
 times <- c()
 while (sum(times) < 2 && length(times) < 50) {
   start <- Sys.time()
   call()
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
 }
-if (startsWith(args[1], "glmnet")) writeBin(as.vector(as.matrix(coef(fit))), file("coef"))
 cat(median(times))
