@@ -65,8 +65,13 @@ def our_path(problem, data, **options):
 
 
 def worst_violation(fit):
-    """The column `kkt` of `fit.path`, whose other columns take long to work out."""
-    return fit.solutions.trace.violation.max() * fit.frame.regression.y_scale
+    """The column `kkt` of `fit.path`, whose other columns take long to work out.
+
+    It is infinite where a concave penalty leaves Cox's model no solution; those lams are left out.
+    """
+    violations = fit.solutions.trace.violation
+    unsolvable = np.isinf(violations) & fit.solver.penalty.concave
+    return violations[~unsolvable].max() * fit.frame.regression.y_scale
 
 
 def write_inputs(problem, data, folder):

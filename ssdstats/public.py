@@ -22,11 +22,10 @@ def _tick(label: str, finished: threading.Event) -> None:
         return
     from tqdm.auto import tqdm
 
-    with tqdm(desc=label, bar_format="{desc}: {n:.0f} s", leave=False, mininterval=0) as clock:
-        while True:
+    style = {"bar_format": "{desc}: {n:.0f} s", "leave": False, "mininterval": 0, "miniters": 0}
+    with tqdm(desc=label, initial=QUIET_SECONDS, **style) as clock:
+        while not finished.wait(_TICK):
             clock.update(time.monotonic() - start - clock.n)
-            if finished.wait(_TICK):
-                return
 
 
 @contextmanager

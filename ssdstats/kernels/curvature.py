@@ -33,22 +33,24 @@ from ssdstats.kernels.passes import (
 from ssdstats.kernels.risk_sets import subtract_risk_means
 
 _LEAST_PIVOT = 1e-300  # Cox's intercept has no curvature.
-SCALE, DAMPING = range(2)  # in `Curvature.adjustments`; the second is a ridge on the steps
-FIRST, DIAGONAL = range(2)  # in `Curvature.edges`; the first is the intercept's row
+SCALE, DAMPING = range(2)  # in `ModelHessian.adjustments`; the second is a ridge on the steps
+FIRST, DIAGONAL = range(2)  # in `ModelHessian.edges`; the first is the intercept's row
 
 
-class Curvature(NamedTuple):
+class ModelHessian(NamedTuple):
     """Of the loss over some columns, the first of which is the intercept."""
 
     columns: Array
     matrix: Array  # with room for more columns; or empty
     edges: Array
     adjustments: Array
-    held: Array  # like `sweep`'s rows: VARIANCE as at the earlier point, and WEIGHTED times it
+    # Laid out like `sweep`'s rows. VARIANCE is the earlier point's; without a matrix, WEIGHTED is
+    # each row's weight in the Hessian. The rest is scratch.
+    held: Array
 
 
-def new_curvature(problem: Problem, columns: Array, matrix: Array) -> Curvature:
-    return Curvature(
+def new_curvature(problem: Problem, columns: Array, matrix: Array) -> ModelHessian:
+    return ModelHessian(
         columns=columns,
         matrix=matrix,
         edges=np.empty((2, columns.size)),
@@ -58,7 +60,7 @@ def new_curvature(problem: Problem, columns: Array, matrix: Array) -> Curvature:
 
 
 @helper
-def form(problem: Problem, own: Curvature, rows: Array, known: int) -> None:
+def form(problem: Problem, own: ModelHessian, rows: Array, known: int) -> None:
     """For the columns from `known` on. If that is 0, the earlier point becomes the present one."""
     variance = own.held[VARIANCE]
     if not known:
@@ -76,7 +78,7 @@ def form(problem: Problem, own: Curvature, rows: Array, known: int) -> None:
 
 
 @helper
-def _form_edges(problem: Problem, own: Curvature) -> None:
+def _form_edges(problem: Problem, own: ModelHessian) -> None:
     """In Cox's model they overstate the diagonal."""
     weights = own.held[WEIGHTED]
     total = 0.0
@@ -107,7 +109,7 @@ def _form_edges(problem: Problem, own: Curvature) -> None:
 
 
 @helper
-def adjust(problem: Problem, own: Curvature, rows: Array, damping: float) -> None:
+def adjust(problem: Problem, own: ModelHessian, rows: Array, damping: float) -> None:
     """To the present rows, and per unit of weight."""
     growth = 1.0
     if not problem.censored:
@@ -123,7 +125,7 @@ def intercept_share(edges: Array, j: int) -> float:
 
 
 @inlined
-def intercept_step(own: Curvature, score: float) -> float:
+def intercept_step(own: ModelHessian, score: float) -> float:
     return score / (own.edges[FIRST, 0] * own.adjustments[SCALE] + _LEAST_PIVOT)
 
 
@@ -135,7 +137,7 @@ def column_curvature(edges: Array, adjustments: Array, j: int) -> float:
 
 
 @helper
-def _multiply_by_rows(problem: Problem, own: Curvature, move: Array, out: Array) -> None:
+def _multiply_by_rows(problem: Problem, own: ModelHessian, move: Array, out: Array) -> None:
     shift = own.held[RESIDUAL]
     product = own.held[SPARE]
     predictor(problem, own.columns, move, as_variable(0), shift)
@@ -152,7 +154,7 @@ def _multiply_by_rows(problem: Problem, own: Curvature, move: Array, out: Array)
 
 @helper
 def multiply(
-    problem: Problem, own: Curvature, move: Array, start: int, stop: int, out: Array
+    problem: Problem, own: ModelHessian, move: Array, start: int, stop: int, out: Array
 ) -> None:
     """The fall in every score as the coefficients move. Only those from `start` to `stop` do.
 

@@ -24,7 +24,7 @@ def gram(problem: Problem, columns: Array, variance: Array, out: Array, known: i
     places = np.empty(size, np.int64)  # of the dense columns, and then of the sparse ones
     ordered = np.empty(size, np.int64)
     count, known_dense = _sort_by_storage(problem.slot, columns, known, places, ordered)
-    for i in range(known, size):
+    for i in range(known, size if count < size else 0):
         fill(out[i, : i + 1], 0.0)
     block = out if count == size else np.empty((count, count))
     tile = np.empty((count + 1, _TILE + 8))  # The padding spreads rows over cache sets.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.curvature import Curvature
+from ssdstats.kernels.curvature import ModelHessian
 
 
 class Groups(NamedTuple):
@@ -33,7 +33,7 @@ STEP, CHANGE, TRIAL, GRADIENT, SOLVED, KINKS, CORRECTION, REBOUND = range(8)
 class Quadratic(NamedTuple):
     """A model of the loss around some point, with the intercept profiled out."""
 
-    curvature: Curvature
+    curvature: ModelHessian
     factor: Factor
     score: Array  # at `beta`
     beta: Array
@@ -49,7 +49,7 @@ def new_factor(room: int) -> Factor:
     return Factor(np.empty((room, room)), np.empty(room, np.int64), np.zeros(3, np.int64))
 
 
-def new_model(curvature: Curvature, factor: Factor, groups: Groups) -> Quadratic:
+def new_model(curvature: ModelHessian, factor: Factor, groups: Groups) -> Quadratic:
     size = groups.columns.size
     count = groups.factors.size
     return Quadratic(

@@ -154,7 +154,7 @@ def add_predictor(
 def add_products_with(
     problem: Problem, columns: Array, start: int, other: Array, out: Array, coarse: Array
 ) -> None:
-    """Add to `out` each column's product with `other`, over the rows from `start` on."""
+    """As `add_products`, with `coarse` as in `move_rows`."""
     total = 0.0
     for i in range(other.size if problem.starts.size > 1 or coarse.size else 0):
         total += other[i]
@@ -228,6 +228,7 @@ def predictor(problem: Problem, columns: Array, beta: Array, start: int, out: Ar
 
 @leaf
 def add_products(problem: Problem, columns: Array, start: int, other: Array, out: Array) -> None:
+    """Add to `out` each column's product with `other`, over the rows from `start` on."""
     add_products_with(problem, columns, start, other, out, out[:0].view(np.float32))
 
 

@@ -10,7 +10,7 @@ from ssdstats.kernels.curvature import column_curvature, multiply
 from ssdstats.kernels.linalg import add_scaled, dot
 from ssdstats.kernels.model import CHANGE, LEFT, STEP, TRIAL, Quadratic
 from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.penalty import Shape, allowed, derivative, norm, threshold, value, violation
+from ssdstats.kernels.penalty import NEVER, Shape, allowed, derivative, norm, threshold, value, violation
 
 _MOST_ROUNDS = 100
 _LEAST_CURVATURE = 1e-14
@@ -106,8 +106,10 @@ def _threshold_groups(problem: Problem, model: Quadratic, shape: Shape, moves_al
 def minimize(problem: Problem, model: Quadratic, shape: Shape, tolerance: float) -> None:
     """Descend until the optimality conditions of the model hold to `tolerance`."""
     stalled = False
-    for _ in range(_MOST_ROUNDS):
-        _threshold_groups(problem, model, shape, stalled)
+    for done in range(_MOST_ROUNDS):
+        # Until the non-zero groups have followed lam, many others only seem due to enter.
+        if done or shape.bend < NEVER:
+            _threshold_groups(problem, model, shape, stalled)
         worst = violation(shape, model.lams, model.signs, model.starts, model.beta, model.score)
         if worst <= tolerance or model.factor.counts[LEFT] <= 0:
             break

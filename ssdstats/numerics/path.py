@@ -21,7 +21,7 @@ from ssdstats.numerics.penalties import Penalty
 from ssdstats.numerics.regression import Evaluation, compress, evaluate
 from ssdstats.numerics.row_space import RowSpace
 from ssdstats.numerics.working_set import (
-    Selection,
+    GrowingSet,
     new_outside,
     no_sketch,
     pass_cost,
@@ -211,16 +211,16 @@ class PathSolver:
             return trace._replace(beta=space.outward(trace.beta))
         trace = empty_trace(lams.size, start.size)
         stop = Stop(self.tolerance * (_POLISH if polish else 1.0), least_loss)
-        selection = self._selection(start, lams.size, stop.tolerance, may_jump=not polish)
+        growing = self._growing_set(start, lams.size, stop.tolerance, may_jump=not polish)
         held = self.basis.nonzero(start) | (self.basis.keep & self.candidates)
-        working = selection.grow(np.append(False, held), lams[0] * self.penalty.slope)
+        working = growing.grow(np.append(False, held), lams[0] * self.penalty.slope)
         done = 0
         while True:
             batch = slice(done, done + self._batch_size(working))
             part = cut_trace(trace, batch)
             shape = self.penalty.shape
             finished = descend(
-                self.problem, working, selection.outside, shape, lams[batch], stop, part
+                self.problem, working, growing.outside, shape, lams[batch], stop, part
             )
             done += finished
             if advance:
@@ -233,16 +233,16 @@ class PathSolver:
                 return cut_trace(trace, slice(done))
             if finished < part.loss.size:
                 none = np.zeros(held.size + 1, bool)
-                working = selection.grow(none, lams[done] * self.penalty.slope)
+                working = growing.grow(none, lams[done] * self.penalty.slope)
 
-    def _selection(self, start: Array, lams: int, tolerance: float, may_jump: bool) -> Selection:
+    def _growing_set(self, start: Array, lams: int, tolerance: float, may_jump: bool) -> GrowingSet:
         groups = self._groups
         fitted = self._at_empty_model if start is self.empty_model else self._evaluate(start)
         takes_all = self._is_small or not self.penalty.selects
         sketch = self._sketch if lams > 1 and not takes_all else no_sketch(self.problem, groups)
         spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
         is_coarse = tolerance > _COARSE_ERROR * spread and len(self.problem.narrow) >= _LEAST_COARSE
-        return Selection(
+        return GrowingSet(
             problem=self.problem,
             outside=new_outside(
                 groups, fitted.score, fitted.residual, sketch, np.append(False, self.candidates)

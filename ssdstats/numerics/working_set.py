@@ -116,7 +116,7 @@ def _carry_over(problem: Problem, old: WorkingSet, new: WorkingSet) -> None:
 
 
 @dataclass(eq=False)
-class Selection:
+class GrowingSet:
     """A working set that only grows, and what is known of the others. Flags go by group."""
 
     problem: Problem

@@ -61,9 +61,9 @@ class Inference(Selection):
     def tidy(self, exponentiate: bool = False) -> pl.DataFrame:
         """A row per column. `p_value` is its whole term's, adjusted for all the terms not kept.
 
-        `p_unadjusted` is the column's own, and is under `alpha` just when its interval leaves out
-        no effect. `p_term` is the whole term's, unadjusted. `frequency` is the share of splits
-        that chose the term.
+        `p_unadjusted` is the column's own. On all the rows, it is under `alpha` just when its
+        interval leaves out no effect. `p_term` is the whole term's, unadjusted. `frequency` is the
+        share of splits that chose the term.
         """
         inferred = self.inferred
         columns = self.frame.regression.varying[1:]
