@@ -10,7 +10,16 @@ from ssdstats.kernels.curvature import column_curvature, multiply
 from ssdstats.kernels.linalg import add_scaled, dot
 from ssdstats.kernels.model import CHANGE, LEFT, STEP, TRIAL, Quadratic
 from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.penalty import NEVER, Shape, allowed, derivative, norm, threshold, value, violation
+from ssdstats.kernels.penalty import (
+    NEVER,
+    Shape,
+    allowed,
+    derivative,
+    norm,
+    threshold,
+    value,
+    violation,
+)
 
 _MOST_ROUNDS = 100
 _LEAST_CURVATURE = 1e-14
