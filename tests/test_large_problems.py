@@ -126,6 +126,22 @@ def test_the_elastic_net_is_optimal_without_a_matrix(kind, n, p, family, matrice
     assert found.max() <= 1e-5
 
 
+def test_the_lasso_holds_hazards_however_far_apart_they_go():
+    x, z, data = problem_of("indicators", 150, 1500, "binomial")
+    event = data["y"].to_numpy()
+    time = np.random.default_rng(1).exponential(np.exp(-z[:, 0]))
+    lams = np.geomspace(0.2, 5e-4, 60)
+    fit = ssd.penalized(
+        "Surv(time, y) ~ .", data.with_columns(time=time), penalty="lasso", lam=lams
+    )
+    last = x @ fit.coef_path().drop("lam").to_numpy()[-1]
+    assert np.ptp(last[event > 0]) > np.log(1e30)
+    found = violations(
+        fit, x, z, lambda eta: martingale_residuals(time, event, eta), lambda lam, size: lam
+    )
+    assert found.max() <= 1e-5
+
+
 def coded_table(seed, n, levels, family, spread=0.4):
     """The reference level is the commonest by far."""
     rng = np.random.default_rng(seed)

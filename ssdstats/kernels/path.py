@@ -16,17 +16,9 @@ import math
 from typing import NamedTuple
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.anchor import (
-    BETA,
-    SCORE,
-    forget,
-    record_solution,
-    record_step,
-)
+from ssdstats.kernels.anchor import BETA, SCORE, forget, record_solution, record_step
 from ssdstats.kernels.compiler import helper, leaf
-from ssdstats.kernels.curvature import (
-    adjust,
-)
+from ssdstats.kernels.curvature import adjust
 from ssdstats.kernels.model import LEFT
 from ssdstats.kernels.outside import Outside, check_outside
 from ssdstats.kernels.passes import VARIANCE, Problem, sweep
@@ -101,6 +93,19 @@ def _start_model(working: WorkingSet, shape: Shape, lam: float, attempt: int) ->
 
 
 @helper
+def _has_run_off(problem: Problem, working: WorkingSet, shape: Shape, attempt: int) -> bool:
+    """Only a partial likelihood can, and then only where the penalty does not hold it back."""
+    if not problem.censored:
+        return False
+    is_held = shape.bend == NEVER
+    for g in range(working.model.lams.size):
+        is_intercept = working.groups.columns[working.model.starts[g]] == 0
+        is_held &= is_intercept or working.model.lams[g] > 0
+    floor = _LEAST_RISK if attempt < _LAST_JUMP else _LEAST_RISK_IF_SLOW
+    return not is_held and least_event_risk(problem.y, working.rows[VARIANCE]) < floor
+
+
+@helper
 def _solve_squares(
     problem: Problem, working: WorkingSet, shape: Shape, goal: _Goal, loss: float
 ) -> tuple[float, float, int]:
@@ -145,8 +150,7 @@ def _solve_at(
         worst = violation(shape, model.lams, model.signs, model.starts, beta, point[SCORE])
         if worst <= tolerance and not concave:
             break
-        floor = _LEAST_RISK if attempt < _LAST_JUMP else _LEAST_RISK_IF_SLOW
-        if problem.censored and least_event_risk(problem.y, working.rows[VARIANCE]) < floor:
+        if _has_run_off(problem, working, shape, attempt):
             return loss, math.inf, steps
 
         fresh = update_hessian(problem, working)
@@ -182,9 +186,8 @@ def _solve_at(
             since_jump = 0 if jumps else since_jump + 1
             working.counts[SLOW_STEPS] += since_jump > _USUAL_STEPS
             continue
-        loss = evaluate_point(
-            problem, working.groups.columns, point, working.rows
-        )  # They had moved.
+        # The line search has moved the rows.
+        loss = evaluate_point(problem, working.groups.columns, point, working.rows)
         if jumps:
             working.jump_below[culprit] = _JUMP_AGAIN_AT * lam
         elif fresh and not anchored:
