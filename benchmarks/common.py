@@ -18,12 +18,24 @@ def trauma(n, seed):
     return ssd.make_trauma(n, seed=seed).rename({"death": "y"})
 
 
+def shared(rng, rows, columns, level):
+    """Normal columns with one shared factor, so that every pair has this correlation."""
+    own = rng.standard_normal((columns, rows))
+    return np.sqrt(1 - level) * own + np.sqrt(level) * rng.standard_normal(rows)
+
+
+def chain(rng, rows, columns, level):
+    """Normal columns, each with this correlation to the next."""
+    x = rng.standard_normal((columns, rows))
+    for j in range(1, columns):
+        x[j] = level * x[j - 1] + np.sqrt(1 - level**2) * x[j]
+    return x
+
+
 def correlated(n, p, seed, family="binomial"):
     """Normal columns, each correlated 0.5 with the next; ten spaced ones are active."""
     rng = np.random.default_rng(seed)
-    x = rng.standard_normal((p, n))
-    for j in range(1, p):
-        x[j] = 0.5 * x[j - 1] + np.sqrt(0.75) * x[j]
+    x = chain(rng, n, p, 0.5)
     eta = (np.linspace(1, 0.3, 10) * np.resize([1, -1], 10)) @ x[
         np.linspace(0, p - 1, 10).astype(int)
     ]

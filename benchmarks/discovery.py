@@ -16,27 +16,15 @@ from joblib import Parallel, delayed
 from statsmodels.stats.multitest import multipletests
 
 import ssdstats as ssd
-from benchmarks.common import report, respond
+from benchmarks.common import chain, report, respond, shared
 from benchmarks.studies import named
 
 SEED = int(os.environ.get("SEED", 1))
 DATA_SETS = int(os.environ.get("DATA_SETS", 200))
 
 
-def banded(rows, columns, correlation, rng):
-    x = rng.standard_normal((columns, rows))
-    for j in range(1, columns):
-        x[j] = correlation * x[j - 1] + np.sqrt(1 - correlation**2) * x[j]
-    return x
-
-
-def shared_factor(rows, columns, correlation, rng):
-    common = np.sqrt(correlation) * rng.standard_normal(rows)
-    return common + np.sqrt(1 - correlation) * rng.standard_normal((columns, rows))
-
-
 def sparse_truth(rows, columns, correlation, count, size, rng):
-    x = banded(rows, columns, correlation, rng)
+    x = chain(rng, rows, columns, correlation)
     active = rng.permutation(columns)[:count]
     eta = rng.choice([-size, size], count) @ x[active]
     return named(x).with_columns(y=respond(eta, "binomial", rng)), {f"x{j + 1}" for j in active}
@@ -126,7 +114,7 @@ def probable():
 def kept_exposure(rows, columns_of, family, rng):
     """Every confounder moves both the exposure and the outcome a little, and the same way."""
     effect = 0.5
-    z = columns_of(rows, 50, 0.5, rng)
+    z = columns_of(rng, rows, 50, 0.5)
     burden = z.sum(axis=0) / z.sum(axis=0).std()
     exposure = burden + rng.standard_normal(rows)
     y = respond(effect * exposure + 0.7 * burden, family, rng)
@@ -142,7 +130,7 @@ def kept_exposure(rows, columns_of, family, rng):
 def exposure():
     for family in ("binomial", "gaussian"):
         for rows in (200, 500, 2000):
-            for columns_of in (banded, shared_factor):
+            for columns_of in (chain, shared):
                 ours, full = means(partial(kept_exposure, rows, columns_of, family), rows)
                 name = f"Kept exposure: {rows:,} rows, {family}, {columns_of.__name__}"
                 figures = f"covers {ours[0]:.1%} (full model {full[0]:.1%})"

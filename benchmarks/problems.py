@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, ndtri
 
-from benchmarks.common import trauma
+from benchmarks.common import chain, shared, trauma
 
 FAMILIES = ("binomial", "gaussian", "poisson", "cox")
 DRAWN = 9
@@ -25,20 +25,6 @@ class Problem:
     @property
     def formula(self):
         return "Surv(y, event) ~ ." if self.family == "cox" else "y ~ ."
-
-
-def shared(rng, rows, columns, level):
-    """Normal columns with one shared factor, so that every pair has this correlation."""
-    own = rng.standard_normal((columns, rows))
-    return np.sqrt(1 - level) * own + np.sqrt(level) * rng.standard_normal(rows)
-
-
-def chain(rng, rows, columns, level):
-    """Normal columns, each with this correlation to the next."""
-    x = rng.standard_normal((columns, rows))
-    for j in range(1, columns):
-        x[j] = level * x[j - 1] + np.sqrt(1 - level**2) * x[j]
-    return x
 
 
 def genotypes(rng, rows, columns, level):

@@ -11,7 +11,7 @@ from support import matrix_table, mixed_table, noise, respond, text
 
 import ssdstats as ssd
 from benchmarks import studies
-from benchmarks.discovery import banded, shared_factor
+from benchmarks.common import chain, shared
 
 FIGURES = ["estimate", "conf_low", "conf_high", "p_unadjusted"]
 
@@ -155,7 +155,7 @@ def test_a_close_stand_in_gets_no_credit():
 
 def test_many_weak_effects_do_not_pass_through_a_common_cause():
     def draw(rng):
-        x = shared_factor(300, 60, 0.5, rng)
+        x = shared(rng, 300, 60, 0.5)
         return matrix_table(x.T, respond(0.04 * x[1:].sum(axis=0), "binomial", rng))
 
     z = idle_statistics(draw, 30)
@@ -164,7 +164,7 @@ def test_many_weak_effects_do_not_pass_through_a_common_cause():
 
 def test_idle_p_values_are_uniform_on_wide_data():
     rng = np.random.default_rng(0)
-    x = banded(300, 900, 0.5, rng)
+    x = chain(rng, 300, 900, 0.5)
     result = inferred(matrix_table(x.T, respond(1.2 * x[::300].sum(axis=0), "binomial", rng)))
     assert result.selected == ("x1", "x301", "x601")
     p = result.tidy().filter(~pl.col("selected"))["p_unadjusted"]
