@@ -1,6 +1,6 @@
 """Choosing lam along a penalized path."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import AUTO, Criterion
 from ssdstats.numerics.design_effects import criterion_for, design_effects
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
-from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver, cut_trace
+from ssdstats.numerics.path import PathSolver, cut_trace
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.refits import Refits
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
@@ -48,6 +48,7 @@ class Path:
     lams: Array
     trace: Trace
     saturated: bool  # whether it stopped before the end of the grid
+    _known_dfs: dict[int, float] = field(default_factory=dict, init=False)  # effective, by place
 
     @cached_property
     def entered(self) -> Array:
@@ -84,7 +85,7 @@ class Path:
 
     @property
     def converged(self) -> Array:
-        return self.trace.violation <= ACCEPTED_VIOLATION * self.solver.unit
+        return self.solver.converged(self.trace)
 
     def eligible(self, tune: str) -> Array:
         """Near saturation every criterion rewards interpolation, so large models are left out."""
@@ -154,15 +155,11 @@ class Path:
         return first_least(np.where(usable, values, np.inf))
 
     def effective_df(self, i: int) -> float:
-        if i not in self._effective_dfs:
-            self._effective_dfs[i] = effective_df(self.solver, self.lams[i], self.trace.beta[i])
-        return self._effective_dfs[i]
+        if i not in self._known_dfs:
+            self._known_dfs[i] = effective_df(self.solver, self.lams[i], self.trace.beta[i])
+        return self._known_dfs[i]
 
-    @cached_property
-    def _effective_dfs(self) -> dict[int, float]:
-        return {}
-
-    @cached_property
+    @property
     def effective_dfs(self) -> Array:
         return np.array([self.effective_df(i) for i in range(self.lams.size)])
 
@@ -251,6 +248,7 @@ class Path:
             point.beta[0] = beta
             point.loss[0] = loss
             point.violation[0] = violation
+            self._known_dfs.pop(i, None)
         return point
 
 

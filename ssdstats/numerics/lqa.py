@@ -29,8 +29,7 @@ def unpenalized(solver: PathSolver) -> Array:
     beta = np.zeros(basis.columns.size)
     beta[np.searchsorted(basis.columns, estimate.columns)] = estimate.beta
     for i, own in basis.whitening.items():
-        matrix = own.matrix @ np.eye(basis.widths[i])
-        beta[basis.span(i)] = np.linalg.solve(matrix, beta[basis.span(i)])
+        beta[basis.span(i)] = np.linalg.solve(own.dense_matrix, beta[basis.span(i)])
     return beta
 
 

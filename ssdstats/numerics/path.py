@@ -114,6 +114,9 @@ class PathSolver:
         share = _FINE_TOLERANCE if is_cheap or self.basis.columns.size <= _FEW else _TOLERANCE
         return min(share * self.unit, self.finest)
 
+    def converged(self, trace: Trace) -> Array:
+        return trace.violation <= ACCEPTED_VIOLATION * self.unit
+
     @cached_property
     def empty_model(self) -> Array:
         """Coefficients with the kept terms alone. One that has a sign to keep starts at zero."""

@@ -40,7 +40,7 @@ class Refits:
     def _refit(self, i: int) -> float:
         columns = self.solver.basis.positions(self.terms[i])
         if columns.size > _MOST_BY_NEWTON:  # The path's solver need not invert a Hessian.
-            solver = replace(self.solver, among=self.terms[i])
+            solver = replace(self.solver, among=self.terms[i], signs=0.0)
             return float(solver.follow(np.zeros(1), self.starts[i]).loss[0])
         start = self.starts[i, columns]
         return maximize(self.solver.problem, columns, start, tolerance=_TOLERANCE).loss

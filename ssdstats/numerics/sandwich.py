@@ -11,7 +11,7 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance, score_covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
-from ssdstats.numerics.path import ACCEPTED_VIOLATION, PathSolver
+from ssdstats.numerics.path import PathSolver
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
@@ -94,10 +94,6 @@ def _separating_columns(basis: Basis, terms: Array) -> Array:
     return find(basis.problem, places)
 
 
-def _converged(solver: PathSolver, point: Trace) -> bool:
-    return bool(point.violation[0] <= ACCEPTED_VIOLATION * solver.unit)
-
-
 def shrunk_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate:
     """One solution, without errors. Aliased columns keep their shares."""
     basis = solver.basis
@@ -116,7 +112,7 @@ def shrunk_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate:
         covariance=Covariance.unknown(),
         bread=np.empty((0, 0)),
         loss=float(point.loss[0]),
-        converged=_converged(solver, point),
+        converged=bool(solver.converged(point)[0]),
         steps=int(point.steps[0]),
         effective_df=df,
         separating=separating,
@@ -148,14 +144,14 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     for i, own in basis.whitening.items():
         places = np.flatnonzero((active >= basis.starts[i]) & (active < basis.starts[i + 1]))
         if places.size:
-            rotation[np.ix_(places, places)] = own.matrix @ np.eye(places.size)
+            rotation[np.ix_(places, places)] = own.dense_matrix
     estimate = Estimate(
         columns=columns,
         beta=rotation @ beta[active],
         covariance=covariance.transformed(rotation),
         bread=rotation @ bread @ rotation.T,
         loss=loss,
-        converged=_converged(solver, point),
+        converged=bool(solver.converged(point)[0]),
         steps=int(point.steps[0]),
         separating=separating,
     )

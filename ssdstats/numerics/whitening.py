@@ -16,6 +16,10 @@ class Whitening(NamedTuple):
     columns: Columns | None = None  # the orthonormal ones, if they are sparse
     center: Array | float = 0.0  # of those
 
+    @property
+    def dense_matrix(self) -> Array:
+        return self.matrix @ np.eye(self.matrix.shape[1])
+
 
 def whiten(problem: Problem, columns: Array) -> tuple[Array | bool, Whitening]:
     """Also flags the columns that are independent of the earlier ones; only they are used."""
