@@ -68,8 +68,8 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         rows=outcomes.rows,
         n_dropped=sum(outcomes.dropped.values()),
         set_aside=set_aside,
-        cautions=set_aside_lines(set_aside, unnamed=False),
-        notes=(*outcomes.notes, *reader.notes.values(), *set_aside_lines(set_aside, unnamed=True)),
+        cautions=set_aside_lines(set_aside, routine=False),
+        notes=(*outcomes.notes, *reader.notes.values(), *set_aside_lines(set_aside, routine=True)),
         earlier=outcomes.earlier,
         seed=options.imputation_seed,
     )

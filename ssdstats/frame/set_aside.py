@@ -16,6 +16,9 @@ from ssdstats.rows.text import are_dates
 
 IDENTIFIER = "an identifier"
 EMPTY = "empty"
+RUN_NAMES = ("run", "run_id", "run_number", "run_no")  # A sheet takes the first that is free.
+RUN_NUMBER = "the run number"
+_LEAST_REPEATED_RUNS = 6  # Fewer numbers that repeat could be a factor's levels.
 _DATE = "a date or time"
 _UNNAMED = re.compile(r"|Unnamed: \d+|__UNNAMED__\d+|_duplicated_\d+|\.\.\.\d+")
 _SURE_NAME = re.compile(
@@ -40,6 +43,16 @@ def named_like_identifier(name: str) -> bool:
     return is_unnamed(name) or _SURE_NAME.fullmatch(name.strip()) is not None
 
 
+def are_run_numbers(name: str, numbers: Array) -> bool:
+    """They may repeat, as when a run is measured twice or two sheets are joined."""
+    if name.strip().casefold() not in RUN_NAMES:
+        return False
+    numbers = numbers[~np.isnan(numbers)]
+    distinct = np.unique(numbers).size
+    is_dense = distinct >= _LEAST_REPEATED_RUNS and np.ptp(numbers) < 2 * distinct
+    return not (numbers % 1).any() and (distinct == numbers.size > 2 or bool(is_dense))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Candidates:
     """The variables as they were read."""
@@ -62,10 +75,16 @@ class Candidates:
         for v in np.flatnonzero(self.gaps).tolist():
             if np.isnan(column_values(self.store, v + 1)).all():
                 reasons[v] = EMPTY
-        for v in sorted({*reader.levels, *reader.temporal, *self._without_ties()} - reasons.keys()):
+        suspects = {*reader.levels, *reader.temporal, *self._without_ties(), *self._named_run()}
+        for v in sorted(suspects - reasons.keys()):
             if self.variables[v] not in self.named and (reason := self._reason(v)):
                 reasons[v] = reason
         return reasons
+
+    def _named_run(self) -> list[int]:
+        spellings = [spell(name) for name in RUN_NAMES for spell in (str.lower, str.capitalize)]
+        names = [name for name in spellings if name in self.reader.header.position]
+        return [self.variables.index(name) for name in names if name in self.variables]
 
     def _without_ties(self) -> list[int]:
         """Whole numbers without a tie in the first rows. That rules out most columns cheaply."""
@@ -87,6 +106,8 @@ class Candidates:
         present = ~np.isnan(numbers)
         if v not in self.reader.levels:
             name = label_of(self.variables[v])
+            if are_run_numbers(name, numbers):
+                return RUN_NUMBER
             return IDENTIFIER if self._is_row_number(name, numbers, present) else ""
         levels = self.reader.levels[v]
         declared = self.reader.memory[self.variables[v]].lessons[0].get("declared")
@@ -113,12 +134,12 @@ class Candidates:
         return is_sorted and expected_ties >= _TIES_IF_SORTED and self.weights[present].max() == 1
 
 
-def set_aside_lines(set_aside: dict[str, str], unnamed: bool) -> tuple[str, ...]:
-    """A column without a header, such as R's row names, is routine. Any other is a caution."""
+def set_aside_lines(set_aside: dict[str, str], routine: bool) -> tuple[str, ...]:
+    """Run numbers are routine, as is a column without a header. Any other is a caution."""
     names: dict[str, list[str]] = {}
     for name, reason in set_aside.items():
-        if is_unnamed(name) == unnamed:
+        if (is_unnamed(name) or reason == RUN_NUMBER) == routine:
             names.setdefault(reason, []).append(name or "the unnamed column")
-    advice = " To leave a column out quietly, write '. - name'; to use it, name it." * (not unnamed)
+    advice = " To leave a column out quietly, write '. - name'; to use it, name it." * (not routine)
     lines = [f"Set aside as {reason}: {listing(group, 30)}." for reason, group in names.items()]
     return (" ".join(lines) + advice,) if lines else ()

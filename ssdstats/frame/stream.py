@@ -21,7 +21,7 @@ from ssdstats.frame.held import HeldTable
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
 from ssdstats.frame.outcomes import Outcomes, parse_against, read_outcomes
-from ssdstats.frame.set_aside import EMPTY, IDENTIFIER, set_aside_lines
+from ssdstats.frame.set_aside import EMPTY, IDENTIFIER, RUN_NUMBER, set_aside_lines
 from ssdstats.frame.table import Header
 from ssdstats.numerics.contingency import side_by_side
 from ssdstats.parallel import Run
@@ -104,7 +104,9 @@ class Stream:
         """Exact quantiles need a whole column. Text with too many levels shows it at once."""
         with suppress(SsdError):  # The first rows may all have one outcome.
             frame = self._frame(terms, self._query(terms).head(_MOST_DISTINCT).collect())
-            if any(reason not in (IDENTIFIER, EMPTY) for reason in frame.set_aside.values()):
+            if any(
+                reason not in (IDENTIFIER, RUN_NUMBER, EMPTY) for reason in frame.set_aside.values()
+            ):
                 return frame
         return self._frame(terms, self._query(terms).collect(engine="streaming"))
 
@@ -146,8 +148,8 @@ class Stream:
         sample = replace(
             sample,
             formula=formula,
-            cautions=set_aside_lines(set_aside, unnamed=False),
-            notes=(*notes, *set_aside_lines(set_aside, unnamed=True)),
+            cautions=set_aside_lines(set_aside, routine=False),
+            notes=(*notes, *set_aside_lines(set_aside, routine=True)),
         )
         return sample, Counted(side_by_side(tables), cuts, ())
 
