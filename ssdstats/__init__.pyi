@@ -4,7 +4,7 @@ from .datasets.trauma import trauma_codebook as trauma_codebook
 from .designs.catalogue import list_designs as list_designs
 from .designs.catalogue import load_design as load_design
 from .designs.design import Design as Design
-from .designs.make import evaluate_design as evaluate_design
+from .designs.evaluate import evaluate_design as evaluate_design
 from .designs.make import make_design as make_design
 from .errors import SsdError as SsdError
 from .errors import SsdWarning as SsdWarning

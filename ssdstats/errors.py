@@ -9,6 +9,10 @@ class SsdError(ValueError):
     """Input that ssdstats cannot analyse. The message names the cause."""
 
 
+class TooFewRuns(SsdError):
+    """No design of this size can tell the factors apart."""
+
+
 class SsdWarning(UserWarning):
     """A result that needs care. The same text appears in its summary."""
 

@@ -62,14 +62,14 @@ def test_published_sizes(n, m, published):
     assert np.mean(inner(ssd.make_design(n, m).data.to_numpy()) ** 2) <= published
 
 
-@pytest.mark.parametrize("n", [4, 8, 12, 16, 20, 24, 28, 36, 40, 48])
+@pytest.mark.parametrize("n", [4, 8, 12, 16, 20, 24, 28, 36, 40, 48, 52, 100, 244])
 def test_hadamard_matrices(n):
     matrix = np.column_stack([np.ones(n), constructions.orthogonal_columns(n)])
     assert np.array_equal(matrix.T @ matrix, n * np.eye(n))
 
 
 def test_lins_and_wus_designs():
-    for matrix in (constructions.half_fraction(12), constructions.interaction_columns(12)):
+    for matrix in (constructions.half_fraction(12), constructions.interaction_columns(12, 21)):
         assert not matrix.sum(axis=0).any() and inner(matrix).max() < 12
         assert np.mean(inner(matrix) ** 2) == approx(es2_bound(*matrix.shape))
 
@@ -176,3 +176,102 @@ def test_ample_runs_give_the_highest_resolution_and_no_needless_repeat(n, m, hig
 @pytest.mark.parametrize("n, m", [(16, 5), (12, 5), (20, 6)])
 def test_every_criterion_that_orthogonal_designs_meet_avoids_repeats(criterion, n, m):
     assert ssd.make_design(n, m, criterion=criterion).data.is_unique().all()
+
+
+@pytest.mark.parametrize(
+    "n, m, es2, s_max", [(15, 30, 8.7242, 5), (19, 38, 10.7298, 5), (24, 276, 23.0401, 8)]
+)
+def test_the_best_known_odd_and_crowded_sizes(n, m, es2, s_max):
+    design = ssd.make_design(n, m)
+    matrix = design.data.to_numpy()
+    assert np.abs(matrix.sum(axis=0)).max() == n % 2
+    assert np.mean(inner(matrix) ** 2) <= es2 and inner(matrix).max() == s_max
+    assert design.glance()["efficiency"].item() == 1
+
+
+@pytest.mark.parametrize("n, sizes", [(5, range(2, 11)), (7, (3, 4, 5, 30, 31, 32, 33))])
+def test_the_odd_bound_against_enumeration(n, sizes):
+    columns = np.array([c for c in itertools.product((1, -1), repeat=n) if sum(c) == 1])
+    squares = np.triu(columns @ columns.T, 1) ** 2
+    for m in sizes:
+        subsets = np.array(list(itertools.combinations(range(len(columns)), m)))
+        flags = np.zeros((len(subsets), len(columns)))
+        np.put_along_axis(flags, subsets, 1, axis=1)
+        least = np.sum(flags @ squares * flags, axis=1).min() / (m * (m - 1) / 2)
+        nguyen_and_cheng = (m * (n * n + n - 1) - n**3) / (n * (m - 1))
+        assert nguyen_and_cheng - 1e-9 <= es2_bound(n, m) <= least + 1e-9
+
+
+def test_the_odd_bound_is_met_where_the_simple_one_is_not():
+    matrix = ssd.make_design(13, 20).data.to_numpy()
+    assert np.mean(inner(matrix) ** 2) == approx(es2_bound(13, 20))
+    assert es2_bound(13, 20) > 1.1 * (20 * 181 - 13**3) / (13 * 19)
+
+
+def words(matrix, length):
+    """The squared mean products of all sets of this many columns."""
+    sets = np.array(list(itertools.combinations(range(matrix.shape[1]), length)))
+    return np.sum(matrix[:, sets].prod(axis=2).mean(axis=0) ** 2)
+
+
+@pytest.mark.parametrize(
+    "n, m, length, fewest",
+    [
+        (16, 9, 3, 4),
+        (16, 11, 3, 12),
+        (32, 7, 4, 1),
+        (32, 9, 4, 6),
+        (64, 12, 4, 6),
+        (64, 20, 4, 125),
+    ],
+)
+def test_fractions_have_the_least_aberration_in_chen_sun_and_wus_catalogue(n, m, length, fewest):
+    matrix = ssd.make_design(n, m).data.to_numpy()
+    assert (words(matrix, length - 1), words(matrix, length)) == (0, fewest)
+
+
+@pytest.mark.parametrize(
+    "n, m",
+    [
+        (6, 3),
+        (7, 3),
+        (10, 3),
+        (11, 4),
+        (12, 4),
+        (14, 4),
+        (18, 4),
+        (24, 5),
+        (30, 5),
+        (50, 6),
+        (62, 7),
+    ],
+)
+def test_no_run_is_repeated_while_another_is_unused(n, m):
+    matrix = ssd.make_design(n, m).data.to_numpy()
+    assert len(np.unique(matrix, axis=0)) == min(n, 2**m)
+    assert np.abs(matrix.sum(axis=0)).max() == n % 2
+    assert np.mean(inner(matrix) ** 2) == approx(16 / 6 if n == 12 else es2_bound(n, m))
+
+
+def test_orthogonality_that_needs_a_repeat_can_still_be_had():
+    assert "criterion='ues2'" in str(ssd.make_design(12, 4).summary())
+    assert not inner(ssd.make_design(12, 4, criterion="ues2").data.to_numpy()).any()
+
+
+@pytest.mark.parametrize("n, m", [(8, 5), (12, 7), (16, 6), (16, 5), (14, 20), (32, 6)])
+def test_aliasing_with_interactions_is_reported(n, m):
+    design = ssd.make_design(n, m)
+    matrix, figures = design.data.to_numpy(), design.glance().row(0, named=True)
+    triples = itertools.combinations(range(m), 3)
+    largest = max(abs(matrix[:, c].prod(axis=1).mean()) for c in triples)
+    assert figures["interaction_aliasing"] == approx(largest)
+    assert figures["resolution"] == (resolution(matrix) if m < n else None)
+    assert ("are clear of interactions" in " ".join(str(design.summary()).split())) == (
+        largest == 0
+    )
+
+
+def test_the_correlation_map_shows_signs():
+    design = ssd.make_design(12, 16)
+    shown = design.plot().collections[0].get_array().filled(1)
+    assert np.allclose(shown, np.corrcoef(design.data.to_numpy().T)) and shown.min() < 0

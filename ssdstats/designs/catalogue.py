@@ -8,7 +8,8 @@ import polars as pl
 from ssdstats.datasets.files import bundled
 from ssdstats.designs.constructions import LARGEST_CYCLIC, cyclic, tang_wu
 from ssdstats.designs.design import Design
-from ssdstats.designs.make import default_names, evaluate_design
+from ssdstats.designs.evaluate import evaluate_design
+from ssdstats.designs.make import default_names
 from ssdstats.errors import check_choice
 from ssdstats.public import public
 

@@ -1,31 +1,23 @@
-"""Algebraic constructions of balanced two-level designs, (runs, factors)."""
+"""Constructions of balanced two-level designs, (runs, factors)."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.designs.criteria import has_aliases, rank
+from ssdstats.designs.association import two_level_codes
+from ssdstats.designs.criteria import most_balanced_columns
+from ssdstats.designs.fields import residue_signs
+from ssdstats.designs.stacking import copies_for, stacked
 
 LARGEST_CYCLIC = 22
 
 
-def _circulant(row: Array) -> Array:
+def circulant(row: Array) -> Array:
     places = np.arange(row.size)
     return row[(places[None] - places[:, None]) % row.size]
-
-
-def _residue_signs(q: int) -> Array | None:
-    """The quadratic character of each difference modulo q, if q is an odd prime."""
-    if q < 3 or any(q % k == 0 for k in range(2, math.isqrt(q) + 1)):
-        return None
-    signs = np.full(q, -1)
-    signs[np.arange(q) ** 2 % q] = 1
-    signs[0] = 0
-    return _circulant(signs)
 
 
 @cache
@@ -35,9 +27,9 @@ def orthogonal_columns(n: int) -> Array | None:
         return np.array([[1], [-1]])
     if n % 4:
         return None
-    if (signs := _residue_signs(n - 1)) is not None:
+    if (signs := residue_signs(n - 1)) is not None:
         return np.vstack([signs + np.eye(n - 1, dtype=int), -np.ones(n - 1, int)])
-    if n % 8 == 4 and (signs := _residue_signs(n // 2 - 1)) is not None:
+    if n % 8 == 4 and (signs := residue_signs(n // 2 - 1)) is not None:
         conference = np.pad(signs, (1, 0), constant_values=1)
         conference[0, 0] = 0
         matrix = np.kron(conference, [[1, 1], [1, -1]]) + np.kron(
@@ -91,24 +83,15 @@ def cyclic(n: int) -> Array:
     largest = sizes.max(axis=1)
     best = np.lexsort(((sizes == largest[:, None]).sum(axis=1), largest))[0]
     generators = (words[[a[best], b[best]]][:, None] >> np.arange(length)) & 1
-    blocks = np.hstack([_circulant(2 * row.astype(int) - 1) for row in generators])
+    blocks = np.hstack([circulant(2 * row.astype(int) - 1) for row in generators])
     return np.vstack([blocks, -np.ones(2 * length, int)])
 
 
-def tang_wu(n: int, m: int, rng: np.random.Generator, tries: int = 60) -> Array | None:
-    """Hadamard blocks with their rows permuted, each chosen for a small s_max."""
+def tang_wu(n: int, m: int, rng: np.random.Generator) -> Array | None:
+    """Hadamard blocks with their rows permuted."""
     block = orthogonal_columns(n)
-    if block is None:
-        return None
-    design = block[:, :m]
-    while design.shape[1] < m:
-        options = [rng.permutation(block)[:, : m - design.shape[1]] for _ in range(tries)]
-        sizes = [np.abs(design.T.astype(float) @ option) for option in options]
-        k = min(range(tries), key=lambda k: (sizes[k].max(), np.sum(sizes[k] == sizes[k].max())))
-        if sizes[k].max() == n:
-            return None
-        design = np.hstack([design, options[k]])
-    return design
+    codes = None if block is None else stacked(copies_for(two_level_codes(block), m), rng)
+    return None if codes is None else 2 * codes - 1
 
 
 def half_fraction(n: int) -> Array | None:
@@ -117,27 +100,39 @@ def half_fraction(n: int) -> Array | None:
     return None if whole is None or n % 2 else whole[whole[:, 0] > 0, 1:]
 
 
-def interaction_columns(n: int) -> Array | None:
-    """Wu's design: a Hadamard design, and the interactions of its first column with the rest."""
+def interaction_columns(n: int, m: int) -> Array | None:
+    """Wu's design: a Hadamard design, then its first column's products, its second's, and so on."""
     block = orthogonal_columns(n)
-    return None if block is None else np.hstack([block, block[:, :1] * block[:, 1:]])
+    if block is None:
+        return None
+    first, second = (own[: max(m - n + 1, 0)] for own in np.triu_indices(n - 1, 1))
+    return np.hstack([block, block[:, first] * block[:, second]])
 
 
 def supersaturated(n: int, m: int, rng: np.random.Generator) -> list[tuple[str, Array]]:
-    """Every construction that gives this size without aliasing, best first, with its name."""
-    two_blocks = n - 1 < m <= 2 * n - 2
+    """Every construction that gives this size, with its name. Some may have aliased columns."""
+    is_cyclic = n - 1 < m <= 2 * n - 2 and n % 2 == 0 and 6 <= n <= LARGEST_CYCLIC
     options = {
-        "cyclic": cyclic(n) if two_blocks and n % 2 == 0 and 6 <= n <= LARGEST_CYCLIC else None,
+        "cyclic": cyclic(n) if is_cyclic else None,
         "Tang-Wu": tang_wu(n, m, rng),
         "Lin's half fraction": half_fraction(n) if m <= 2 * n - 2 else None,
-        "Wu's interaction columns": interaction_columns(n) if two_blocks else None,
+        "Wu's interaction columns": interaction_columns(n, m),
     }
-    sized = [
+    return [
         (name, design[:, :m])
         for name, design in options.items()
         if design is not None and design.shape[1] >= m
     ]
-    return sorted(
-        ((name, design) for name, design in sized if not has_aliases(design)),
-        key=lambda option: rank(option[1]),
-    )
+
+
+def random_design(n: int, m: int, rng: np.random.Generator) -> Array:
+    """Columns as balanced as possible, no two aliased; beyond those, any distinct columns."""
+    if n <= 16 and 2 * m > most_balanced_columns(n):
+        every = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=n - 1)][1:])
+        every = rng.permutation(every)
+        return every[np.argsort(np.abs(every.sum(axis=1)), kind="stable")[:m]].T
+    columns: dict[bytes, Array] = {}
+    while len(columns) < m:
+        column = rng.permutation(np.resize([1, -1], n))
+        columns[(column * column[0]).tobytes()] = column
+    return np.column_stack(list(columns.values()))

@@ -19,25 +19,10 @@ def with_intercept(design: Array) -> Array:
     return np.column_stack([np.ones(len(design)), design])
 
 
-def es2(design: Array) -> float:
-    return float(np.mean(inner_products(design) ** 2))
-
-
 def rank(design: Array) -> tuple[float, int, int]:
     """E(s2), then s_max, then the pairs at s_max: less is better."""
     sizes = np.abs(inner_products(design))
     return float(np.mean(sizes**2)), int(sizes.max()), int(np.sum(sizes == sizes.max()))
-
-
-def aberration(design: Array) -> tuple[float, ...]:
-    """Repeated runs, then aliasing among three factors, four and five: less is better.
-
-    Among orthogonal designs, the power sums of the runs' inner products rank as the generalized
-    word length pattern does (Xu 2003).
-    """
-    agreement = design.astype(float) @ design.T
-    repeats = len(design) - len(np.unique(design, axis=0))
-    return repeats, *(float(np.sum(agreement**power)) for power in (3, 4, 5))
 
 
 def has_aliases(design: Array) -> bool:
@@ -60,13 +45,36 @@ def most_balanced_columns(runs: int) -> int:
     return math.comb(runs, runs // 2) // (2 - runs % 2)
 
 
+def _odd_bound(n: int, m: int) -> float:
+    """Nguyen and Cheng's bound, sharpened by what whole numbers allow.
+
+    E(s2) is fixed by the squares of the runs' inner products, whose sum balance fixes. Those are
+    m modulo 4 if both runs have an even number of high levels or both an odd one, and else m + 2.
+    """
+    pairs = math.comb(n, 2)
+    total = -m * (n - 1) // 2
+    least = math.inf
+    for unlike in (k * (n - k) for k in range(n // 2 + 1)):
+        if (total - m * pairs - 2 * unlike) % 4:
+            continue
+        bounds = []
+        for centre in range(total // pairs - 2, total // pairs + 3):
+            gap = (0, 1, 2, 1)[(centre - m) % 4]
+            spread = (pairs - unlike) * gap**2 + unlike * (2 - gap) ** 2
+            bounds.append(2 * centre * total - pairs * centre**2 + spread)
+        least = min(least, max(bounds))
+    column_pairs = math.comb(m, 2)
+    excess = least + n * m * (m - n) / 2 - column_pairs
+    return 1 + 8 * max(math.ceil(excess / 8), 0) / column_pairs  # An odd square is 1 modulo 8.
+
+
 def es2_bound(n: int, m: int) -> float:
     """A lower bound on E(s2) for n runs and m balanced factors.
 
-    For even n it is that of Das, Dey, Chan and Chatterjee (2008); for odd n, Nguyen and Cheng's.
+    For even n it is that of Das, Dey, Chan and Chatterjee (2008).
     """
     if n % 2:
-        return max((m * (n * n + n - 1) - n**3) / (n * (m - 1)), 1.0)
+        return _odd_bound(n, m)
     floor = 4.0 if n % 4 else 0.0
     if m < n:
         return floor

@@ -1,12 +1,13 @@
 """Orthogonal designs for when runs are ample, chosen to keep interactions off the main effects."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.designs.aberration import least_aberrant, moments
+from ssdstats.designs.association import all_runs, repeated_runs, two_level_codes
 from ssdstats.designs.constructions import orthogonal_columns
-from ssdstats.designs.criteria import aberration
-
-_TRIES = 60
 
 
 def _generators(basic: int, factors: int, resolution: int) -> list[int] | None:
@@ -29,32 +30,38 @@ def _generators(basic: int, factors: int, resolution: int) -> list[int] | None:
     return columns
 
 
-def regular_fraction(n: int, m: int) -> Array:
-    """The fraction of highest resolution, for a power of two runs and fewer factors."""
+def _regular_fraction(n: int, m: int, rng: np.random.Generator) -> Array:
+    """For a power of two runs. It starts from the highest resolution, which exchanges then keep."""
     basic = n.bit_length() - 1
     attempts = (_generators(basic, m, resolution) for resolution in range(basic + 1, 2, -1))
-    columns = next(found for found in attempts if found is not None)
-    lows = np.bitwise_count(~np.arange(n)[:, None] & np.array(columns))
-    return np.where(lows % 2, -1, 1)
+    words = next(found for found in attempts if found is not None)
+    pool = 1 - np.bitwise_count(~np.arange(n)[:, None] & np.arange(1, n)).astype(np.int64) % 2
+    return least_aberrant(pool, np.array(words) - 1, rng, is_regular=True)
+
+
+def _orthogonal_codes(n: int, m: int, rng: np.random.Generator) -> Iterator[tuple[str, Array]]:
+    copies, rest = divmod(n, 2**m)
+    factorials = np.tile(all_runs([2] * m), (copies, 1)) if copies else None
+    if factorials is not None and not rest:
+        yield "full factorial", factorials
+        return
+    if n.bit_count() == 1:
+        yield "regular fraction", _regular_fraction(n, m, rng)
+        return
+    if factorials is not None and (fraction := orthogonal_design(rest, m, rng)):
+        yield "full factorial and a fraction", np.vstack([factorials, two_level_codes(fraction[1])])
+    if (block := orthogonal_columns(n)) is not None:
+        yield "Hadamard", least_aberrant(two_level_codes(block), np.arange(m), rng)
+    if 2 * m <= n and (half := orthogonal_columns(n // 2)) is not None:
+        half = np.column_stack([half, np.ones(n // 2, int)])
+        folded = two_level_codes(np.vstack([half, -half]))
+        yield "folded Hadamard", least_aberrant(folded, np.arange(m), rng)
 
 
 def orthogonal_design(n: int, m: int, rng: np.random.Generator) -> tuple[str, Array] | None:
-    """The best orthogonal design that a construction gives, with its name."""
-    if m >= n or n % 4:
+    """The best that a construction gives, with its name: fewest repeats, then least aberration."""
+    options = list(_orthogonal_codes(n, m, rng)) if m < n and n % 4 == 0 else []
+    if not options:
         return None
-    if n.bit_count() == 1:
-        return "full factorial" if 2**m <= n else "regular fraction", regular_fraction(n, m)
-    options = []
-    if (block := orthogonal_columns(n)) is not None:
-        options.append(("Hadamard", block))
-    if 2 * m <= n and (half := orthogonal_columns(n // 2)) is not None:
-        half = np.column_stack([half, np.ones(n // 2, int)])
-        options.append(("folded Hadamard", np.vstack([half, -half])))
-    choices = [
-        (name, (rng.permutation(columns, axis=1) if attempt else columns)[:, :m])
-        for name, columns in options
-        for attempt in range(_TRIES)
-    ]
-    if m < n.bit_length() and n % 2**m == 0:
-        choices.append(("full factorial", np.tile(regular_fraction(2**m, m), (n // 2**m, 1))))
-    return min(choices, key=lambda choice: aberration(choice[1]), default=None)
+    name, codes = min(options, key=lambda own: (repeated_runs(own[1]), moments(own[1])))
+    return name, 2 * codes - 1

@@ -1,155 +1,133 @@
-"""The best design that construction and search can find. Effort is counted, so a seed repeats."""
+"""The best balanced design that construction and search can find, as codes (runs, factors)."""
 
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.designs import criteria
-from ssdstats.designs.constructions import orthogonal_columns, supersaturated
+from ssdstats.designs import criteria, multilevel
+from ssdstats.designs.aberration import moments
+from ssdstats.designs.association import chi2_bound, two_level_codes
+from ssdstats.designs.constructions import random_design, supersaturated
 from ssdstats.designs.fractions import orthogonal_design
-from ssdstats.kernels.design_search import BAYES, UNBALANCED, VARIANCE, Walk, anneal, tabu_search
+from ssdstats.designs.walks import Rank, Space
+from ssdstats.errors import TooFewRuns
 
-FLIP_CRITERIA = {"ues2": UNBALANCED, "var_s+": VARIANCE, "bayes_d": BAYES}
-LEAST_UE_EFFICIENCY = 0.8  # for Var(s+), as in Weese, Edwards and Smucker
-_WALK = 6e7  # operations, about a twentieth of a second
+Named = tuple[str, Array]
+
 _MOST_WALKS = 16
+_CAPPED_WALKS = 4  # that try to lower the largest overlap
+_RIVALS = 6  # equally good designs to choose among by aberration, if runs are ample
+_RESIZINGS = 12
 
 
-def random_design(n: int, m: int, rng: np.random.Generator) -> Array:
-    """Columns as balanced as possible, no two aliased; beyond those, any distinct columns."""
-    if n <= 16 and 2 * m > criteria.most_balanced_columns(n):
-        every = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=n - 1)][1:])
-        every = rng.permutation(every)
-        return every[np.argsort(np.abs(every.sum(axis=1)), kind="stable")[:m]].T
-    columns: dict[bytes, Array] = {}
-    while len(columns) < m:
-        column = rng.permutation(np.resize([1, -1], n))
-        columns[(column * column[0]).tobytes()] = column
-    return np.column_stack(list(columns.values()))
+def _resized(signs: Array, runs: int, rng: np.random.Generator) -> Iterator[Array]:
+    """Some ways to delete a run, or to add one or a mirror pair. All keep the columns balanced."""
+    for run in rng.permutation(len(signs))[:_RESIZINGS]:
+        if runs < len(signs):
+            yield np.delete(signs, run, axis=0)
+        else:
+            added = rng.choice([-1, 1], signs.shape[1])
+            yield np.vstack([signs, added, -added])[:runs]
 
 
-def _off_diagonal(matrix: Array) -> Array:
-    np.fill_diagonal(matrix, 0)
-    return matrix
+def _two_level(runs: int, factors: int, rng: np.random.Generator) -> Iterator[Named]:
+    """Constructions of this size, or of one that is a run or two away."""
+    size = runs + runs % 2
+    if factors < runs - runs % 4 and runs % 4 < 3:
+        size = runs - runs % 4
+    orthogonal = orthogonal_design(size, factors, rng)
+    for name, signs in [orthogonal] if orthogonal else supersaturated(size, factors, rng):
+        if size == runs:
+            yield name, two_level_codes(signs)
+            continue
+        change = {-1: "less a run", 1: "and a run", 2: "and two runs"}[runs - size]
+        for own in _resized(signs, runs, rng):
+            yield f"{name}, {change}", two_level_codes(own)
 
 
-def _tabu(
-    start: Array, cap: float, goal: float, rng: np.random.Generator
-) -> tuple[Array | None, Array]:
-    """One walk: the best design with no |s| above `cap` if any, and where the walk ended."""
-    n, m = start.shape
-    columns = np.array(start.T, float, order="C")
-    outer = columns.T @ columns
-    walk = Walk(
-        columns,
-        _off_diagonal(columns @ columns.T),
-        outer,
-        columns @ outer,
-        np.zeros((m, n), np.int64),
-    )
-    best = np.empty_like(columns)
-    steps = int(_WALK / (m * (n * n / 4 + 8 * n + m / 4) + 200)) + 1
-    least = tabu_search(walk, float(cap), goal * math.comb(m, 2) + 1e-6, steps, rng, best)
-    return (best.T.astype(int) if least < math.inf else None), columns.T
+def constructed(runs: int, counts: Array, rng: np.random.Generator) -> list[Named]:
+    if counts.max() > 2:
+        return list(multilevel.constructions(runs, counts, rng))
+    return list(_two_level(runs, counts.size, rng))
 
 
-def _constructed(n: int, m: int, rng: np.random.Generator) -> list[tuple[str, Array]]:
-    orthogonal = orthogonal_design(n, m, rng)
-    return [orthogonal] if orthogonal else supersaturated(n, m, rng)
+def _goal(space: Space, like: Array) -> float:
+    """A lower bound on the cost."""
+    runs, counts = space.runs, space.counts
+    least = space.least_cost(like)
+    if space.has_blocks or space.held is not None:
+        return least
+    if counts.max() > 2:
+        return max(least, runs * chi2_bound(runs, counts, balanced=False))
+    return (criteria.es2_bound(runs, counts.size) + 2 * (runs % 2)) * math.comb(counts.size, 2)
 
 
-def best_balanced(n: int, m: int, rng: np.random.Generator) -> tuple[str, Array]:
-    """Least E(s2), then least s_max."""
-    bound = criteria.es2_bound(n, m)
-    options = _constructed(n, m, rng)
-    name, best = options[0] if options else ("search", random_design(n, m, rng))
-
-    def offer(design: Array | None) -> bool:
-        nonlocal name, best
-        better = design is not None and criteria.rank(design) < criteria.rank(best)
-        if design is not None and better:
-            name = "search"
-            best = design
-        return better
-
-    if name == "cyclic" and m == 2 * n - 2:
-        return name, best
-    walks = [best, random_design(n, m, rng)]
-    for k in range(_MOST_WALKS):
-        if criteria.es2(best) <= bound + 1e-9:
-            break
-        found, walks[k % 2] = _tabu(walks[k % 2], n - 1, bound, rng)
-        offer(found)
-    start = best
-    for _ in range(5):
-        es2, s_max, _ = criteria.rank(best)
-        # No |s| below the root mean square can be the largest.
-        if (s_max - (2 if n % 2 else 4)) ** 2 < es2 or s_max <= 2:
-            break
-        found, start = _tabu(start, s_max - 1, es2, rng)
-        offer(found)
-    return name, best
+def _overlap_could_fall(space: Space, codes: Array) -> bool:
+    if space.has_blocks or space.held is not None or space.counts.max() > 2:
+        return space.rank(codes).cost > space.least_cost(codes)
+    es2, s_max, _ = criteria.rank(2 * codes - 1)
+    # No |s| below the root mean square can be the largest.
+    return s_max > 2 and (s_max - (2 if space.runs % 2 else 4)) ** 2 >= es2
 
 
-def _hadamard_rows(n: int, m: int, rng: np.random.Generator) -> Array | None:
-    """Rows of a Hadamard matrix near m + 1 wide have the least UE(s2) (Jones and Majumdar)."""
-    order = 4 * round((m + 1.1) / 4)
-    block = orthogonal_columns(order) if order >= n else None
-    for _ in range(20 if block is not None else 0):
-        extra = rng.choice([-1, 1], (n, max(m - order + 1, 0)))
-        design = np.hstack([rng.permutation(np.asarray(block))[:n], extra])[:, :m]
-        if not criteria.has_aliases(design):
-            return design
-    return None
+class _Leader:
+    """The best design so far. Ties go to less aberration, and then to the earlier."""
+
+    def __init__(self, space: Space, options: Iterable[Named]) -> None:
+        self.space = space
+        (self.name, self.codes), *others = options
+        self.rank: Rank = space.rank(self.codes)
+        for name, codes in others:
+            self.offer(codes, name)
+
+    def offer(self, codes: Array | None, name: str = "search") -> None:
+        if codes is None:
+            return
+        rank = self.space.rank(codes)
+        if rank < self.rank or (rank == self.rank and moments(codes) < moments(self.codes)):
+            self.name, self.codes, self.rank = name, codes, rank
+
+    def reaches(self, goal: float) -> bool:
+        aliased, repeats, cost, *_ = self.rank
+        return not aliased and repeats <= self.space.least_repeats and cost <= goal + 1e-2
 
 
-def best_by_flips(n: int, m: int, criterion: str, rng: np.random.Generator) -> tuple[str, Array]:
-    """The criteria that do not ask for balance, by simulated annealing."""
-    bound = criteria.ue_s2_bound(n, m)
-    limit = max(bound / LEAST_UE_EFFICIENCY, 2.0)
-
-    def spread(design: Array) -> tuple[float, ...]:
-        s = criteria.inner_products(criteria.with_intercept(design))
-        if criterion == "ues2":
-            return float(np.mean(s**2)), np.abs(s).max()
-        return max(np.mean(s**2) - limit, 0.0), float(s.mean() <= 0), float(s.var())
-
-    cost: Callable[[Array], tuple[float, ...]] = spread
-    if criterion == "bayes_d":
-        cost = lambda design: (-criteria.bayes_d(design),)  # noqa: E731
-    options = _constructed(n, m, rng)[:1]
-    if criterion == "bayes_d" and m <= criteria.most_balanced_columns(n):
-        options = [best_balanced(n, m, rng)]  # These are close to optimal here too.
-    if (rows := _hadamard_rows(n, m, rng)) is not None:
-        options.append(("Hadamard rows", rows))
-    if (
-        criterion == "ues2"
-        and options
-        and min(cost(design)[0] for _, design in options) <= bound + 1e-9
-    ):
-        return min(options, key=lambda option: cost(option[1]))
-    sweeps = int(
-        np.clip(_WALK / (n * m * (m + 20) * (3 if criterion == "bayes_d" else 1)), 3, 3000)
-    )
-    hottest = 0.5 / m if criterion == "bayes_d" else 4 * math.sqrt(m)
-    for start in [
-        *(design for _, design in options),
-        *(random_design(n, m, rng) for _ in range(6)),
-    ]:
-        model = np.ascontiguousarray(criteria.with_intercept(start))
-        inverse = np.linalg.inv(criteria.posterior_precision(start))
-        heat = hottest * np.linspace(1, 0, sweeps) ** 2
-        anneal(
-            model,
-            _off_diagonal(model.T @ model),
-            inverse,
-            FLIP_CRITERIA[criterion],
-            limit,
-            heat,
-            rng,
+def improved(space: Space, options: Iterable[Named], rng: np.random.Generator) -> Named:
+    """The best of the options, or a better design by `Rank` that search finds from there."""
+    leader = _Leader(space, options)
+    goal = _goal(space, leader.codes)
+    ends = [leader.codes, space.random(rng, leader.codes)]
+    walks = 0
+    while walks < _MOST_WALKS and not leader.reaches(goal):
+        found, ends[walks % 2] = space.walk(ends[walks % 2], goal, rng)
+        leader.offer(found)
+        walks += 1
+    if leader.rank.aliased:
+        raise TooFewRuns(
+            f"No design of {space.runs} runs was found in which no factor determines another. Use "
+            "more runs, or fewer factors, levels or blocks."
         )
-        options.append(("search", model[:, 1:].astype(int)))
-    return min(options, key=lambda option: cost(option[1]))
+    if 0 < walks < _RIVALS and np.sum(space.counts - 1) < space.runs:
+        for _ in range(_RIVALS):
+            leader.offer(space.walk(space.random(rng, leader.codes), goal, rng)[0])
+    end = leader.codes
+    for _ in range(_CAPPED_WALKS):
+        if not _overlap_could_fall(space, leader.codes):
+            break
+        found, end = space.walk(end, leader.rank.cost, rng, below=leader.rank.overlap)
+        leader.offer(found)
+    return leader.name, leader.codes
+
+
+def best_balanced(runs: int, counts: Array, rng: np.random.Generator) -> Named:
+    """No needless repeat, then least chi-square or E(s2), then the least largest overlap."""
+    space = Space(runs, counts)
+    options = constructed(runs, counts, rng)
+    if counts.max() > 2:
+        return improved(space, [*options, ("search", space.random(rng))], rng)
+    if options and options[0][0] == "cyclic" and counts.size == 2 * runs - 2:
+        return options[0]  # Every pair of generators has been compared, and no walk does better.
+    start = two_level_codes(random_design(runs, counts.size, rng))
+    return improved(space, [*options, ("search", start)], rng)

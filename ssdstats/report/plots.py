@@ -16,10 +16,11 @@ PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#B8B8B8", "#222222"
 PALETTE = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, BLACK)
 DASHES = ("-", "--", "-.", ":")
 MOST_NAMES = 80
+Z95 = 1.959964  # standard errors, either side of a 95% interval's centre
 _FURTHEST_LOG_RATIO = np.log(1e6)
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     name = " ".join(name.split())
     return name if len(name) <= 48 else f"{name[:26]}\u2026{name[-21:]}"
 
@@ -43,7 +44,7 @@ def _rows(ax: "Axes | None", title: str, x: str, names: Sequence[str]) -> tuple[
     rows = np.arange(min(len(names), MOST_NAMES))
     more = f" (first {rows.size} of {len(names):,})" if rows.size < len(names) else ""
     ax = canvas(ax, title + more, x, names=max(rows.size, 1))
-    ax.set_yticks(rows, [_short(name) for name in names[: rows.size]], fontsize=8, parse_math=False)
+    ax.set_yticks(rows, [short(name) for name in names[: rows.size]], fontsize=8, parse_math=False)
     ax.set_ylim(max(rows.size, 1) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
     if not names:
@@ -53,7 +54,7 @@ def _rows(ax: "Axes | None", title: str, x: str, names: Sequence[str]) -> tuple[
 
 def legend(ax: "Axes", entries: Mapping[str, Any], **place: Any) -> None:
     if entries:
-        labels = [" " + _short(label) for label in entries]  # A leading "_" would hide one.
+        labels = [" " + short(label) for label in entries]  # A leading "_" would hide one.
         for text in ax.legend(entries.values(), labels, fontsize=8, **place).get_texts():
             text.set_parse_math(False)
 
@@ -145,8 +146,9 @@ def grid(
     *,
     scale: str = "",
     most: float = 1.0,
+    signed: bool = False,
 ) -> "Axes":
-    """A cell for each name and column, darker for more, and blank for NaN."""
+    """A cell for each name and column, darker for more, and blank for NaN. Negatives are red."""
     from matplotlib.colors import LinearSegmentedColormap
     from matplotlib.ticker import MaxNLocator
 
@@ -154,16 +156,17 @@ def grid(
     columns = columns[:MOST_NAMES]
     places = np.arange(len(columns))
     angle = 90 if sum(map(len, columns)) > 50 else 0
-    ax.set_xticks(places, map(_short, columns), fontsize=8, rotation=angle, parse_math=False)
+    ax.set_xticks(places, map(short, columns), fontsize=8, rotation=angle, parse_math=False)
     ax.spines[:].set_visible(False)
     if rows.size and places.size:
-        shades = LinearSegmentedColormap.from_list("ssdstats", ["#EDEDED", SKY, BLUE, "#023858"])
+        colours = ["#662506", RED, ORANGE] * signed + ["#EDEDED", SKY, BLUE, "#023858"]
+        shades = LinearSegmentedColormap.from_list("ssdstats", colours)
         cells = ax.pcolormesh(
             np.append(places, places.size) - 0.5,
             np.append(rows, rows.size) - 0.5,
             values[: rows.size, : places.size],
             cmap=shades,
-            vmin=0,
+            vmin=-most * signed,
             vmax=most,
             edgecolor="white",
             linewidth=0.4,
@@ -221,9 +224,14 @@ def paths(
     choice: int,
     log: bool = True,
 ) -> "Axes":
-    """A line for each column of `values`. The largest at the row `choice` are named."""
+    """A line for each column of `values`.
+
+    The largest at the row `choice` are named; if it has none, those that are largest along the way.
+    """
     ax = canvas(ax, title, x, "Standardized coefficient")
-    shown = np.argsort(-np.abs(values[choice]))[: min(np.count_nonzero(values[choice]), 21)]
+    sizes = np.abs(values[choice]) if values[choice].any() else np.abs(values).sum(axis=0)
+    most = len(PALETTE) * (3 if values[choice].any() else 1)
+    shown = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), most)]
     others = np.setdiff1d(np.flatnonzero(values.any(axis=0)), shown)
     marker = "o" if at.size == 1 else ""
     ax.plot(at, np.zeros(at.size), color=BLACK, linewidth=0.6)
