@@ -22,6 +22,7 @@ from .methods.su_screen import su_screen as su_screen
 from .report.saved_model import load_model as load_model
 from .simulation.paper import paper_error_rates as paper_error_rates
 from .simulation.paper import paper_scenarios as paper_scenarios
+from .simulation.run_size import runs_needed as runs_needed
 from .simulation.runner import simulate as simulate
 from .simulation.scenario import Scenario as Scenario
 from .workflows.compare import compare as compare

@@ -95,6 +95,25 @@ def _pieces(
         )
 
 
+def tallies_of(
+    cases: dict[str, Scenario], selectors: dict[str, Selector], replicates: int, run: Run
+) -> dict[tuple[str, str], Tally]:
+    """By the labels of the scenario and the method."""
+    pieces = [
+        (label, piece)
+        for label, scenario in cases.items()
+        for piece in _pieces(scenario, list(selectors.values()), replicates, run.rng)
+    ]
+    done = run.map(
+        partial(_run_piece, list(selectors.values())), [piece for _, piece in pieces], "Simulating"
+    )
+    parts: dict[tuple[str, str], list[Tally]] = {}
+    for (label, _), tallies in zip(pieces, done, strict=True):
+        for method, tally in zip(selectors, tallies, strict=True):
+            parts.setdefault((label, method), []).append(tally)
+    return {key: Tally.joined(tallies) for key, tallies in parts.items()}
+
+
 def _labelled_scenarios(
     scenarios: Scenario | Iterable[Scenario] | Mapping[str, Scenario],
 ) -> dict[str, Scenario]:
@@ -155,20 +174,7 @@ def simulate(
     check_count("replicates", replicates, 1, 10**7)
     cases = _labelled_scenarios(scenarios)
     selectors = _labelled_methods(methods)
-    run = Run(seed, n_jobs, progress)
-    pieces = [
-        (label, piece)
-        for label, scenario in cases.items()
-        for piece in _pieces(scenario, list(selectors.values()), replicates, run.rng)
-    ]
-    done = run.map(
-        partial(_run_piece, list(selectors.values())), [piece for _, piece in pieces], "Simulating"
-    )
-    parts: dict[tuple[str, str], list[Tally]] = {}
-    for (label, _), tallies in zip(pieces, done, strict=True):
-        for method, tally in zip(selectors, tallies, strict=True):
-            parts.setdefault((label, method), []).append(tally)
-    joined = {key: Tally.joined(tallies) for key, tallies in parts.items()}
+    joined = tallies_of(cases, selectors, replicates, Run(seed, n_jobs, progress))
     cautions = []
     for method in selectors:
         errors = [

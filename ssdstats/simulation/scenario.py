@@ -37,6 +37,7 @@ class Scenario:
             function from a Generator to either.
         active: How many terms are active, chosen at random: a number or a (least, most) pair.
         size: Their absolute coefficient, with a random sign: a number or a uniform (low, high).
+            A factor of over two levels has them evenly spread from -size to size, in random order.
         intercept: Of the linear predictor.
         family: The response's distribution.
         sigma: For "gaussian", the error's standard deviation; 1 by default.
@@ -154,17 +155,22 @@ class Scenario:
     ) -> tuple[Array, Array]:
         """The responses (data sets, rows) and the active terms (data sets, terms)."""
         slopes = self._slopes(frame, count, rng)
+        active = np.zeros((count, frame.keep.size), bool)
+        for j in np.flatnonzero(slopes.any(axis=0)):
+            active[:, frame.spec.owner[j + 1]] |= slopes[:, j] != 0
+        link = np.full((count, frame.y.size), float(self.intercept))
+        for t in _multilevel_terms(frame) if self.coefficients is None else ():
+            own = frame.spec.owner[1:] == t
+            link += slopes[:, own][:, :1] * _random_contrast(frame, t, count, rng)
+            slopes[:, own] = 0
         store = frame.spec.encode(frame.store, frame.gaps)
         used = np.flatnonzero(slopes.any(axis=0))
         values = np.array([column_values(store, j + 1) for j in used.tolist()]).reshape(
             used.size, frame.y.size
         )
-        link = self.intercept + slopes[:, used] @ values
+        link += slopes[:, used] @ values
         offset = frame.observations.offset
         mean = frame.family.mean(link if offset is None else link + offset)
-        active = np.zeros((count, frame.keep.size), bool)
-        for j in used:
-            active[:, frame.spec.owner[j + 1]] |= slopes[:, j] != 0
         return frame.family.draw(mean, rng, Spread(self.sigma, frame.observations.trials)), active
 
     def generate(self, seed: Seed = None) -> pl.DataFrame:
@@ -172,6 +178,26 @@ class Scenario:
         rng = Run(seed).rng
         frame = self.frame(rng)
         return frame.with_response(self.responses(frame, 1, rng)[0][0]).table()
+
+
+def _multilevel_terms(frame: ModelFrame) -> list[int]:
+    many = {v for v, factor in frame.spec.factors.items() if len(factor.seen) > 2}
+    return [t for t, term in enumerate(frame.formula.terms) if many and many.intersection(term)]
+
+
+def _random_contrast(frame: ModelFrame, t: int, count: int, rng: np.random.Generator) -> Array:
+    """A term's pattern, (data sets, rows). No level is special, as a reference would be."""
+    spec = frame.spec
+    pattern = np.ones((count, frame.y.size))
+    for v in frame.formula.terms[t]:
+        values = spec.values(frame.store, frame.gaps, v)
+        if v in spec.factors:
+            levels, codes = np.unique(values, return_inverse=True)
+            scores = np.tile(np.linspace(-1, 1, levels.size), (count, 1))
+            pattern *= rng.permuted(scores, axis=1)[:, codes]
+        else:
+            pattern *= values[0]
+    return pattern
 
 
 def _ends(name: str, value: Any) -> tuple[Any, Any]:
