@@ -11,9 +11,9 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.posterior import Posterior
 from ssdstats.numerics.ties import at_most, strongest_first
 
-# What a false selection costs on top, for each unit of probability that the empty model has
-# gained over its prior. Some terms always lead the others, even on noise.
-_EMPTY_MODEL_WEIGHT = 15.0
+# The most that a false selection costs on top, for each unit of probability that the empty model
+# has gained over its prior. Some terms always lead the others, even on noise.
+_EMPTY_MODEL_WEIGHT = 40.0
 
 
 def terms_by_variable(variables: Sequence[tuple[int, ...]]) -> dict[int, list[int]]:
@@ -91,9 +91,9 @@ class Decision:
         return self._pays(if_left, if_taken + self._surcharge(active.mean(axis=0), pool))
 
     def _surcharge(self, probability: Array, pool: int) -> Array:
-        """On a term less likely than not, once the data favour the empty model."""
+        """Once the data favour the empty model. It tapers to nothing at even odds."""
         gained = max(np.mean(~self._active.any(axis=1)) - self.prior_empty, 0.0)
-        return _EMPTY_MODEL_WEIGHT * gained / max(pool, 1) * (probability <= 0.5)
+        return _EMPTY_MODEL_WEIGHT * gained / max(pool, 1) * np.maximum(1 - 2 * probability, 0)
 
     def _pays(self, if_left: Array, if_taken: Array) -> Array:
         return self.costs[1] * if_left > self.costs[0] * if_taken
