@@ -67,6 +67,10 @@ class Binomial(Family):
 
         return float(brentq(excess, log_odds - offset.max() - 1, log_odds - offset.min() + 1))
 
+    def empirical_link(self, observations: Observations) -> Array:
+        trials = 1 if observations.trials is None else observations.trials
+        return logit((observations.y * trials + 0.5) / (trials + 1))
+
     def firth_terms(self, mean: Array, hat: Array) -> tuple[Array, Array]:
         """It adds half the hat value to each row's events, and half to its non-events."""
         return hat * (0.5 - mean), 1 + hat

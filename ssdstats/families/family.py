@@ -80,6 +80,10 @@ class Family(ABC):
         """A value of `Observations.y` for each mean."""
         raise NotImplementedError
 
+    def on_even_scale(self, mean: Array) -> tuple[Array, Array]:
+        """The mean and the variance, on a scale where large outcomes do not swamp the rest."""
+        return mean, self.variance(mean)
+
     # Fitting.
 
     def scaling(self, observations: Observations) -> tuple[float, float]:
@@ -110,6 +114,10 @@ class Family(ABC):
     def intercept_shift(self, population: Observations, sample: Observations) -> float:
         """What corrects the intercept of a fit to rows that were drawn in balanced plans."""
         return 0.0
+
+    def empirical_link(self, observations: Observations) -> Array:
+        """Each row's own outcome on the link's scale, kept finite; if it `may_overdisperse`."""
+        raise NotImplementedError
 
     def outcome_features(self, observations: Observations) -> list[Array]:
         """The response, in the form in which it predicts a missing covariate."""

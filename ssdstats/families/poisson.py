@@ -37,6 +37,9 @@ class Poisson(Family):
     def variance(self, mean: Array) -> Array:
         return mean
 
+    def on_even_scale(self, mean: Array) -> tuple[Array, Array]:
+        return np.log1p(mean), mean / (1 + mean) / (1 + mean)
+
     def draw(self, mean: Array, rng: np.random.Generator, spread: Spread) -> Array:
         if mean.max() > MOST_COUNT:
             raise SsdError("These coefficients give Poisson means above 1e15; make them smaller.")
@@ -53,6 +56,9 @@ class Poisson(Family):
             return math.log(observations.mean)
         log_exposure = logsumexp(observations.offset, b=observations.weights / observations.total)
         return math.log(observations.mean) - float(log_exposure)
+
+    def empirical_link(self, observations: Observations) -> Array:
+        return np.log(observations.y + 0.5)
 
     def outcome_features(self, observations: Observations) -> list[Array]:
         return [np.log1p(observations.y)]

@@ -1,6 +1,7 @@
 """The families by name, and the response as a screen reads it, which has no family."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,12 @@ def family_named(name: str) -> Family:
 
 def usual_family(censored: bool) -> Family:
     return Cox() if censored else Binomial()
+
+
+def as_measurements(family: Family, observations: Observations) -> tuple[Family, Observations]:
+    """Counts or trials on the link's scale, for a linear model of unknown variance."""
+    link = family.empirical_link(observations)
+    return Gaussian(), replace(observations, y=link, trials=None, event=None, other=None)
 
 
 def require(

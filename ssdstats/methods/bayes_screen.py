@@ -10,25 +10,25 @@ import polars as pl
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count, refuse_unused
+from ssdstats.families.family import SlabPrior
 from ssdstats.families.table import require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
 from ssdstats.frame.sampling import refuse_design
 from ssdstats.lazy import cached_property
+from ssdstats.methods.bayes_pilot import SMALL_TABLE, find_pilot
 from ssdstats.methods.heredity import heredity_name
-from ssdstats.methods.penalized import Penalized
+from ssdstats.models.experiment import Experiment
 from ssdstats.numerics.aliasing import determined_by
-from ssdstats.numerics.basis import Basis
-from ssdstats.numerics.chains import Chains, needs_pilot, sample_posterior
-from ssdstats.numerics.decision import Decision, terms_by_variable, within_false_share
-from ssdstats.numerics.design_effects import balanced_dispersions, design_effects
-from ssdstats.numerics.dispersion import is_estimated
+from ssdstats.numerics.chains import Chains, sample_posterior
+from ssdstats.numerics.decision import Decision, within_false_share
 from ssdstats.numerics.posterior import Posterior, make_prior, prior_of_empty_model
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
 from ssdstats.public import public
 from ssdstats.report import plots
+from ssdstats.report.experiment_plots import experiment_plots
 from ssdstats.report.notes import (
     alias_column,
     aliases_of,
@@ -44,14 +44,18 @@ from ssdstats.report.summary import Block, Table
 _MOST_COLUMNS = 20_000
 _EVEN_COSTS = (1.0, 1.0)
 _MOST_MODELS = 20
+_LONGER_WITH_INTERACTIONS = 4
 
 
-def _dispersions(basis: Basis, pilot: Array | None) -> Array | float:
-    """Each row's own, if there is extra variation and a model to measure it by."""
-    common = design_effects(basis).common
-    if common == 1 or pilot is None or not is_estimated(basis.regression):
-        return common
-    return balanced_dispersions(basis.regression, basis.columns[basis.positions(pilot)])
+def _usual_sweeps(frame: ModelFrame, slab: SlabPrior) -> int:
+    """Interactions wait for their parents, so chains mix slowly. A small table affords more."""
+    is_small = frame.y.size * frame.spec.owner.size <= SMALL_TABLE
+    return slab.sweeps * (_LONGER_WITH_INTERACTIONS if is_small and frame.formula.parents else 1)
+
+
+def _rows_shown(selected: Array) -> int:
+    """Those selected, and a few that came close."""
+    return int(np.clip(selected.sum() + 4, 10, 40))
 
 
 @dataclass(frozen=True)
@@ -89,11 +93,12 @@ class BayesScreen:
         frame = frame.centred.filled_once
         basis = frame.basis
         prior = make_prior(basis, slab, frame.formula.parents, heredity_name(self.heredity))
-        pilot = None
-        if needs_pilot(basis, slab):
-            pilot = frame.formula.with_parents(Penalized()(frame, run).chosen)[basis.terms]
-        chains = Chains(self.chains, self.draws or slab.sweeps, self.draws is None, pilot)
-        posterior = sample_posterior(basis, prior, chains, _dispersions(basis, pilot), run)
+        pilot = find_pilot(
+            frame, slab, lambda own: BayesScreen(heredity=self.heredity)(own, run).scores, run
+        )
+        sweeps = self.draws or _usual_sweeps(frame, slab)
+        chains = Chains(self.chains, sweeps, self.draws is None, pilot.terms)
+        posterior = sample_posterior(basis, prior, chains, pilot.by_row, run)
         chosen = self._chosen(frame, posterior, prior_of_empty_model(prior))
         caution = (
             f"The chains did not converge (R-hat {posterior.rhat.max(initial=1):.2f} after "
@@ -106,6 +111,7 @@ class BayesScreen:
             selector=self,
             origin=frame,
             posterior=posterior,
+            dispersion=pilot.dispersion,
             cautions=() if posterior.converged else (caution,),
         )
 
@@ -124,10 +130,11 @@ class BayesScreen:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BayesScreenResult(Selection):
-    """The result of `bayes_screen`. Plots: "ranking"."""
+    """The result of `bayes_screen`. Plots: "ranking", and those of an experiment."""
 
     selector: BayesScreen
     posterior: Posterior
+    dispersion: float
     method = "bayes_screen"
 
     @property
@@ -137,47 +144,46 @@ class BayesScreenResult(Selection):
     def tidy(self) -> pl.DataFrame:
         """A row per term. `score` is the probability that it is active.
 
-        `effect` is a one-column term's posterior mean if active, on the data's own scale.
+        `effect` is a one-column term's posterior mean if active, on the data's own scale. In an
+        experiment, `coded_effect` is the change from its first level to its last, as if every
+        factor ran from -1 to +1. For a factor of more levels it is the range of their effects.
         """
         basis, regression = self.frame.basis, self.frame.regression
         slopes = regression.to_data_scale(basis.spread(self.posterior.draws[:, :-1]))
-        slopes = slopes[:, basis.columns[basis.starts[:-1]]]
-        times = np.count_nonzero(slopes, axis=0)
+        times = np.append(1, self._active_in_draws.sum(axis=0)[regression.owner[1:]])
+        if_active = slopes.sum(axis=0) / np.where(times, times, np.nan)
         effect = np.full(self.chosen.size, np.nan)
-        known = (times > 0) & (basis.widths == 1)
-        effect[basis.terms[known]] = slopes.sum(axis=0)[known] / times[known]
+        single = basis.widths == 1
+        effect[basis.terms[single]] = if_active[basis.columns[basis.starts[:-1][single]]]
+        coded = np.full(self.chosen.size, np.nan)
+        if self._experiment is not None:
+            coded = self._experiment.coded_effects(if_active)
         table = self._term_table(
             effect=effect,
             mc_error=basis.for_all_terms(self.posterior.error),
             rhat=np.maximum(basis.for_all_terms(self.posterior.rhat), 1.0),
+            coded_effect=coded,
         )
         return table.with_columns(
             aliased_with=alias_column(self.sample.formula.labels, aliases_of(self.frame))
         )
 
     @cached_property
+    def _experiment(self) -> Experiment | None:
+        return Experiment.of(self.frame)
+
+    @cached_property
     def _active_in_draws(self) -> Array:
         basis = self.frame.basis
         return basis.for_all_terms(basis.nonzero(self.posterior.draws[:, :-1]))
 
-    @property
-    def factors(self) -> pl.DataFrame:
-        """A row per variable: `factor`, `score` and `selected`.
-
-        `score` is the probability that it is active, alone or in an interaction. It is selected if
-        any of its terms is.
-        """
-        formula = self.sample.formula
-        rows = []
-        for v, terms in sorted(terms_by_variable(formula.terms).items()):
-            # The likeliest term's own figure is the more exact, so the draws only add to it.
-            likeliest = terms[self.scores[terms].argmax()]
-            without = ~self._active_in_draws[:, likeliest]
-            others = self._active_in_draws[:, terms].any(axis=1)
-            otherwise = np.sum(others & without) / max(without.sum(), 1)
-            score = self.scores[likeliest] + (1 - self.scores[likeliest]) * otherwise
-            rows.append((formula.variable_labels[v], float(score), bool(self.chosen[terms].any())))
-        return pl.DataFrame(rows, {"factor": str, "score": float, "selected": bool}, orient="row")
+    def _factor_score(self, terms: list[int]) -> float:
+        """The likeliest term's own figure is the more exact, so the draws only add to it."""
+        likeliest = terms[self.scores[terms].argmax()]
+        without = ~self._active_in_draws[:, likeliest]
+        others = self._active_in_draws[:, terms].any(axis=1)
+        otherwise = np.sum(others & without) / max(without.sum(), 1)
+        return float(self.scores[likeliest] + (1 - self.scores[likeliest]) * otherwise)
 
     @property
     def models(self) -> pl.DataFrame:
@@ -217,18 +223,12 @@ class BayesScreenResult(Selection):
 
     def _blocks(self) -> Iterable[Block]:
         f = self._figures()
-        rows = self.tidy().to_dicts()
         fdr = self.selector.fdr
         yield self._answer(f" at a false discovery rate of {fdr:g}" if fdr else "")
 
-        def row(t: int) -> list[str]:
-            own = rows[t]
-            figures = fixed(own["score"]), fixed(own["mc_error"]), number(own["effect"])
-            return [own["term"], *figures, "yes" if own["selected"] else ""]
-
-        headers = ["Term", "P(active)", "MC error", "Effect if active", "Selected"]
-        most = int(np.clip(self.chosen.sum() + 4, 10, 40))
-        yield Table.shortened("", headers, strongest_first(self.scores).tolist(), row, most)
+        if self.sample.formula.parents:
+            yield self._factor_table()
+        yield self._table_of_terms()
         rule = f"The selection is the largest that keeps that share within {fdr or 0:g}"
         if fdr is None:
             false, missed = self.selector.costs or _EVEN_COSTS
@@ -243,11 +243,37 @@ class BayesScreenResult(Selection):
         )
         yield f"{self.selector.chains} chains, {f['draws']:,} draws, largest R-hat {f['rhat']:.3f}."
 
+    def _table_of_terms(self) -> Table:
+        table = self.tidy()
+        experiment = self._experiment
+
+        def row(t: int) -> list[str]:
+            own = table.row(t, named=True)
+            effect = [number(own["effect"])]
+            if experiment is not None:
+                effect = [number(own["coded_effect"]), experiment.change(t)]
+            figures = fixed(own["score"]), fixed(own["mc_error"]), *effect
+            return [own["term"], *figures, "yes" * own["selected"]]
+
+        levels = ["Levels"] * (experiment is not None)
+        headers = ["Term", "P(active)", "MC error", "Effect if active", *levels, "Selected"]
+        order = strongest_first(self.scores).tolist()
+        return Table.shortened("", headers, order, row, _rows_shown(self.chosen))
+
+    def _factor_table(self) -> Table:
+        factors = self.factors
+        rows = [[name, fixed(score), "yes" * taken] for name, score, taken in factors.rows()]
+        order = strongest_first(factors["score"].to_numpy()).tolist()
+        most = _rows_shown(factors["selected"].to_numpy())
+        caption = "By factor, alone or in an interaction"
+        headers = ["Factor", "P(active)", "Selected"]
+        return Table.shortened(caption, headers, order, rows.__getitem__, most)
+
     def _notes(self) -> Iterable[str]:
         frame = self.frame
         yield from coding_notes(frame)
         yield nesting_note(frame, nested_terms(frame, self.chosen))
-        yield dispersion_note(frame, design_effects(frame.basis).common, "The probabilities")
+        yield dispersion_note(frame, self.dispersion, "The probabilities")
 
     def _plots(self) -> Plots:
         labels = self.sample.formula.labels
@@ -256,7 +282,7 @@ class BayesScreenResult(Selection):
             "ranking": lambda ax: plots.ranked_bars(
                 ax, self._title, x, labels, self.scores, self.chosen
             )
-        }
+        } | experiment_plots(self._experiment, self.chosen)
 
 
 @public

@@ -222,7 +222,7 @@ class GlmResult(ModelResult):
             inference = self._inference(False)
             return interval_forest(ax, self._title, self.model, inference, self.selector.alpha)
 
-        return {"forest": forest}
+        return {"forest": forest} | self._experiment_plots()
 
 
 @public

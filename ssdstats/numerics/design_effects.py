@@ -201,6 +201,11 @@ def design_effects(basis: Basis) -> DesignEffects:
     return _MEASURED[basis]
 
 
+def dispersion_given(basis: Basis, terms: Array) -> float:
+    """The extra variation that these terms leave."""
+    return _Pilot(basis, terms).common
+
+
 def criterion_for(basis: Basis, name: str | None = None) -> Criterion:
     """For choosing among its terms."""
     return Criterion.of(basis.regression, name, design_effects(basis))

@@ -12,12 +12,14 @@ from ssdstats.families.table import require
 from ssdstats.frame.table import as_table
 from ssdstats.lazy import cached_property
 from ssdstats.models.assembly import fitted_model, for_new_rows
+from ssdstats.models.experiment import Experiment
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.model_file import FilePath
 from ssdstats.numerics.concordance import concordance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.proportional import proportionality_tests
 from ssdstats.numerics.regression import with_intercept
+from ssdstats.report.experiment_plots import experiment_plots
 from ssdstats.report.model_tables import (
     INFERENCE,
     baseline_table,
@@ -47,7 +49,11 @@ from ssdstats.report.summary import Block
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelResult(Selection):
-    """A selection with coefficients, which can predict."""
+    """A selection with coefficients, which can predict.
+
+    An experiment, in which no factor has over ten levels, also has the plots "half_normal",
+    "main_effects" and "interactions".
+    """
 
     estimate: Estimate  # on `fitted_frame`
 
@@ -247,4 +253,9 @@ class ModelResult(Selection):
         yield dispersion_note(frame, self.estimate.dispersion.value, "Errors, tests and criteria")
 
     def _plots(self) -> Plots:
-        return {"forest": lambda ax: forest_of(ax, {self.label: self.model})}
+        return {
+            "forest": lambda ax: forest_of(ax, {self.label: self.model})
+        } | self._experiment_plots()
+
+    def _experiment_plots(self) -> Plots:
+        return experiment_plots(Experiment.of(self.fitted_frame), self._chosen_in_model)

@@ -15,6 +15,7 @@ from ssdstats.frame.chain import SelectedFormula, Source
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.lazy import cached_property
+from ssdstats.numerics.decision import terms_by_variable
 from ssdstats.parallel import Run
 from ssdstats.public import PublicMethods
 from ssdstats.report.notes import chain_note, describe_sample
@@ -191,6 +192,23 @@ class Selection(Result):
         return tuple(self._names(np.flatnonzero(self.chosen)))
 
     @property
+    def factors(self) -> pl.DataFrame:
+        """A row per variable: `factor`, `score` and `selected`, alone or in an interaction.
+
+        The score is its best term's; in `bayes_screen`, the probability that any is active.
+        """
+        formula = self.sample.formula
+        rows = [
+            (formula.variable_labels[v], self._factor_score(terms), bool(self.chosen[terms].any()))
+            for v, terms in sorted(terms_by_variable(formula.terms).items())
+        ]
+        schema = {"factor": str, "score": float, "selected": bool}
+        return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+
+    def _factor_score(self, terms: list[int]) -> float:
+        return float(self.scores[terms].max())
+
+    @property
     def selected_formula(self) -> str:
         """A formula of the selected terms and their parents, which any function here accepts.
 
@@ -216,7 +234,15 @@ class Selection(Result):
         order = np.argsort(-self.scores, kind="stable")
         names = self._names(order[self.chosen[order]])
         opening = f"{verb} {len(names) or 'none'} of {counted(self.chosen.size, 'term')}{how}"
-        return f"{opening}: {listing(names, 20)}." if names else f"{opening}."
+        answer = f"{opening}: {listing(names, 20)}." if names else f"{opening}."
+        if not (self.sample.formula.degree[self.chosen] > 1).any():
+            return answer
+        factors = self.factors.sort("score", descending=True, maintain_order=True)
+        involved = factors.filter("selected")["factor"]
+        return (
+            f"{answer} They involve {len(involved):,} of {counted(factors.height, 'factor')}: "
+            f"{listing(involved, 20)}."
+        )
 
     def _term_table(self, **columns: Any) -> pl.DataFrame:
         """`term`, the columns given, `score` and `selected`."""
