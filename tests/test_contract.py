@@ -33,7 +33,10 @@ KINDS = [
     "saved",
     "design",
     "simulate",
+    "runs",
+    "experiment",
 ]
+WITHOUT_TERMS = KINDS[: KINDS.index("design")]
 MODEL_COLUMNS = [
     "term",
     "factor",
@@ -79,6 +82,10 @@ def build(kind, data, formula="y ~ ."):
         "design": lambda: ssd.make_design(6, [HOSTILE, LONG, *"cdefg"]),
         "simulate": lambda: ssd.simulate(
             ssd.Scenario("cyclic_8x14", active=2, size=2), {HOSTILE: "su", LONG: "lr"}, 20, seed=1
+        ),
+        "runs": lambda: ssd.runs_needed([HOSTILE, LONG, "c"], active=1, size=3, method="su"),
+        "experiment": lambda: ssd.bayes_screen(
+            f"y ~ `{HOSTILE}` * site + `{LONG}`", data.with_columns(pl.col(HOSTILE) > 0), seed=1
         ),
     }[kind]()
 
@@ -185,7 +192,7 @@ def test_names_stay_text_in_all_four_forms(result):
     assert (
         "b" not in page.tags and "table" in page.tags and summary._repr_html_() == summary.to_html()
     )
-    if not isinstance(result, ssd.Design):
+    if not hasattr(result, "data") and not hasattr(result, "runs"):
         assert HOSTILE in str(summary) and HOSTILE in page.text
         assert r"&lt;b&gt;a_1 &amp; \$x^\$ 5%" in summary.to_markdown()
         assert (
@@ -218,7 +225,7 @@ def test_plots(result):
         result.plot("pie")
 
 
-@pytest.mark.parametrize("kind", KINDS[:-2])
+@pytest.mark.parametrize("kind", WITHOUT_TERMS)
 def test_a_model_without_terms(kind, data):
     result = build(kind, data, "y ~ 1")
     assert result.selected == () and result.selected_formula == "y ~ 1"

@@ -1,146 +1,127 @@
-"""The next runs of an experiment, chosen for what they would tell about the active terms."""
+"""The next runs of an experiment: those on which the likely models disagree the most."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdError, check_count
-from ssdstats.frame.formula import columns_of, label_of
-from ssdstats.lazy import cached_property
+from ssdstats.designs.constraint import Constraint, neighbours
+from ssdstats.designs.sheet import block_column, next_block, next_runs, run_column
+from ssdstats.errors import SsdError, SsdWarning, check_count
+from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.methods.bayes_screen import BayesScreenResult
-from ssdstats.numerics.columns import store_blocks
-from ssdstats.numerics.regression import columns_only, dense
 from ssdstats.parallel import Run, Seed
 from ssdstats.public import public
 from ssdstats.rows.cells import take
+from ssdstats.workflows.candidate_runs import CandidateRuns, Forecast
 
 MOST_RUNS = 200
 _MOST_FACTORS = 500
-_MOST_LEVELS = 10
 _STARTS = 3
-_LEAST_NOISE = 1e-9
+_LEAST_GAIN = 1e-3  # as a share, for a change of level to be made
+
+
+def _disagreement(candidates: Forecast, batch: Forecast) -> Array:
+    """The posterior variance of each mean that the batch's outcomes would leave.
+
+    They are allowed for by the best linear prediction. For a measurement, choosing by this is the
+    Bayesian D criterion; for a yes or no, it is the expected fall in Gini's impurity.
+    """
+    shared = candidates.deviations @ batch.deviations.T
+    outcomes = batch.deviations @ batch.deviations.T + np.diag(batch.noise)
+    explained = np.sum(np.linalg.solve(outcomes, shared.T).T * shared, axis=1)
+    return np.sum(candidates.deviations**2, axis=1) - explained
 
 
 @dataclass(frozen=True, eq=False)
-class _Candidates:
-    """A candidate run takes each factor's value from some row of the data: it is those rows."""
+class _Exchange:
+    """Coordinate exchange, among the runs that are allowed."""
 
-    result: BayesScreenResult
+    candidates: CandidateRuns
+    constraint: Constraint | None
+    rng: np.random.Generator
 
-    @cached_property
-    def factors(self) -> dict[str, list[int]]:
-        """Each column that the experimenter sets, and the variables that it determines."""
-        factors: dict[str, list[int]] = {}
-        for v, variable in enumerate(self.result.frame.formula.variables):
-            if len(columns_of(variable)) > 1:
-                raise SsdError(
-                    f"follow_up cannot set {label_of(variable)}; write an interaction with ':'."
-                )
-            factors.setdefault(columns_of(variable)[0], []).append(v)
-        return factors
-
-    @cached_property
-    def _values(self) -> Array:
-        frame = self.result.frame
-        return np.array([frame.values(v) for v in range(len(frame.formula.variables))])
-
-    @cached_property
-    def choices(self) -> list[Array]:
-        """For each factor, a row for each level that it has had; a few, if it is continuous."""
-        choices = []
-        for variables in self.factors.values():
-            values = self._values[variables[0]]
-            distinct, rows = np.unique(values, return_index=True)
-            rows = rows[~np.isnan(distinct)]
-            if rows.size > _MOST_LEVELS and variables[0] not in self.result.frame.levels:
-                rows = rows[np.linspace(0, rows.size - 1, 5).round().astype(int)]
-            choices.append(rows)
-        return choices
-
-    @cached_property
-    def _changes(self) -> tuple[Array, Array]:
-        factor = np.repeat(np.arange(len(self.choices)), list(map(len, self.choices)))
-        return factor, np.concatenate(self.choices)
-
-    def neighbours(self, run: Array) -> Array:
-        """The run itself, then every run that differs from it in one factor."""
-        factor, row = self._changes
-        differs = run[factor] != row
-        runs = np.tile(run, (1 + differs.sum(), 1))
-        runs[np.arange(1, len(runs)), factor[differs]] = row[differs]
+    def _random_runs(self, count: int) -> Array:
+        runs = self.rng.integers(self.candidates.counts, size=(count, self.candidates.counts.size))
+        if self.constraint:
+            runs[:, self.constraint.factors] = self.rng.choice(self.constraint.allowed, count)
         return runs
 
-    @cached_property
-    def _factor_of(self) -> Array:
-        place = {v: k for k, variables in enumerate(self.factors.values()) for v in variables}
-        return np.array([place[v] for v in range(len(place))])
-
-    @cached_property
-    def _draws(self) -> Array:
-        return self.result.frame.basis.unwhiten(self.result.posterior.draws[:, :-1])
-
-    def means(self, runs: Array) -> Array:
-        """The mean response of each run under each posterior draw, (runs, draws)."""
-        frame = self.result.frame
-        values = np.take_along_axis(self._values, runs.T[self._factor_of], axis=1)
-        store, gaps = store_blocks([np.ones((1, len(runs))), values], 1 + len(values), len(runs))
-        training = frame.regression.problem
-        problem = columns_only(frame.spec.encode(store, gaps[1:]), training.center, training.scale)
-        return frame.family.mean(dense(problem, frame.basis.columns).T @ self._draws.T)
-
-    def noise(self, means: Array) -> Array:
-        """The variance of each run's outcome about its mean, if it has the usual trials."""
-        frame = self.result.frame
-        sigma = self.result.posterior.draws[:, -1]
-        trials = frame.observations.total / frame.n
-        return np.mean(frame.family.variance(means) * sigma**2, axis=1) / trials + _LEAST_NOISE
-
-    @cached_property
-    def _indicators(self) -> Array:
-        active = self.result.frame.basis.nonzero(self._draws)
-        return active - active.mean(axis=0)
-
-    def gains(self, candidates: Array, batch: Array) -> Array:
-        """How much each candidate's outcome would add to the batch's, in explaining what is active.
-
-        This is the fall in the summed variance of the terms' indicators, under the best linear
-        prediction from the outcomes. Both arguments are `means`.
-        """
-        draws = candidates.shape[1]
-        own, others = (means - means.mean(axis=1, keepdims=True) for means in (candidates, batch))
-        shared = own @ others.T / draws
-        weights = np.linalg.solve(
-            others @ others.T / draws + np.diag(self.noise(batch)), shared.T
-        ).T
-        variance = (
-            np.mean(own**2, axis=1) + self.noise(candidates) - np.sum(weights * shared, axis=1)
-        )
-        covariance = (own - weights @ others) @ self._indicators / draws
-        return np.sum(covariance**2, axis=1) / variance
-
-    def improve(self, run: Array, batch: Array) -> tuple[float, Array]:
+    def _improved(self, run: Array, batch: Forecast) -> tuple[float, Array]:
         while True:
-            runs = self.neighbours(run)
-            gains = self.gains(self.means(runs), batch)
-            if not gains.max() > gains[0] * (1 + 1e-3):
-                return gains[0], run
-            run = runs[gains.argmax()]
+            runs = neighbours(run, self.candidates.counts)
+            if self.constraint:
+                runs = np.vstack(
+                    [run, runs[1:][self.constraint.allows(runs[1:, self.constraint.factors])]]
+                )
+            values = _disagreement(self.candidates.forecast(runs), batch)
+            # A new block's share is common to all, so a gain is judged against their range.
+            if not values.max() - values[0] > _LEAST_GAIN * np.ptp(values):
+                return values[0], run
+            run = runs[values.argmax()]
+
+    def batch(self, size: int, run: Run) -> Array:
+        """Each run is chosen given the earlier ones, and then once more given all the others."""
+        runs = self._random_runs(size)
+        deviations, noise = self.candidates.forecast(runs)
+        with run.bar("Choosing runs", 2 * size) as advance:
+            for turn in range(2 * size):
+                place = turn % size
+                others = np.arange(size) < place if turn < size else np.arange(size) != place
+                batch = Forecast(deviations[others], noise[others])
+                starts = self._random_runs(_STARTS) if turn < size else runs[[place]]
+                ends = (self._improved(start, batch) for start in starts)
+                runs[place] = max(ends, key=lambda end: end[0])[1]
+                deviations[[place]], noise[[place]] = self.candidates.forecast(runs[[place]])
+                advance(1)
+        return runs
+
+
+def _bookkeeping(frame: ModelFrame, runs: int) -> dict[str, pl.Series]:
+    """The next run numbers and a new block, if the table has such columns."""
+    table = frame.data
+    columns = {}
+    if (name := run_column(table)) is not None:
+        columns[name] = next_runs(table.get_column(name), runs)
+    if (name := block_column(table)) is not None:
+        columns[name] = next_block(table.get_column(name), runs)
+    return columns
+
+
+def _block_cautions(frame: ModelFrame, block: str, runs: int) -> list[str]:
+    cautions = []
+    if runs == 1:
+        cautions.append("One run in a block of its own tells nothing about the factors. Add more.")
+    variables = frame.formula.variables
+    if block in variables and variables.index(block) not in frame.levels:
+        cautions.append(
+            f"{block} holds numbers, so it was fitted as a trend. To give the new block an effect "
+            f"of its own, write factor({block})."
+        )
+    return cautions
 
 
 @public
 def follow_up(
-    result: BayesScreenResult, runs: int = 4, *, seed: Seed = 0, progress: bool = True
+    result: BayesScreenResult,
+    runs: int = 4,
+    *,
+    forbid: pl.Expr | None = None,
+    seed: Seed = 0,
+    progress: bool = True,
 ) -> pl.DataFrame:
-    """The next runs that will tell the most about which terms are active, as a run sheet.
+    """The next runs that will best tell the likely models apart, as a run sheet.
 
-    The frame has the factors' columns, at levels that they have had, in random order. Add the
-    response, append it to the data and screen again. Small batches learn fastest.
+    The frame has the factors' columns, at levels that they have had, in random order. If the table
+    had `run` or `block`, the sheet has the next run numbers and a new block. Add the response,
+    append the sheet to the data and screen again. Small batches learn fastest.
 
     Args:
         result: From `bayes_screen`.
         runs: How many, at most 200.
+        forbid: As in `make_design`. The table does not remember it, so pass it again.
 
     >>> data = ssd.load_design("cyclic_12x22").data.with_columns(y=pl.col("x1") > 0)
     >>> ssd.follow_up(ssd.bayes_screen("y ~ .", data, seed=1), runs=4).shape
@@ -153,21 +134,19 @@ def follow_up(
     check_count("runs", runs, 1, MOST_RUNS)
     run = Run(seed, progress=progress)
     frame = result.frame
-    candidates = _Candidates(result)
+    columns = _bookkeeping(frame, runs)
+    block = block_column(frame.data)
+    fitted_block = block if block in frame.formula.columns else None
+    candidates = CandidateRuns(result, tuple(columns), in_new_block=fitted_block is not None)
     check_count("For follow_up, the number of factors", len(candidates.factors), 1, _MOST_FACTORS)
-    batch = np.empty((0, len(result.posterior.draws)))
-    chosen = []
-    with run.bar("Choosing runs", runs) as advance:
-        for _ in range(runs):
-            starts = np.column_stack([run.rng.choice(rows, _STARTS) for rows in candidates.choices])
-            chosen.append(
-                max(
-                    (candidates.improve(start, batch) for start in starts), key=lambda pair: pair[0]
-                )[1]
-            )
-            batch = np.vstack([batch, candidates.means(chosen[-1][None])])
-            advance(1)
-    rows = dict(zip(candidates.factors, frame.rows[run.rng.permutation(chosen)].T, strict=True))
-    return pl.DataFrame(
-        [take(column, rows[column.name]) for column in frame.data if column.name in rows]
-    )
+    constraint = None if forbid is None else Constraint(forbid, candidates.levels)
+    cautions = list(constraint.cautions if constraint else ())
+    cautions += _block_cautions(frame, fitted_block, runs) if fitted_block else []
+
+    codes = run.rng.permutation(_Exchange(candidates, constraint, run.rng).batch(runs, run))
+    if constraint:
+        constraint.check(codes)
+    columns |= {own.name: own for own in map(take, candidates.levels, codes.T)}
+    for caution in cautions:
+        warnings.warn(caution, SsdWarning, stacklevel=3)
+    return pl.DataFrame([columns[name] for name in frame.data.columns if name in columns])

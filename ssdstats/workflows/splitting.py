@@ -45,7 +45,7 @@ def by_splitting(
     has_alias = np.bincount(first_alias)[first_alias] > 1  # Either might be the cause.
     shown = (found | frame.keep | (found.size <= MOST_INTERVALS)) & ~has_alias
     if shown.size > MOST_INTERVALS:  # Benjamini and Yekutieli's level for picked intervals
-        alpha *= max(shown.sum(), 1) / shown.size
+        alpha *= max(int(shown.sum()), 1) / shown.size
     task = partial(_split, frame, method, shown, alpha)
     repeats = repeat(task, range(replicates), "Splitting", run)
     splits = repeats.outcomes
