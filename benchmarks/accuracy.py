@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from joblib import Parallel, delayed
 from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
@@ -124,14 +125,14 @@ def experiment(seed):
             errors.append(1.0)
             runs = pl.DataFrame(rng.choice([-1, 1], (4, 22)), runs.columns)
             continue
-        screen = ssd.bayes_screen("y ~ .", data, seed=rng)
+        screen = ssd.bayes_screen("y ~ .", data, seed=rng, n_jobs=1)
         errors.append(screen.chosen[beta == 0].mean() + 1 - screen.chosen[beta != 0].mean())
         runs = ssd.follow_up(screen, 4, seed=rng)
     return errors
 
 
 def follow_up():
-    errors = np.array([experiment(SEED + k) for k in range(1000)])
+    errors = np.array(Parallel(-1)(delayed(experiment)(SEED + k) for k in range(1000)))
     mean, error = errors.mean(axis=0), errors[:, -1].std() / np.sqrt(len(errors))
     yield (
         "`follow_up`, 1,000 experiments",
@@ -170,7 +171,7 @@ def experiments():
     methods = {
         "dantzig": (ssd.dantzig, 1000),
         "stepwise": (partial(ssd.stepwise, family="gaussian"), 200),
-        "bayes_screen": (partial(ssd.bayes_screen, family="gaussian", seed=1), 200),
+        "bayes_screen": (partial(ssd.bayes_screen, family="gaussian", seed=1), 500),
     }
     for label, (formula, design, truth) in studies.items():
         for name, (method, data_sets) in methods.items():
@@ -183,6 +184,41 @@ def experiments():
                 rates.append((len(found & active) / len(active), len(found - active) / idle))
             (power, type1), error = np.mean(rates, axis=0), stats.sem(rates)[0]
             yield f"`{name}`, {label}", f"Power {power:.3f} (SE {error:.3f}), Type I {type1:.3f}"
+
+
+def power_by_hand(design, family, active, size, seed):
+    """One data set, drawn without `Scenario`."""
+    rng = np.random.default_rng(seed)
+    names = rng.choice(design.columns, active, replace=False).tolist()
+    eta = np.zeros(design.height)
+    for name in names:
+        codes = design[name].rank("dense").to_numpy() - 1
+        eta += rng.permutation(np.linspace(-size, size, codes.max() + 1))[codes]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else respond(eta, family, rng)
+    if not np.ptp(y):
+        return 0.0
+    screen = ssd.bayes_screen("y ~ .", design.with_columns(y=y), family=family, seed=rng, n_jobs=1)
+    return len(set(screen.selected) & set(names)) / active
+
+
+def run_sizes():
+    mixed = {f"x{j}": range(3 if j < 3 else 2) for j in range(10)}
+    for factors, family, active, size in (
+        (20, "binomial", 3, 2),
+        (16, "gaussian", 3, 1),
+        (mixed, "gaussian", 2, 1),
+        (12, "poisson", 2, 0.8),
+    ):
+        start = time.perf_counter()
+        found = ssd.runs_needed(factors, active=active, size=size, family=family)
+        elapsed = time.perf_counter() - start
+        measure = delayed(partial(power_by_hand, found.design.data, family, active, size))
+        powers = Parallel(-1)(measure(SEED + k) for k in range(1000))
+        yield (
+            f"`runs_needed`, {active} of {found.design.data.width} factors, {family}, size {size}",
+            f"{found.runs} runs in {duration(elapsed)}; stated {found.glance()['power'].item():.3f}, "
+            f"measured {np.mean(powers):.3f} (SE {stats.sem(powers):.3f})",
+        )
 
 
 def noise(seed, n, p):
@@ -213,30 +249,8 @@ def validation():
         )
 
 
-def designs():
-    ssd.make_design(12, 26)
-    for n, m in (
-        (12, 26),
-        (14, 24),
-        (18, 22),
-        (16, 40),
-        (20, 50),
-        (24, 60),
-        (32, 100),
-        (40, 120),
-        (48, 150),
-    ):
-        start = time.perf_counter()
-        f = ssd.make_design(n, m).glance().row(0, named=True)
-        yield (
-            f"`make_design({n}, {m})`",
-            f"E(s2) {f['es2']:.4f}, efficiency {f['efficiency']:.1%}, s_max {f['s_max']}, "
-            f"{duration(time.perf_counter() - start)}",
-        )
-
-
 if __name__ == "__main__":
     report(
-        [sequential, subsampling, screens, follow_up, experiments, validation, designs],
+        [sequential, subsampling, screens, follow_up, experiments, validation, run_sizes],
         ["Study", "Result"],
     )

@@ -1,6 +1,6 @@
 """Runs the Python in the README, docs and vignettes, and writes their output and the API reference.
 
-    python docs/build.py          rewrite outputs, figures and docs/api.md
+    python docs/build.py [page ...]     rewrite outputs, figures and docs/api.md
 
 What a `python` block prints goes in the `text` block after it. An image after that is the figure
 that the block drew. The tests call `built` and fail if a page is out of date.
@@ -10,6 +10,7 @@ import contextlib
 import inspect
 import io
 import re
+import sys
 import textwrap
 import warnings
 from pathlib import Path
@@ -46,7 +47,7 @@ SECTIONS = {
     "Fit": "glm penalized best_subset stepwise dantzig load_model",
     "Select": "sequential_select ssd_select draw_plans stability_select",
     "Judge a result": "compare validate infer",
-    "Design": "list_designs load_design make_design evaluate_design follow_up",
+    "Design": "list_designs load_design make_design evaluate_design runs_needed follow_up",
     "Simulate": "simulate Scenario selector paper_scenarios paper_error_rates",
     "Data": "load_trauma make_trauma trauma_codebook",
     "Errors": "SsdError SsdWarning",
@@ -155,4 +156,5 @@ def built(page, save_figures=False):
 
 if __name__ == "__main__":
     for page in PAGES:
-        page.write_text(built(page, save_figures=True), encoding="utf-8")
+        if page.stem in sys.argv[1:] or not sys.argv[1:]:
+            page.write_text(built(page, save_figures=True), encoding="utf-8")
