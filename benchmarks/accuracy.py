@@ -212,11 +212,12 @@ def run_sizes():
         start = time.perf_counter()
         found = ssd.runs_needed(factors, active=active, size=size, family=family)
         elapsed = time.perf_counter() - start
+        stated = found.glance()["power"].item()
         measure = delayed(partial(power_by_hand, found.design.data, family, active, size))
         powers = Parallel(-1)(measure(SEED + k) for k in range(1000))
         yield (
             f"`runs_needed`, {active} of {found.design.data.width} factors, {family}, size {size}",
-            f"{found.runs} runs in {duration(elapsed)}; stated {found.glance()['power'].item():.3f}, "
+            f"{found.runs} runs in {duration(elapsed)}; stated {stated:.3f}, "
             f"measured {np.mean(powers):.3f} (SE {stats.sem(powers):.3f})",
         )
 

@@ -5,17 +5,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any, TypeVar
+from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
+lazy import joblib
+lazy from threadpoolctl import ThreadpoolController
+lazy from tqdm.auto import tqdm
 
 from ssdstats.errors import SsdError, check_choice, check_count
 from ssdstats.forking import before_using_polars
-from ssdstats.lazy import cached_property
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 QUIET_SECONDS = 2  # before any progress is shown
@@ -44,7 +44,6 @@ class _OneBlasThread:
 @cache
 def _thread_controller() -> Any:
     import scipy.linalg  # noqa: F401 (Its BLAS must be loaded to be found.)
-    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
@@ -56,16 +55,14 @@ def someone_is_watching() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-def _call(task: Callable[[], Outcome]) -> Outcome:
+def _call[Outcome](task: Callable[[], Outcome]) -> Outcome:
     with ONE_BLAS_THREAD:
         return task()
 
 
-def _in_parallel(
+def _in_parallel[Outcome](
     tasks: Sequence[Callable[[], Outcome]], workers: int, shared_memory: bool
 ) -> Iterator[Outcome]:
-    import joblib
-
     needs = {"prefer": "threads", "require": "sharedmem" if shared_memory else None}
     backend = joblib.parallel.get_active_backend(**needs)[0]
     if not backend.supports_return_generator:
@@ -107,8 +104,6 @@ class Run:
         """`n_jobs`, or else what `joblib.parallel_config` says, or else every core."""
         if self.n_jobs is not None and self.n_jobs > 0:
             return int(self.n_jobs)
-        import joblib
-
         return joblib.effective_n_jobs(self.n_jobs or joblib.parallel.get_active_backend()[1] or -1)
 
     def check_interrupt(self) -> None:
@@ -122,14 +117,12 @@ class Run:
         if not (self.progress and someone_is_watching()):
             yield lambda amount: self.check_interrupt()
             return
-        from tqdm.auto import tqdm
-
         with tqdm(total=total, desc=label, delay=QUIET_SECONDS, leave=False, **style) as bar:
             yield bar.update
 
-    def map(
+    def map[Item, Outcome](
         self,
-        function: Callable[[Item, "Run"], Outcome],
+        function: Callable[[Item, Run], Outcome],
         items: Sequence[Item],
         label: str,
         shared_memory: bool = False,

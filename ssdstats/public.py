@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import wraps
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
+
+lazy from tqdm.auto import tqdm
 
 from ssdstats.parallel import ONE_BLAS_THREAD, QUIET_SECONDS, someone_is_watching
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TICK = 0.5  # seconds
 _QUIET = "_made_without_progress"  # on a result, so that its own work is quiet too
@@ -20,8 +20,6 @@ def _tick(label: str, finished: threading.Event) -> None:
     start = time.monotonic()
     if finished.wait(QUIET_SECONDS):
         return
-    from tqdm.auto import tqdm
-
     style = {"bar_format": "{desc}: {n:.0f} s", "leave": False, "mininterval": 0, "miniters": 0}
     with tqdm(desc=label, initial=QUIET_SECONDS, **style) as clock:
         while not finished.wait(_TICK):
@@ -41,7 +39,7 @@ def _clock(label: str) -> Iterator[None]:
         thread.join()
 
 
-def public(function: Function) -> Function:
+def public[Function: Callable[..., Any]](function: Function) -> Function:
     """For an analysis, or a result's method."""
 
     @wraps(function)

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import pytest
-import tqdm.auto
 from distributed import Client, LocalCluster
 from polars.testing import assert_frame_equal
 from support import ANALYSES, figures, mixed_table, python
@@ -102,9 +101,23 @@ def test_the_multiprocessing_backend_names_the_way_out():
 
 @pytest.mark.parametrize("terminal, progress", [(True, True), (True, False), (False, True)])
 def test_a_bar_shows_only_in_a_terminal(monkeypatch, terminal, progress):
-    fit, screen, usual = ssd.glm("y ~ a", mixed_table(0)), io.StringIO(), tqdm.auto.tqdm
+    fit, screen = ssd.glm("y ~ a", mixed_table(0)), io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(tqdm.auto, "tqdm", lambda **options: usual(**options | {"delay": 0}))
+    monkeypatch.setattr("ssdstats.parallel.QUIET_SECONDS", 0)
     ssd.validate(fit, replicates=2, progress=progress)
     assert ("Validation" in screen.getvalue()) == (terminal and progress)
+
+
+def test_a_fit_loads_no_library_that_it_does_not_use():
+    fit = "import sys, ssdstats as ssd; ssd.penalized('death ~ .', ssd.load_trauma()).summary()"
+    loaded = python(f"{fit}; print(*sys.modules)").stdout.split()
+    assert not {"matplotlib", "statsmodels", "pandas", "scipy.stats"} & set(loaded)
+
+
+def test_a_users_function_may_have_annotations_that_only_a_type_checker_can_read():
+    def first(formula: Unimported, data: Unimported):  # noqa: F821
+        return ["x1"]
+
+    scenario = ssd.Scenario("cyclic_8x14", {"x1": 1})
+    assert ssd.simulate(scenario, first, 5, seed=1).tidy()["power"].item() == 1

@@ -45,7 +45,7 @@ class Contrasts(NamedTuple):
     df: Array  # how many each factor has
 
     @classmethod
-    def of(cls, codes: Array) -> "Contrasts":
+    def of(cls, codes: Array) -> Contrasts:
         df = codes.max(axis=0)
         own = np.repeat(codes, df, axis=1)
         level = 1 + np.arange(df.sum()) - np.repeat(level_starts(df)[:-1], df)
@@ -57,12 +57,12 @@ class Contrasts(NamedTuple):
     def starts(self) -> Array:
         return level_starts(self.df)[:-1]
 
-    def chi2(self, other: "Contrasts") -> Array:
+    def chi2(self, other: Contrasts) -> Array:
         """Pearson's, between each factor and each of the other's."""
         squares = (self.columns.T @ other.columns) ** 2
         return block_sums(squares, self.starts, other.starts) / len(self.columns)
 
-    def cramers_v(self, other: "Contrasts") -> Array:
+    def cramers_v(self, other: Contrasts) -> Array:
         """For two factors of two levels, it is the size of their correlation."""
         most = len(self.columns) * np.minimum.outer(self.df, other.df)
         return np.sqrt(self.chi2(other) / most).round(12)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,6 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.designs.association import all_runs
 from ssdstats.errors import SsdError, listing
-from ssdstats.lazy import cached_property
 from ssdstats.rows.cells import take
 
 _MOST_CELLS = 2_000_000  # in a table of runs to try

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from ssdstats.designs.association import ALIASED, Contrasts
 from ssdstats.designs.sheet import BLOCK
 from ssdstats.designs.verdicts import describe_design
 from ssdstats.frame.set_aside import RUN_NAMES
-from ssdstats.lazy import cached_property
 from ssdstats.parallel import Run, Seed
 from ssdstats.report import plots
 from ssdstats.report.result import Plots, Result
@@ -101,7 +101,7 @@ class Design(Result):
         columns = [pl.Series(run, np.arange(1, order.size + 1))]
         if self.blocks is not None:
             columns.append(take(self.blocks, order).alias(BLOCK))
-        return pl.DataFrame([*columns, *map(take, self.levels, self.codes[order].T)])
+        return pl.DataFrame([*columns, *map(take, self.levels, self.codes[order].T, strict=False)])
 
     @cached_property
     def _contrasts(self) -> Contrasts:

@@ -1,6 +1,7 @@
 """Setting up tabu walks, and ranking what they find. Effort is counted, so a seed repeats."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ from ssdstats.arrays import Array
 from ssdstats.designs import association
 from ssdstats.designs.association import ALIASED, block_sums, indicators, level_starts
 from ssdstats.kernels.swaps import Aim, Walk, tabu_search
-from ssdstats.lazy import cached_property
 
 WALK = 6e7  # operations, about a twentieth of a second
 _BLOCK_WEIGHT = 8  # Confounding with blocks counts this many times as much as with a factor.

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.special import entr, expit, gammaln, logit
+lazy from scipy.optimize import brentq
 
 from ssdstats.arrays import Array
 from ssdstats.families.events import read_event
@@ -59,7 +60,6 @@ class Binomial(Family):
         offset = observations.offset
         if offset is None:
             return log_odds
-        from scipy.optimize import brentq
 
         def excess(intercept: float) -> float:
             fitted = np.average(expit(intercept + offset), weights=observations.weights)

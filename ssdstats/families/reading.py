@@ -51,7 +51,7 @@ class ResponseColumns:
             return np.zeros(self.repeats.size, bool)
         return (self.values.numbers == 0) & (self.failures == 0)
 
-    def take(self, rows: Array) -> "ResponseColumns":
+    def take(self, rows: Array) -> ResponseColumns:
         if rows.size == self.repeats.size:
             return self
         return replace(

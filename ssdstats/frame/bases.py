@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+lazy from scipy.interpolate import BSpline
 
 from ssdstats.arrays import Array
 from ssdstats.rows.quantiles import interpolated_quantiles
@@ -29,7 +30,7 @@ class Expansion(ABC):
 
     @classmethod
     @abstractmethod
-    def learn(cls, x: Array, frequency: Array) -> "Expansion": ...
+    def learn(cls, x: Array, frequency: Array) -> Expansion: ...
 
     @property
     @abstractmethod
@@ -59,7 +60,7 @@ class Scale(Expansion):
     width = 1
 
     @classmethod
-    def learn(cls, x: Array, frequency: Array, center: Any = True, scale: Any = True) -> "Scale":
+    def learn(cls, x: Array, frequency: Array, center: Any = True, scale: Any = True) -> Scale:
         center = np.average(x, weights=frequency) if center is True else center
         if scale is True:
             scale = np.sqrt(frequency @ (x - center) ** 2 / max(frequency.sum() - 1, 1))
@@ -86,7 +87,7 @@ class Polynomial(Expansion):
     arguments = ("degree", "raw")
 
     @classmethod
-    def learn(cls, x: Array, frequency: Array, degree: Any = 1, raw: Any = False) -> "Polynomial":
+    def learn(cls, x: Array, frequency: Array, degree: Any = 1, raw: Any = False) -> Polynomial:
         degree = _whole("degree", degree, 1)
         if raw:
             return cls(1.0, (0.0,) * degree, (0.0,) * degree, (1.0,) * degree)
@@ -146,8 +147,6 @@ def _place_knots(
 
 def _b_splines(knots: Numbers, boundary: Numbers, degree: int) -> Any:
     """A function of x, with a column for each B-spline but the first."""
-    from scipy.interpolate import BSpline
-
     padded = np.array([*boundary[:1] * (degree + 1), *knots, *boundary[1:] * (degree + 1)])
     return BSpline(padded, np.eye(len(knots) + degree + 1)[:, 1:], degree)
 
@@ -176,7 +175,7 @@ class BSplines(Expansion):
         knots: Any = None,
         degree: Any = _CUBIC,
         Boundary_knots: Any = None,
-    ) -> "BSplines":
+    ) -> BSplines:
         degree = _whole("degree", degree, 1)
         count = 0 if df is None else _whole("df", df, degree) - degree
         return cls(*_place_knots(x, frequency, count, knots, Boundary_knots), degree)
@@ -209,7 +208,7 @@ class NaturalSplines(Expansion):
         df: Any = 1,
         knots: Any = None,
         Boundary_knots: Any = None,
-    ) -> "NaturalSplines":
+    ) -> NaturalSplines:
         return cls(*_place_knots(x, frequency, _whole("df", df, 1) - 1, knots, Boundary_knots))
 
     @property
@@ -239,7 +238,7 @@ class RestrictedSplines(Expansion):
     arguments = ("parms",)
 
     @classmethod
-    def learn(cls, x: Array, frequency: Array, parms: Any = 5) -> "RestrictedSplines":
+    def learn(cls, x: Array, frequency: Array, parms: Any = 5) -> RestrictedSplines:
         """`parms` is the knots, or their number."""
         if np.ndim(parms):
             knots = np.unique(np.array(parms, float))

@@ -52,7 +52,7 @@ class Call:
         except ValueError as error:
             columns = f" (columns: {listing(self.columns)})" * bool(self.columns)
             raise SsdError(f"Cannot compute {self.label}: {error}{columns}.") from None
-        except (TypeError, IndexError, OverflowError):
+        except TypeError, IndexError, OverflowError:
             raise SsdError(f"Cannot compute {self.label}: check its arguments.") from None
 
     def evaluate(self, scope: Scope, read: ColumnReader) -> Values:

@@ -31,7 +31,7 @@ class SelectedFormula(str):
         formula.table = table
         return formula
 
-    def __add__(self, more: str) -> "SelectedFormula":
+    def __add__(self, more: str) -> SelectedFormula:
         """More terms do not undo the selection of the others."""
         return SelectedFormula(str(self) + more, self.source, self.table)
 

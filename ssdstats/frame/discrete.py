@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from ssdstats.errors import SsdError, listing
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.tables import byte_ranges
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import join_columns, pick_columns, store_blocks
 from ssdstats.numerics.contingency import Factors, Tables
 from ssdstats.numerics.rao_scott import design_correction, dispersion_correction
@@ -93,7 +93,7 @@ class Discrete:
     bins: int | None = None
 
     @classmethod
-    def of(cls, frame: ModelFrame, bins: int | None = None) -> "Discrete":
+    def of(cls, frame: ModelFrame, bins: int | None = None) -> Discrete:
         refuse_offsets(frame.formula)
         if frame.observations.time is not None:
             raise SsdError(

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeGuard
 
 import numpy as np
@@ -15,7 +16,6 @@ from ssdstats.frame.calls import Call
 from ssdstats.frame.functions import CBIND, SURV
 from ssdstats.frame.syntax import NAME_PATTERN
 from ssdstats.frame.table import nearest_name
-from ssdstats.lazy import cached_property
 
 Variable = str | Call  # A string is a column's name.
 TermKey = frozenset[Variable]  # A term, in any formula.
@@ -143,7 +143,7 @@ class Formula:
     def flags_of(self, keys: frozenset[TermKey]) -> Array:
         return np.array([key in keys for key in self.keys], bool)
 
-    def joined(self, other: "Formula") -> "Formula":
+    def joined(self, other: Formula) -> Formula:
         """The terms of both, all as if written out, with the other's response and offsets."""
         variables = list(dict.fromkeys([*self.variables, *other.variables]))
         number = {variable: v for v, variable in enumerate(variables)}
@@ -179,7 +179,7 @@ class Formula:
                 shiftable.append(v)
         return tuple(shiftable)
 
-    def with_terms(self, terms: Iterable[Term]) -> tuple["Formula", list[int]]:
+    def with_terms(self, terms: Iterable[Term]) -> tuple[Formula, list[int]]:
         """The formula of these terms alone, and the old numbers of its variables."""
         terms = list(terms)
         used = sorted({v for term in terms for v in term})

@@ -1,20 +1,19 @@
 """The user's table as a result holds it: whole, but in a pickle only the columns that were used."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.options import Roles
-from ssdstats.lazy import cached_property
 
-AnyTable = TypeVar("AnyTable", pl.DataFrame, pl.LazyFrame)
 _IN_MEMORY = "DF ["  # How polars shows a DataFrame in a query's plan.
 
 
 @dataclass(frozen=True, eq=False)
-class HeldTable(Generic[AnyTable]):
+class HeldTable[AnyTable: (pl.DataFrame, pl.LazyFrame)]:
     """All the frames of an analysis share one, so that a pickle has one copy."""
 
     table: AnyTable

@@ -31,7 +31,7 @@ class Draws:
     copies: int
 
     @classmethod
-    def of(cls, frame: "ModelFrame") -> "Draws":
+    def of(cls, frame: ModelFrame) -> Draws:
         observations = frame.observations
         columns = [frame.values(v) for v in range(frame.gaps.size)]
         times = np.where(frame.incomplete, frame.frequency, 1).astype(np.int64)
@@ -54,11 +54,11 @@ class Draws:
         values = impute(variables, outcome, copies, np.random.default_rng(frame.seed))
         return cls(rows, frequency, values, copies)
 
-    def of_variables(self, used: list[int]) -> "Draws":
+    def of_variables(self, used: list[int]) -> Draws:
         values = {new: self.values[old] for new, old in enumerate(used) if old in self.values}
         return replace(self, values=values)
 
-    def stacked(self, frame: "ModelFrame") -> tuple[Columns, Observations]:
+    def stacked(self, frame: ModelFrame) -> tuple[Columns, Observations]:
         """Complete rows once, then each copy of the others. Clusters are copied whole."""
         copied = frame.incomplete[self.rows] | (frame.observations.cluster is not None)
         once, again = np.flatnonzero(~copied), np.flatnonzero(copied)
@@ -81,7 +81,7 @@ class Draws:
         return store_blocks(columns(), frame.gaps.size + 1, rows.size)[0], observations
 
 
-def _outcome_features(frame: "ModelFrame") -> list[Array]:
+def _outcome_features(frame: ModelFrame) -> list[Array]:
     """Draws that ignored the response, or how it was sampled, would weaken every effect."""
     observations = frame.observations
     features = frame.family.outcome_features(observations)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _TRUTHS = ("false", "true")
 
 
-def learn_spec(frame: "ModelFrame") -> ModelSpec:
+def learn_spec(frame: ModelFrame) -> ModelSpec:
     """Only values that are present count, so that no imputation changes it."""
     formula = frame.formula
     booleans = _booleans_to_code(frame)
@@ -56,7 +56,7 @@ def learn_spec(frame: "ModelFrame") -> ModelSpec:
     return replace(spec, means=means) if means else spec
 
 
-def _booleans_to_code(frame: "ModelFrame") -> set[int]:
+def _booleans_to_code(frame: ModelFrame) -> set[int]:
     """A Boolean is a factor, but that shows only in an interaction whose rest is not a term."""
     formula = frame.formula
     logical = {variable for variable, memory in frame.memory.items() if memory.logical}
@@ -69,13 +69,13 @@ def _booleans_to_code(frame: "ModelFrame") -> set[int]:
     }
 
 
-def _present(frame: "ModelFrame", v: int) -> Array | slice:
+def _present(frame: ModelFrame, v: int) -> Array | slice:
     """The rows that have a value; all of them if none has, since it is then a constant."""
     rows = np.flatnonzero(~np.isnan(frame.values(v))) if frame.gaps[v] else np.empty(0)
     return rows if rows.size else slice(None)
 
 
-def _level_counts(frame: "ModelFrame", v: int, levels: int) -> Array:
+def _level_counts(frame: ModelFrame, v: int, levels: int) -> Array:
     rows = _present(frame, v)
     codes = np.nan_to_num(frame.values(v)[rows]).astype(np.int64)
     return np.bincount(codes, frame.frequency[rows], levels)

@@ -1,6 +1,7 @@
 """The ModelFrame: a formula's variables on some rows, ready to fit and to resample."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,6 @@ from ssdstats.frame.options import Roles
 from ssdstats.frame.scope import Memory
 from ssdstats.frame.spec import ModelSpec
 from ssdstats.kernels.columns import Columns
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis, make_basis
 from ssdstats.numerics.columns import (
     InfiniteValue,
@@ -79,7 +79,7 @@ class ModelFrame:
     simulated: bool = False
     seed: int = 0  # of the imputations
     # A frame of the same rows whose imputations these share, and its numbers for the variables.
-    drawn_with: tuple["ModelFrame", list[int]] | None = None
+    drawn_with: tuple[ModelFrame, list[int]] | None = None
     fills_once: bool = False  # see `filled_once`
     centres: bool = False  # whether interactions are products of centred columns
 
@@ -135,12 +135,12 @@ class ModelFrame:
         return spec
 
     @property
-    def centred(self) -> "ModelFrame":
+    def centred(self) -> ModelFrame:
         """As selectors see it. A product of raw columns depends on where each has its zero."""
         return self if self.centres or not self.formula.parents else self._centred
 
     @cached_property
-    def _centred(self) -> "ModelFrame":
+    def _centred(self) -> ModelFrame:
         return replace(self, centres=True, drawn_with=self._sharing(list(range(self.gaps.size))))
 
     @cached_property
@@ -162,14 +162,14 @@ class ModelFrame:
         source, used = self.drawn_with
         return source.draws.of_variables(used)
 
-    def _sharing(self, used: list[int]) -> tuple["ModelFrame", list[int]] | None:
+    def _sharing(self, used: list[int]) -> tuple[ModelFrame, list[int]] | None:
         if not self.imputes:
             return None
         source, numbers = self.drawn_with or (self, range(self.gaps.size))
         return source, [numbers[v] for v in used]
 
     @property
-    def filled_once(self) -> "ModelFrame":
+    def filled_once(self) -> ModelFrame:
         """For a search that cannot weigh imputations: gaps are predicted without the response."""
         return replace(self, fills_once=True) if self.has_gaps and not self.fills_once else self
 
@@ -205,7 +205,7 @@ class ModelFrame:
     def values(self, variable: int) -> Array:
         return column_values(self.store, variable + 1)
 
-    def reweighted(self, counts: Array) -> "ModelFrame":
+    def reweighted(self, counts: Array) -> ModelFrame:
         """The sample in which each row appears this many times."""
         rows = np.flatnonzero(counts)
         return replace(
@@ -217,7 +217,7 @@ class ModelFrame:
             fills_once=False,
         )
 
-    def single_trials(self) -> "ModelFrame":
+    def single_trials(self) -> ModelFrame:
         """As screens count it: every trial a row, by frequencies."""
         if self.observations.trials is None:
             return self
@@ -225,12 +225,12 @@ class ModelFrame:
         store = take_rows(self.store, rows)
         return replace(self, observations=observations, store=store, rows=self.rows[rows])
 
-    def on_rows(self, rows: Array) -> "ModelFrame":
+    def on_rows(self, rows: Array) -> ModelFrame:
         """Without the rows of the user's table that are not listed, which count as dropped."""
         frame = self.reweighted(self.frequency * np.isin(self.rows, rows))
         return replace(frame, n_dropped=self.n_dropped + self.n - frame.n)
 
-    def with_response(self, y: Array) -> "ModelFrame":
+    def with_response(self, y: Array) -> ModelFrame:
         """For a simulation: the same rows with another outcome, whose column is plain numbers."""
         return replace(
             self, observations=replace(self.observations, y=y), simulated=True, drawn_with=None
@@ -252,7 +252,7 @@ class ModelFrame:
         named = zip(columns_of(response), columns, strict=True)
         return table.with_columns(pl.Series(name, own[units].astype(kind)) for name, own in named)
 
-    def with_terms(self, chosen: Array) -> "ModelFrame":
+    def with_terms(self, chosen: Array) -> ModelFrame:
         """The same rows, and only the terms flagged."""
         formula, used = self.formula.with_terms(
             self.formula.terms[t] for t in np.flatnonzero(chosen).tolist()
@@ -267,6 +267,6 @@ class ModelFrame:
             levels={new: self.levels[old] for new, old in enumerate(used) if old in self.levels},
         )
 
-    def with_selection(self, chosen: Array) -> "ModelFrame":
+    def with_selection(self, chosen: Array) -> ModelFrame:
         """Only the terms flagged and their parents, which keeps each one's columns as they are."""
         return self.with_terms(self.formula.with_parents(chosen))

@@ -51,10 +51,10 @@ class Outcomes:
         for name, count in self.dropped.items():
             yield f"Dropped {count:,} row(s) in which {name} is missing."
 
-    def with_terms(self, formula: Formula, keep: Keep) -> "Outcomes":
+    def with_terms(self, formula: Formula, keep: Keep) -> Outcomes:
         return replace(self, formula=formula, options=replace(self.options, keep=keep))
 
-    def reweighted(self, counts: Array) -> "Outcomes":
+    def reweighted(self, counts: Array) -> Outcomes:
         kept = np.flatnonzero(counts)
         observations = self.observations.take(kept, counts[kept])
         return replace(self, observations=observations, rows=self.rows[kept], dropped={})

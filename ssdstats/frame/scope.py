@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from ssdstats.errors import listing
 from ssdstats.rows.cells import Values, codes_among
 from ssdstats.rows.text import NumberStyle
 
-Lesson = TypeVar("Lesson")
 _NO_ROWS = np.empty(0)
 
 
@@ -91,7 +90,7 @@ class Scope:
     def recall(self, default: Any = None) -> Any:
         return next(self._recalled, default)
 
-    def learn(self, values: Values, study: Callable[[Array, Array], Lesson]) -> Lesson:
+    def learn[Lesson](self, values: Values, study: Callable[[Array, Array], Lesson]) -> Lesson:
         """`study` gets the values that are present and their frequencies, at the fit only."""
         if self.frequency is None:
             return self.recall()

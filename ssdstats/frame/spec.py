@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from ssdstats.frame.bases import Expansion
 from ssdstats.frame.formula import Formula, Variable
 from ssdstats.frame.scope import Memory
 from ssdstats.kernels.columns import Columns
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import (
     check_size,
     column_values,

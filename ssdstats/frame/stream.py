@@ -47,7 +47,7 @@ class Stream:
     @classmethod
     def open(
         cls, formula: str, data: pl.LazyFrame, head: pl.DataFrame, options: DataOptions
-    ) -> "Stream":
+    ) -> Stream:
         header = Header(head.head(100))
         parsed = parse_against(formula, header, options)
         refuse_offsets(parsed)

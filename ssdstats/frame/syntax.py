@@ -47,14 +47,14 @@ class Node:
 
     kind: str
     value: str | float
-    args: tuple["Node", ...] = ()
+    args: tuple[Node, ...] = ()
     keywords: tuple[str, ...] = ()  # for each argument of a call; empty if it has none
     text: str = field(default="", compare=False)  # as written
 
     def is_operator(self, symbol: str) -> bool:
         return self.kind == OPERATOR and self.value == symbol
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         yield self
         for arg in self.args:
             yield from arg.walk()

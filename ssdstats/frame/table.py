@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -13,7 +14,6 @@ import polars as pl
 
 from ssdstats.errors import SsdError
 from ssdstats.forking import before_using_polars
-from ssdstats.lazy import cached_property
 from ssdstats.rows.cells import number_label
 
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}

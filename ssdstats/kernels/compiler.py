@@ -4,7 +4,7 @@ import gc
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,8 +13,6 @@ from numba.extending import overload
 
 from ssdstats.kernels.cache import enable_cache
 from ssdstats.kernels.linking import HelperCompiler, KernelCompiler
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Passing a literal would have numba compile the callee once more, for that value alone.
 as_variable = cast(Callable[[int], int], np.int64)
@@ -33,19 +31,19 @@ _HELPER_OPTIONS = _OPTIONS | {
 }
 
 
-def _cached(function: Function, allocates: bool) -> Function:
+def _cached[Function: Callable[..., Any]](function: Function, allocates: bool) -> Function:
     compiled = numba.njit(function, _nrt=allocates, pipeline_class=KernelCompiler, **_OPTIONS)
     if not numba.config.DISABLE_JIT:
         enable_cache(compiled)
     return cast(Function, compiled)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that Python may call."""
     return _cached(function, allocates=True)
 
 
-def leaf(function: Function) -> Function:
+def leaf[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that Python may call and that allocates nothing.
 
     It keeps no reference counts, so array views inside its loops are free.
@@ -53,7 +51,7 @@ def leaf(function: Function) -> Function:
     return _cached(function, allocates=False)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a leaf that only other kernels call; leaving out its wrapper saves compile time.
 
     It must not return an array to a function that allocates, which would free it once too often.
@@ -61,7 +59,7 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(function, **_HELPER_OPTIONS))
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """A named part of one kernel, whose source is pasted in where it is called.
 
     A function is compiled together with all that it calls, so a helper that calls a solver would
@@ -70,12 +68,12 @@ def step(function: Function) -> Function:
     return cast(Function, numba.njit(function, inline="always", **_OPTIONS))
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper for inner loops whose arguments are too many arrays to pass cheaply."""
     return cast(Function, numba.njit(function, forceinline=True, **_HELPER_OPTIONS))
 
 
-def in_kernels(stand_in: Function) -> Callable[[Function], Function]:
+def in_kernels[Function: Callable[..., Any]](stand_in: Function) -> Callable[[Function], Function]:
     """Have kernels call `stand_in` wherever they name the plain function that this decorates."""
 
     def register(function: Function) -> Function:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
 from ssdstats.frame.sampling import refuse_design
-from ssdstats.lazy import cached_property
 from ssdstats.methods.bayes_pilot import SMALL_TABLE, find_pilot
 from ssdstats.methods.heredity import heredity_name
 from ssdstats.models.experiment import Experiment
@@ -80,7 +80,7 @@ class BayesScreen:
         if self.draws is not None:
             check_count("draws", self.draws, 10)
 
-    def __call__(self, frame: ModelFrame, run: Run) -> "BayesScreenResult":
+    def __call__(self, frame: ModelFrame, run: Run) -> BayesScreenResult:
         require(frame.family, lambda f: f.slab_prior, "bayes_screen", "Use penalized().")
         refuse_design(frame.observations, "bayes_screen")
         slab = frame.family.slab_prior

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_count, listing
@@ -26,9 +27,6 @@ from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _SCORE_DECIMALS = 14
 
 
@@ -43,7 +41,7 @@ class BestSubset(SubsetOptions):
         if self.time_limit not in (None, math.inf):
             check_between("time_limit", self.time_limit, 0, math.inf)
 
-    def __call__(self, frame: ModelFrame, run: Run) -> "BestSubsetResult":
+    def __call__(self, frame: ModelFrame, run: Run) -> BestSubsetResult:
         if frame.keep.size > MOST_TERMS:
             raise SsdError(
                 f"best_subset takes at most {MOST_TERMS:,} terms, not {frame.keep.size:,}. "
@@ -154,7 +152,7 @@ class BestSubsetResult(ModelResult):
         yield size_note(self.subsets)
 
     def _plots(self) -> Plots:
-        def models(ax: "Axes | None") -> "Axes":
+        def models(ax: Axes | None) -> Axes:
             states = self._states
             terms = [t for t in np.argsort(-self.scores, kind="stable") if states[:, t].any()]
             deltas = [f"+{delta:.1f}" for delta in self.models["delta"]]

@@ -67,7 +67,7 @@ class ChisqScreen(MarginalScreen["ChisqScreenResult"]):
         scores = evidence(self.p(tables), self.statistic(tables), tables.distinct.df)
         return self.significant(tables, self.level), scores
 
-    def judge(self, screened: Screened) -> "ChisqScreenResult":
+    def judge(self, screened: Screened) -> ChisqScreenResult:
         return ChisqScreenResult(**self._decided(screened))
 
 

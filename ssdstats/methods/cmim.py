@@ -39,7 +39,7 @@ class Cmim(Screen["CmimResult"]):
         super().__post_init__()
         check_count("k", self.k)
 
-    def judge(self, screened: Screened) -> "CmimResult":
+    def judge(self, screened: Screened) -> CmimResult:
         tables = screened.counted.tables
         factors = screened.discrete.factors
         classes = screened.discrete.classes

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import listing
@@ -21,9 +22,6 @@ from ssdstats.report.numbers import fixed, p_value
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _HEADINGS = ("SU", "Pearson", "LR", "Fisher")
 
 
@@ -34,7 +32,7 @@ class CompareScreens(Screen["ScreenComparison"]):
     adjust: str | None = None
     exact: bool = True
 
-    def judge(self, screened: Screened) -> "ScreenComparison":
+    def judge(self, screened: Screened) -> ScreenComparison:
         usual = default_alpha(screened.keep.size, screened.sample.total, self.adjust)
         alpha = usual if self.alpha is None else self.alpha
         tests = [
@@ -107,7 +105,7 @@ class ScreenComparison(ScreenResult):
         yield "A star marks a term selected by that screen."
 
     def _plots(self) -> Plots:
-        def agreement(ax: "Axes | None") -> "Axes":
+        def agreement(ax: Axes | None) -> Axes:
             order, title = (
                 strongest_first(self.scores),
                 "Terms selected by each screen, in order of SU",

@@ -27,7 +27,7 @@ class _Rows(NamedTuple):
     problem: Problem
 
     @classmethod
-    def of(cls, training: ModelFrame, rows: ModelFrame) -> "_Rows":
+    def of(cls, training: ModelFrame, rows: ModelFrame) -> _Rows:
         columns = training.spec.encode(rows.store, rows.gaps)
         return cls(rows, training.regression.on_rows(columns, rows.observations))
 
@@ -57,7 +57,7 @@ class Validated(NamedTuple):
     error: Array
 
     @classmethod
-    def unknown(cls, size: int) -> "Validated":
+    def unknown(cls, size: int) -> Validated:
         return cls(np.full(size, np.nan), np.full(size, np.nan))
 
 

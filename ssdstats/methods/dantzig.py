@@ -45,7 +45,7 @@ class Dantzig:
         heredity_name(self.heredity)
         check_signs(self.signs)
 
-    def __call__(self, frame: ModelFrame, run: Run) -> "DantzigResult":
+    def __call__(self, frame: ModelFrame, run: Run) -> DantzigResult:
         advice = "It is for a continuous response; for yes/no, use bayes_screen."
         require(frame.family, lambda family: family.least_squares, "dantzig", advice)
         refuse_design(frame.observations, "dantzig")

@@ -1,6 +1,7 @@
 """The two steps of the Gauss-Dantzig selector: a frame's program, and refits of its solutions."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,6 @@ from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.ranking import PERFECT_FIT
-from ssdstats.lazy import cached_property
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO, Criterion, evidence_cost
 from ssdstats.numerics.dantzig import DantzigProgram

@@ -28,7 +28,7 @@ class Fcbf(Screen["FcbfResult"]):
         super().__post_init__()
         check_between("threshold", self.threshold, 0, 1, closed=True)
 
-    def judge(self, screened: Screened) -> "FcbfResult":
+    def judge(self, screened: Screened) -> FcbfResult:
         tables = screened.counted.tables
         keep = screened.keep
         factors = screened.discrete.factors

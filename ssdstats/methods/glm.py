@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy import pandas
+lazy import statsmodels.api as sm
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice, listing
@@ -13,7 +17,6 @@ from ssdstats.families.table import require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
-from ssdstats.lazy import cached_property
 from ssdstats.methods.intervals import Intervals
 from ssdstats.models.assembly import cautions_of
 from ssdstats.models.unpenalized import fit_terms
@@ -29,9 +32,6 @@ from ssdstats.report.numbers import counted, number, p_value
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 @dataclass(frozen=True)
 class Glm:
@@ -44,7 +44,7 @@ class Glm:
         check_choice("interval", self.interval, (None, "wald", "profile"))
         check_between("alpha", self.alpha, 0, 1)
 
-    def __call__(self, frame: ModelFrame, run: Run) -> "GlmResult":
+    def __call__(self, frame: ModelFrame, run: Run) -> GlmResult:
         if self.firth:
             require(frame.family, lambda family: family.has_firth_fit, "firth=True")
         if self.interval == "profile" and not frame.regression.observations.has_likelihood:
@@ -146,9 +146,6 @@ class GlmResult(ModelResult):
             raise SsdError(
                 "to_statsmodels() cannot pass on clusters, sampling weights or imputations."
             )
-        import pandas
-        import statsmodels.api as sm
-
         frame = self.frame
         observations = frame.observations
         store = replace(frame.spec, centred_in={}).encode(frame.store, frame.gaps)
@@ -218,7 +215,7 @@ class GlmResult(ModelResult):
         return *coding_notes(self.frame, with_aliases=False), *self._model_notes()
 
     def _plots(self) -> Plots:
-        def forest(ax: "Axes | None") -> "Axes":
+        def forest(ax: Axes | None) -> Axes:
             inference = self._inference(False)
             return interval_forest(ax, self._title, self.model, inference, self.selector.alpha)
 

@@ -1,12 +1,11 @@
 """Tests and intervals for an unpenalized fit. Each is worked out once, when first asked for."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.lazy import cached_property
 from ssdstats.models.fitted import FittedModel
 from ssdstats.numerics.cautious import cautious_covariance, uneven_variances
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,6 @@ from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
 from ssdstats.kernels.path import Trace
-from ssdstats.lazy import cached_property
 from ssdstats.methods.by_term import check_factors, check_signs, settled, settled_signs, values_of
 from ssdstats.methods.cross_validation import MOST_FOLDS, Validated, cross_validate
 from ssdstats.methods.penalized_result import BY_FOLDS, TUNING_NAMES, PenalizedResult
@@ -140,7 +140,7 @@ class Penalized(PathOptions):
             solver=solver,
         )
 
-    def _settled(self, frame: ModelFrame) -> tuple["Penalized", ModelFrame]:
+    def _settled(self, frame: ModelFrame) -> tuple[Penalized, ModelFrame]:
         """With the terms that its options name found. One that has no penalty is kept."""
         if self.penalty_factor is None and self.signs is None:
             return self, frame.centred

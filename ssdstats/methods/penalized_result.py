@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import listing
 from ssdstats.frame.uncentring import uncentred
-from ssdstats.lazy import cached_property
 from ssdstats.methods.by_term import values_of
 from ssdstats.methods.cross_validation import Validated
 from ssdstats.methods.tuning import Path
@@ -22,9 +23,6 @@ from ssdstats.report.model_result import ModelResult
 from ssdstats.report.notes import name_list
 from ssdstats.report.result import Plots
 from ssdstats.report.summary import Block
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 BY_FOLDS = {"cv": "cross-validation", "cv_1se": "cross-validation, within one standard error"}
 TUNING_NAMES = CRITERION_NAMES | {"gcv": "GCV"} | BY_FOLDS
@@ -157,7 +155,7 @@ class PenalizedResult(ModelResult):
             )
 
     def _plots(self) -> Plots:
-        def path(ax: "Axes | None") -> "Axes":
+        def path(ax: Axes | None) -> Axes:
             beta = (
                 self.frame.basis.spread(self.solutions.trace.beta)[:, 1:]
                 * self.frame.regression.y_scale
@@ -167,7 +165,7 @@ class PenalizedResult(ModelResult):
                 ax, f"{self.label} path", "lam", self._lams, beta, names, choice=self.index
             )
 
-        def tuning(ax: "Axes | None") -> "Axes":
+        def tuning(ax: Axes | None) -> Axes:
             if self.tune in BY_FOLDS:
                 name = "Held-out deviance per row"
                 values = self.validated.mean

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,6 @@ from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.frame.options import DataOptions
 from ssdstats.frame.outcomes import read_outcomes
 from ssdstats.frame.stream import Stream, head_rows
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import ADJUSTMENTS, adjusted
 from ssdstats.numerics.ties import at_most, strongest_first
@@ -41,7 +40,7 @@ class Screened:
     run: Run
 
     @classmethod
-    def of(cls, frame: ModelFrame, bins: int | None, run: Run) -> "Screened":
+    def of(cls, frame: ModelFrame, bins: int | None, run: Run) -> Screened:
         discrete = Discrete.of(frame, bins)
         return cls(frame.sample, discrete.counted, frame.keep, frame, discrete, run)
 
@@ -173,11 +172,8 @@ class ScreenResult(Selection):
         yield alias_note(labels, self.screened.first_alias)
 
 
-AnyScreenResult = TypeVar("AnyScreenResult", bound=ScreenResult)
-
-
 @dataclass(frozen=True, kw_only=True)
-class Screen(ABC, Generic[AnyScreenResult]):
+class Screen[AnyScreenResult: ScreenResult](ABC):
     bins: int | None = None
 
     def __post_init__(self) -> None:
@@ -205,7 +201,7 @@ class Screen(ABC, Generic[AnyScreenResult]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarginalScreen(Screen[AnyScreenResult]):
+class MarginalScreen[AnyScreenResult: ScreenResult](Screen[AnyScreenResult]):
     """A screen that judges each table alone, and so can take many data sets at once."""
 
     alpha: float | None = None

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, refuse_unused
@@ -24,9 +25,6 @@ from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots, announce
 from ssdstats.report.summary import Block, Table
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MOST_TERMS = 20_000
 
 
@@ -40,7 +38,7 @@ class Stepwise(SubsetOptions):
         if self.direction == "backward":
             refuse_unused("when stepping backward from the full model", max_size=self.max_size)
 
-    def __call__(self, frame: ModelFrame, run: Run) -> "StepwiseResult":
+    def __call__(self, frame: ModelFrame, run: Run) -> StepwiseResult:
         if frame.keep.size > _MOST_TERMS:
             raise SsdError(
                 f"Stepwise selection takes at most {_MOST_TERMS:,} terms. Use penalized()."
@@ -133,7 +131,7 @@ class StepwiseResult(ModelResult):
         yield size_note(self.subsets)
 
     def _plots(self) -> Plots:
-        def steps(ax: "Axes | None") -> "Axes":
+        def steps(ax: Axes | None) -> Axes:
             series = {"": (np.arange(self.values.size), self.values)}
             return plots.curves(
                 ax, self._title, "Step", self.subsets.criterion.heading, series, marker="o"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import check_between, check_choice, refuse_unused
 from ssdstats.frame.options import DataOptions, Keep
-from ssdstats.lazy import cached_property
 from ssdstats.methods.screen import MarginalScreen, Screened, ScreenResult, screened
 from ssdstats.numerics.contingency import Tables
 from ssdstats.numerics.independence import calibrated_p, null_pass_rates, usual_level
@@ -75,7 +75,7 @@ class SuScreen(MarginalScreen["SuScreenResult"]):
             return self.significant(tables, self.level(tables, n)), tables.distinct.su
         return passes_threshold(tables, self.threshold), tables.distinct.su
 
-    def judge(self, screened: Screened) -> "SuScreenResult":
+    def judge(self, screened: Screened) -> SuScreenResult:
         return SuScreenResult(**self._decided(screened))
 
 

@@ -1,14 +1,13 @@
 """Choosing lam along a penalized path."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.path import Trace
-from ssdstats.lazy import cached_property
 from ssdstats.methods.by_term import ByTerm, values_of
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import AUTO, Criterion

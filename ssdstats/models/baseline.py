@@ -20,7 +20,7 @@ class Baseline:
     follow_up: float  # the longest
 
     @classmethod
-    def of(cls, regression: Regression, estimate: Estimate) -> "Baseline":
+    def of(cls, regression: Regression, estimate: Estimate) -> Baseline:
         observations = regression.observations
         assert observations.time is not None
         link = linear_predictor(regression.problem, estimate.columns, estimate.beta)
@@ -55,7 +55,7 @@ class Baseline:
         return {"strata": strata, "follow_up": self.follow_up}
 
     @classmethod
-    def from_record(cls, record: Record) -> "Baseline":
+    def from_record(cls, record: Record) -> Baseline:
         steps = {}
         for own in record["strata"]:
             times, hazard = np.array([own["time"], own["hazard"]], float)

@@ -28,7 +28,7 @@ class Experiment:
     levels: dict[int, Levels]  # by variable; a kept covariate of many values has none
 
     @classmethod
-    def of(cls, frame: ModelFrame) -> "Experiment | None":
+    def of(cls, frame: ModelFrame) -> Experiment | None:
         """None if a candidate has many values, or if mean responses would mislead."""
         formula = frame.formula
         has_means = not (frame.family.censored or formula.offsets or frame.has_gaps)

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from ssdstats.frame.spec_record import Record, spec_from_record, spec_to_record
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.uncentring import uncentring
 from ssdstats.kernels.columns import Columns
-from ssdstats.lazy import cached_property
 from ssdstats.models.baseline import Baseline
 from ssdstats.numerics.columns import pick_columns
 from ssdstats.numerics.covariance import Covariance
@@ -216,7 +216,7 @@ class FittedModel:
         }
 
     @classmethod
-    def from_record(cls, record: Record) -> "FittedModel":
+    def from_record(cls, record: Record) -> FittedModel:
         """Kernels check no bounds, so every size is checked here."""
         spec = spec_from_record(record["spec"])
         columns = np.array(record["columns"], np.int64)

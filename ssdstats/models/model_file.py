@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ssdstats import __version__
 from ssdstats.errors import SsdError
 from ssdstats.frame.spec_record import Record
+from ssdstats.version import __version__
 
 FORMAT = "ssdstats model"
 VERSION = 1

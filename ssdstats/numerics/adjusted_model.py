@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.aliasing import estimable, identified
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
@@ -50,7 +50,7 @@ class OutcomeFit:
             return estimate.beta
         return estimate.beta - first_order_bias(self.regression, estimate)
 
-    def without(self, columns: Array) -> "OutcomeFit":
+    def without(self, columns: Array) -> OutcomeFit:
         rest = np.setdiff1d(self.estimate.columns, columns)
         return OutcomeFit(self.regression, fit(self.regression, rest))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.linalg import DEPENDENT
 from ssdstats.kernels.passes import Problem, add_products
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import replace_columns
 from ssdstats.numerics.regression import (
     Regression,

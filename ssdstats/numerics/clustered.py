@@ -64,7 +64,7 @@ class SmallSampleCovariance(Covariance):
     roots: Array  # as in RowParts
 
     @classmethod
-    def of(cls, regression: Regression, bread: Array, parts: RowParts) -> "SmallSampleCovariance":
+    def of(cls, regression: Regression, bread: Array, parts: RowParts) -> SmallSampleCovariance:
         blocks = regression.observations.blocks
         influence = _without_leverage(
             bread, parts, blocks, 0.5 if regression.family.least_squares else 1

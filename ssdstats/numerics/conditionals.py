@@ -22,12 +22,12 @@ class Posterior(NamedTuple):
     factor: Array  # upper Cholesky factor of the precision
 
     @classmethod
-    def of(cls, x: Array, weights: Array, target: Array) -> "Posterior":
+    def of(cls, x: Array, weights: Array, target: Array) -> Posterior:
         """`target` is each row's working response times its weight."""
         return cls.solving((x * weights) @ x.T, x @ target)
 
     @classmethod
-    def solving(cls, precision: Array, score_at_zero: Array) -> "Posterior":
+    def solving(cls, precision: Array, score_at_zero: Array) -> Posterior:
         precision.flat[:: len(precision) + 1] += PRIOR_PRECISION
         factor, mean, _ = dposv(precision, score_at_zero)
         return cls(mean, factor)

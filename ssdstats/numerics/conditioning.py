@@ -23,7 +23,7 @@ class Coordinates:
     rotation: Array | None = None
 
     @classmethod
-    def of(cls, problem: Problem, columns: Array, products: Array | None = None) -> "Coordinates":
+    def of(cls, problem: Problem, columns: Array, products: Array | None = None) -> Coordinates:
         """The columns as they are if that is safe, or else an orthonormal basis of them."""
         products = cross_products(problem, columns) if products is None else products
         factor = lower_factor(products / problem.total)

@@ -8,13 +8,14 @@ components that stand clear of the rest are taken out first, and every term is a
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import chdtri
+lazy from scipy.linalg import eigh
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.regression import (
     cross_products,
@@ -48,8 +49,6 @@ def _with_same_correlations(problem: Problem) -> Array:
 
 def _common_components(values: Array, rows: float) -> Array:
     """Unit loadings, (components, columns), up to the last clear gap above what noise gives."""
-    from scipy.linalg import eigh
-
     gram = values.T @ values
     count = min(_MOST_COMPONENTS + 1, len(gram) // 2)
     if count < 2:
@@ -84,7 +83,7 @@ class Confounders:
     variances: Array  # of each term's residuals, summed over its columns
 
     @classmethod
-    def of(cls, basis: Basis) -> "Confounders":
+    def of(cls, basis: Basis) -> Confounders:
         problem = basis.orthonormal
         frequency = basis.regression.observations.frequency
         rows = problem.total**2 / np.sum(problem.weights**2 / frequency)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.tables import count
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import column_values, pick_columns
 
 _MOST_CELLS = 10**8
@@ -95,14 +95,14 @@ class Tables:
         return Association(*(values[self.index[0]] for values in self.distinct))
 
     @cached_property
-    def effective(self) -> "Tables":
+    def effective(self) -> Tables:
         """The simple random samples that would tell as much."""
         if self.corrections is None:
             return self
         pairs = zip(self.stacks, self.corrections[:, 0], strict=True)
         return Tables([(table / effect).round() for table, effect in pairs], self.index)
 
-    def corrected(self, corrections: Sequence[Correction], counts: Array) -> "Tables":
+    def corrected(self, corrections: Sequence[Correction], counts: Array) -> Tables:
         """One table for each factor, with its correction, and scaled to sum to its count."""
         stacks = [self.table(position)[None] for position in self.index[0].tolist()]
         stacks = [own * (n / (own.sum() or 1)) for own, n in zip(stacks, counts, strict=True)]
@@ -140,7 +140,7 @@ class Factors:
         """Levels from 0, and -1 where missing."""
         return np.nan_to_num(column_values(self.store, j) - self.low[j], nan=-1).astype(np.int64)
 
-    def pick(self, columns: Array) -> "Factors":
+    def pick(self, columns: Array) -> Factors:
         store = pick_columns(self.store, columns)
         return replace(self, store=store, low=self.low[columns], levels=self.levels[columns])
 

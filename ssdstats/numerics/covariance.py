@@ -31,12 +31,12 @@ class Covariance:
     copies: int = 1
 
     @classmethod
-    def of_information(cls, problem: Problem, columns: Array, variance: Array) -> "Covariance":
+    def of_information(cls, problem: Problem, columns: Array, variance: Array) -> Covariance:
         """Model-based, given the rows' variances."""
         return cls(inverse_of(information(problem, columns, variance)), MODEL_BASED)
 
     @classmethod
-    def unknown(cls) -> "Covariance":
+    def unknown(cls) -> Covariance:
         """For estimates whose error is mostly bias. It takes no memory, however many they are."""
         return cls(np.empty((0, 0)), UNKNOWN)
 
@@ -45,22 +45,22 @@ class Covariance:
         return self.kind != UNKNOWN
 
     @classmethod
-    def sandwich(cls, bread: Array, meat: Array, kind: str = SANDWICH) -> "Covariance":
+    def sandwich(cls, bread: Array, meat: Array, kind: str = SANDWICH) -> Covariance:
         """`meat` is the covariance of the score: see `score_covariance`."""
         return cls(bread @ meat @ bread.T, kind)
 
-    def transformed(self, matrix: Array) -> "Covariance":
+    def transformed(self, matrix: Array) -> Covariance:
         """Of `matrix` @ the estimates."""
         return replace(self, matrix=matrix @ self.matrix @ matrix.T)
 
-    def pooled(self, between: Array | None, copies: int) -> "Covariance":
+    def pooled(self, between: Array | None, copies: int) -> Covariance:
         """By Rubin's rules. This is the last step: no other method carries `between` along."""
         if between is None:
             return self
         return replace(self, matrix=self.matrix + between, between=between, copies=copies)
 
     @property
-    def within(self) -> "Covariance":
+    def within(self) -> Covariance:
         if self.between is None:
             return self
         return replace(self, matrix=self.matrix - self.between, between=None, copies=1)
@@ -72,10 +72,10 @@ class Covariance:
         between = np.einsum("ij,ij->i", contrasts @ self.between, contrasts)
         return between / np.maximum(self.variances(contrasts), 1e-300)
 
-    def scaled(self, dispersion: Dispersion) -> "Covariance":
+    def scaled(self, dispersion: Dispersion) -> Covariance:
         return replace(self, matrix=self.matrix * dispersion.value, df=dispersion.df)
 
-    def at_least(self, variances: Array) -> "Covariance":
+    def at_least(self, variances: Array) -> Covariance:
         """With the same correlations, and none of its variances under these."""
         own = self.matrix.diagonal()
         factor = np.sqrt(

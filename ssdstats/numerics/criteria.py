@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
 from ssdstats.arrays import Array
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.regression import Regression
 
@@ -41,7 +41,7 @@ class DesignEffects(NamedTuple):
     common: float = 1.0
     terms: Array | None = None  # each term's, if any is above the common one
 
-    def of_terms(self, places: Array) -> "DesignEffects":
+    def of_terms(self, places: Array) -> DesignEffects:
         return self if self.terms is None else self._replace(terms=self.terms[places])
 
     @property
@@ -68,7 +68,7 @@ class Criterion:
     effects: DesignEffects = field(default_factory=DesignEffects)
 
     @classmethod
-    def of(cls, regression: Regression, name: str | None, effects: DesignEffects) -> "Criterion":
+    def of(cls, regression: Regression, name: str | None, effects: DesignEffects) -> Criterion:
         """By default "auto", which goes by the name of BIC where it equals it."""
         criterion = cls(regression, name or AUTO, effects)
         is_bic = criterion.name == AUTO and not criterion.gamma

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+lazy from scipy.optimize import linprog
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.kernels.ranking import PERFECT_FIT
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.regression import inverse_of
 from ssdstats.numerics.ties import strongest_first
 
@@ -27,8 +28,6 @@ def solve_dantzig(
     Few columns and constraints matter, so the program is solved on those that did at `start`,
     and widened until it is both feasible and optimal for all.
     """
-    from scipy.optimize import linprog
-
     slack = np.abs(score - correlation @ start)
     used = (start != 0) | (slack >= min(1.0, slack.max()))
     while True:

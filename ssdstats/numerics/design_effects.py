@@ -8,12 +8,12 @@ terms, since whatever it leaves out passes for extra variation.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.dispersion import estimate_dispersion, is_estimated, row_dispersions
@@ -139,7 +139,7 @@ class _Pilot:
         )
         return scores**2 @ blocks.repeats / (retained * information * self.error_variance)
 
-    def grown(self) -> "_Pilot":
+    def grown(self) -> _Pilot:
         """With half as many terms again: those of the largest scores for their design effects."""
         basis = self.basis
         evidence = basis.sizes(self.fitted.score) ** 2 / (basis.widths * self.effects)
@@ -148,7 +148,7 @@ class _Pilot:
         terms[order[: max(np.count_nonzero(self.terms & ~basis.keep) // 2, 1)]] = True
         return _Pilot(basis, terms)
 
-    def beats(self, smaller: "_Pilot") -> bool:
+    def beats(self, smaller: _Pilot) -> bool:
         """By a strict criterion, for a variance that is itself estimated."""
         basis = self.basis
         added = self.terms & ~smaller.terms

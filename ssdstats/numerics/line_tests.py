@@ -8,6 +8,7 @@ test, which holds far out in the tail for rare columns and rare events.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from scipy.special import chdtrc, chdtri
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.profile import distance_to
@@ -46,7 +46,7 @@ class Anchor(NamedTuple):
     reduces_bias: bool  # whether it is Firth's fit by choice, and not for want of another
 
     @classmethod
-    def of(cls, regression: Regression, estimate: Estimate, reduces_bias: bool) -> "Anchor":
+    def of(cls, regression: Regression, estimate: Estimate, reduces_bias: bool) -> Anchor:
         problem = regression.problem
         link = linear_predictor(problem, estimate.columns, estimate.beta)
         if problem.offset.size:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln, xlogy
+lazy from scipy.stats import random_table
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.tables import hypergeometric
@@ -83,8 +84,6 @@ def _listed(rows: tuple[int, ...], columns: tuple[int, ...], statistic: str) -> 
 
 def _sampled(margins: Margins, statistic: str) -> Null:
     """A fixed seed keeps the sample repeatable."""
-    from scipy.stats import random_table
-
     cells = len(margins[0]) * len(margins[1])
     draws = int(np.clip(_SAMPLED_CELLS // cells, *_DRAWS))
     batch = max(1, min(draws, _BATCH_CELLS // cells))

@@ -1,13 +1,13 @@
 """What follows from averages over risk sets: rows' scores, Firth's term and the hazard."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.risk_sets import sum_at_risk, sum_while_at_risk
-from ssdstats.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)

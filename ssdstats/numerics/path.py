@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from ssdstats.kernels.path import Stop, Trace, descend
 from ssdstats.kernels.penalty import entry_score
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.kernels.steps import WorkingSet
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.penalties import Penalty
@@ -273,7 +273,7 @@ class PathSolver:
         return pass_cost(self.problem, self._groups.columns)
 
     @cached_property
-    def _row_space(self) -> tuple[RowSpace, "PathSolver"] | None:
+    def _row_space(self) -> tuple[RowSpace, PathSolver] | None:
         """Ridge keeps every column, but needs no more directions than there are rows."""
         if self.penalty.selects or self.among is not None:
             return None

@@ -1,12 +1,12 @@
 """The table of penalties. A new one is one entry."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.penalty import NEVER, Shape
-from ssdstats.lazy import cached_property
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Penalty:
     def selects(self) -> bool:
         return self.slope > 0
 
-    def mixed(self, l1_ratio: float) -> "Penalty":
+    def mixed(self, l1_ratio: float) -> Penalty:
         """That share of the lasso, and the rest of ridge."""
         return replace(self, slope=float(l1_ratio), ridge=1.0 - l1_ratio)
 

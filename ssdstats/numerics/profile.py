@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize

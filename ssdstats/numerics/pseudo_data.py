@@ -7,13 +7,13 @@ to the value there.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.families.family import Family
 from ssdstats.kernels.passes import Problem
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.firth import Minimum, Point, constrain, leverage, minimize
 from ssdstats.numerics.regression import (
     evaluate,
@@ -43,7 +43,7 @@ class PseudoData:
     @classmethod
     def of(
         cls, family: Family, problem: Problem, columns: Array, center: Array
-    ) -> "PseudoData | None":
+    ) -> PseudoData | None:
         """None unless the sample is large enough."""
         _, _, residual, variance = evaluate(problem, columns, center)
         if family.censored or problem.weights @ variance < _LEAST_INFORMATION:

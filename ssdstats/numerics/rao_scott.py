@@ -8,6 +8,7 @@ by, and its shape gives the degrees of freedom (Rao and Scott 1984).
 import math
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
@@ -42,8 +43,6 @@ class _Rows:
 
     def products(self, codes: Array, size: int) -> Array:
         """Of each block's weights by code with themselves, summed over the blocks."""
-        from scipy.sparse import csr_array
-
         values = self.in_block * np.sqrt(self.repeats[self.block])
         sums = csr_array((values, (self.block, codes)), shape=(self.repeats.size, size))
         return (sums.T @ sums).toarray()

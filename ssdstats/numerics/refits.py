@@ -6,11 +6,11 @@ tried.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.path import PathSolver
 

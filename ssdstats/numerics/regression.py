@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,6 @@ from ssdstats.kernels.passes import (
 )
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.kernels.risk_sets import NO_RISK_SETS
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import InfiniteValue, made_sparse
 from ssdstats.rows.observations import Observations
 

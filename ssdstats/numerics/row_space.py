@@ -23,7 +23,7 @@ class RowSpace:
     loadings: Array  # (components, rotated), orthonormal
 
     @classmethod
-    def of(cls, basis: Basis, factors: Array) -> "RowSpace":
+    def of(cls, basis: Basis, factors: Array) -> RowSpace:
         """Terms are rotated unless their factor, or multiple of lam, is 0. Components have 1."""
         problem = basis.orthonormal
         by_column = np.append(0.0, factors[basis.owner[1:]])

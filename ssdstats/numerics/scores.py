@@ -17,7 +17,7 @@ class RowParts(NamedTuple):
     roots: Array  # A row's information is the outer product of its root.
 
     @classmethod
-    def of(cls, problem: Problem, columns: Array, fitted: Evaluation) -> "RowParts":
+    def of(cls, problem: Problem, columns: Array, fitted: Evaluation) -> RowParts:
         values = dense(problem, columns)
         if problem.censored:
             return cls(*AtRisk(problem, fitted.variance).scores_and_roots(values))

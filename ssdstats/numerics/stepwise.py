@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem, row_scratch
 from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offer
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.newton import maximize, null_start
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     loss: float
 
     @classmethod
-    def of(cls, best: Best, place: int = 0) -> "Step":
+    def of(cls, best: Best, place: int = 0) -> Step:
         state = best.state[place].astype(bool)
         return cls(state, float(best.value[place]), float(best.loss[place]))
 

@@ -6,11 +6,11 @@ standardized estimate, low end, high end and p-value of each, (4, places), and t
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.cautious import cautious_covariance, robust_with_own_df
 from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.estimate import Estimate

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy import sparse
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.columns import SPARSE, Columns
@@ -51,8 +52,6 @@ def _of_levels(problem: Problem, columns: Array, levels: Array) -> Whitening:
     A Householder reflection turns one of them, the pivot, into that constant. Each of the others
     then takes on a multiple of the pivot, so the level with the fewest rows keeps them sparsest.
     """
-    from scipy import sparse
-
     count = columns.size
     roots = np.sqrt(np.bincount(levels, problem.weights) / problem.total)
     pivot = 1 + int(np.bincount(levels)[1:].argmin())

@@ -3,21 +3,18 @@
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.frame.formula import label_of
 from ssdstats.models.experiment import Experiment
 from ssdstats.numerics.ties import strongest_first
 from ssdstats.report.plots import BLACK, BLUE, DASHES, GREY, PALETTE, canvas, legend, short
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from ssdstats.report.result import Plots
+from ssdstats.report.result import Plots
 
 _MOST_NAMED = 12  # points, and main effects
 _LEAST_NAMED = 3
@@ -38,7 +35,7 @@ def _response(experiment: Experiment) -> str:
     )
 
 
-def _half_normal(experiment: Experiment, chosen: Array, ax: "Axes | None") -> "Axes":
+def _half_normal(experiment: Experiment, chosen: Array, ax: Axes | None) -> Axes:
     frame = experiment.frame
     sizes = experiment.contrast_sizes(chosen | frame.keep)
     terms = np.flatnonzero(~np.isnan(sizes) & ~frame.keep)
@@ -71,7 +68,7 @@ def _half_normal(experiment: Experiment, chosen: Array, ax: "Axes | None") -> "A
     return ax
 
 
-def _panels(ax: "Axes", names: Sequence[str], levels: Sequence[Sequence[str]]) -> list[Array]:
+def _panels(ax: Axes, names: Sequence[str], levels: Sequence[Sequence[str]]) -> list[Array]:
     """Label a stretch of the axis for each name, and return where its levels go."""
     starts = np.cumsum([0, *(len(own) + _GAP for own in levels)])
     places = [start + np.arange(len(own)) for start, own in zip(starts, levels, strict=False)]
@@ -106,7 +103,7 @@ def _strongest_factors(experiment: Experiment, chosen: Array) -> tuple[list[int]
     return sorted(spans, key=lambda v: (v not in selected, -spans[v])), selected
 
 
-def _main_effects(experiment: Experiment, chosen: Array, ax: "Axes | None") -> "Axes":
+def _main_effects(experiment: Experiment, chosen: Array, ax: Axes | None) -> Axes:
     order, selected = _strongest_factors(experiment, chosen)
     shown = order[:_MOST_NAMED]
     more = f" (strongest {len(shown)} of {len(order):,})" * (len(shown) < len(order))
@@ -136,7 +133,7 @@ def _pairs(experiment: Experiment, chosen: Array) -> list[tuple[int, ...]]:
     return [terms[pairs[k]] for k in strongest_first(sizes)[:_MOST_INTERACTIONS]]
 
 
-def _interactions(experiment: Experiment, chosen: Array, ax: "Axes | None") -> "Axes":
+def _interactions(experiment: Experiment, chosen: Array, ax: Axes | None) -> Axes:
     title = "Interactions: without one, lines are parallel"
     ax = canvas(ax, title, "", _response(experiment))
     names = experiment.frame.formula.variable_labels
@@ -160,7 +157,7 @@ def _interactions(experiment: Experiment, chosen: Array, ax: "Axes | None") -> "
     return ax
 
 
-def experiment_plots(experiment: Experiment | None, chosen: Array) -> "Plots":
+def experiment_plots(experiment: Experiment | None, chosen: Array) -> Plots:
     if experiment is None:
         return {}
     kinds = {"half_normal": _half_normal, "main_effects": _main_effects}

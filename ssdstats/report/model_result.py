@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.families.table import require
 from ssdstats.frame.table import as_table
-from ssdstats.lazy import cached_property
 from ssdstats.models.assembly import fitted_model, for_new_rows
 from ssdstats.models.experiment import Experiment
 from ssdstats.models.fitted import FittedModel

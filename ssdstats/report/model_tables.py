@@ -1,10 +1,10 @@
 """Tables and plots of coefficients, for one model or several side by side."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
@@ -14,9 +14,6 @@ from ssdstats.models.fitted import FittedModel
 from ssdstats.report import plots
 from ssdstats.report.numbers import floats, number, p_value, ratio, with_error
 from ssdstats.report.summary import Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 INFERENCE = ("statistic", "p_value", "conf_low", "conf_high")
 _MOST_TESTED_ROWS = 80
@@ -94,8 +91,8 @@ def fit_line(model: FittedModel) -> str:
 
 
 def interval_forest(
-    ax: "Axes | None", title: str, model: FittedModel, inference: Array, alpha: float
-) -> "Axes":
+    ax: Axes | None, title: str, model: FittedModel, inference: Array, alpha: float
+) -> Axes:
     slopes = slice(model.first_slope, None)
     low, high = inference[2:, slopes]
     series = {"": (model.estimates()[0][slopes], low, high)}
@@ -147,7 +144,7 @@ def side_by_side_frame(models: Mapping[str, FittedModel], standardized: bool) ->
     )
 
 
-def forest_of(ax: "Axes | None", models: Mapping[str, FittedModel]) -> "Axes":
+def forest_of(ax: Axes | None, models: Mapping[str, FittedModel]) -> Axes:
     names, figures = _aligned(models, standardized=False)
     first = next(iter(models.values()))
     slopes = slice(first.first_slope, None)

@@ -1,14 +1,15 @@
 """The kinds of plot that results are drawn with, in one colour-blind safe style."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.colors import LinearSegmentedColormap
+lazy from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from ssdstats.arrays import Array
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # Okabe and Ito's palette.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
@@ -25,11 +26,9 @@ def short(name: str) -> str:
     return name if len(name) <= 48 else f"{name[:26]}\u2026{name[-21:]}"
 
 
-def canvas(ax: "Axes | None", title: str, x: str, y: str = "", names: int = 0) -> "Axes":
+def canvas(ax: Axes | None, title: str, x: str, y: str = "", names: int = 0) -> Axes:
     """The axes to draw on; a new figure is tall enough for `names` rows."""
     if ax is None:
-        from matplotlib import pyplot
-
         height = max(1.6 + 0.17 * names, 3.0) if names else 4.8
         ax = pyplot.figure(figsize=(8, height), layout="constrained").add_subplot()
     ax.set_title(title, loc="left", fontsize=11, parse_math=False)
@@ -39,7 +38,7 @@ def canvas(ax: "Axes | None", title: str, x: str, y: str = "", names: int = 0) -
     return ax
 
 
-def _rows(ax: "Axes | None", title: str, x: str, names: Sequence[str]) -> tuple["Axes", Array]:
+def _rows(ax: Axes | None, title: str, x: str, names: Sequence[str]) -> tuple[Axes, Array]:
     """Axes with a named row for each of the first MOST_NAMES names."""
     rows = np.arange(min(len(names), MOST_NAMES))
     more = f" (first {rows.size} of {len(names):,})" if rows.size < len(names) else ""
@@ -52,7 +51,7 @@ def _rows(ax: "Axes | None", title: str, x: str, names: Sequence[str]) -> tuple[
     return ax, rows
 
 
-def legend(ax: "Axes", entries: Mapping[str, Any], **place: Any) -> None:
+def legend(ax: Axes, entries: Mapping[str, Any], **place: Any) -> None:
     if entries:
         labels = [" " + short(label) for label in entries]  # A leading "_" would hide one.
         for text in ax.legend(entries.values(), labels, fontsize=8, **place).get_texts():
@@ -60,7 +59,7 @@ def legend(ax: "Axes", entries: Mapping[str, Any], **place: Any) -> None:
 
 
 def ranked_bars(
-    ax: "Axes | None",
+    ax: Axes | None,
     title: str,
     x: str,
     names: Sequence[str],
@@ -68,7 +67,7 @@ def ranked_bars(
     chosen: Array,
     *,
     thresholds: Mapping[str, float] | None = None,
-) -> "Axes":
+) -> Axes:
     order = np.argsort(-values, kind="stable")
     ax, rows = _rows(ax, title, x, [names[i] for i in order])
     values, chosen = values[order[rows]], chosen[order[rows]]
@@ -86,18 +85,16 @@ def ranked_bars(
 
 
 def forest(
-    ax: "Axes | None",
+    ax: Axes | None,
     title: str,
     names: Sequence[str],
     series: Mapping[str, tuple[Array, Array, Array]],
     ratio_name: str | None,
-) -> "Axes":
+) -> Axes:
     """Estimates with their low and high ends, for one or more fits. NaN is not drawn.
 
     An interval without an end, or with one far beyond all meaning, ends in an arrow.
     """
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-
     as_ratio = ratio_name is not None
     ax, rows = _rows(ax, title, ratio_name or "Estimate", names)
     reach = _FURTHEST_LOG_RATIO if as_ratio else np.inf
@@ -137,7 +134,7 @@ def forest(
 
 
 def grid(
-    ax: "Axes | None",
+    ax: Axes | None,
     title: str,
     x: str,
     names: Sequence[str],
@@ -147,11 +144,8 @@ def grid(
     scale: str = "",
     most: float = 1.0,
     signed: bool = False,
-) -> "Axes":
+) -> Axes:
     """A cell for each name and column, darker for more, and blank for NaN. Negatives are red."""
-    from matplotlib.colors import LinearSegmentedColormap
-    from matplotlib.ticker import MaxNLocator
-
     ax, rows = _rows(ax, title, x, names)
     columns = columns[:MOST_NAMES]
     places = np.arange(len(columns))
@@ -180,7 +174,7 @@ def grid(
 
 
 def curves(
-    ax: "Axes | None",
+    ax: Axes | None,
     title: str,
     x: str,
     y: str,
@@ -189,7 +183,7 @@ def curves(
     diagonal: bool = False,
     marker: str = "",
     line: bool = True,
-) -> "Axes":
+) -> Axes:
     ax = canvas(ax, title, x, y)
     entries = {}
     for k, (label, points) in enumerate(series.items()):
@@ -204,7 +198,7 @@ def curves(
     return ax
 
 
-def mark_choice(ax: "Axes", choice: float, log: bool) -> "Axes":
+def mark_choice(ax: Axes, choice: float, log: bool) -> Axes:
     """For a curve over a tuning parameter: strong penalties on the left, the choice marked."""
     if log:
         ax.set_xscale("log")
@@ -214,7 +208,7 @@ def mark_choice(ax: "Axes", choice: float, log: bool) -> "Axes":
 
 
 def paths(
-    ax: "Axes | None",
+    ax: Axes | None,
     title: str,
     x: str,
     at: Array,
@@ -223,7 +217,7 @@ def paths(
     *,
     choice: int,
     log: bool = True,
-) -> "Axes":
+) -> Axes:
     """A line for each column of `values`.
 
     The largest at the row `choice` are named; if it has none, those that are largest along the way.

@@ -4,26 +4,24 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, cast
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, cast
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdWarning, check_choice, listing
 from ssdstats.frame.chain import SelectedFormula, Source
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.decision import terms_by_variable
 from ssdstats.parallel import Run
 from ssdstats.public import PublicMethods
 from ssdstats.report.notes import chain_note, describe_sample
 from ssdstats.report.numbers import counted
 from ssdstats.report.summary import Block, Summary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Plots = dict[str, Callable[["Axes | None"], "Axes"]]
 _SHARED_FIGURES: dict[str, Any] = {
@@ -124,7 +122,7 @@ class Result(PublicMethods, ABC):
         """What `plot` can draw; the first is its default."""
         return tuple(self._plots())
 
-    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, kind: str | None = None, ax: Axes | None = None) -> Axes:
         """Draw on `ax`, or on a new figure, and return the axes."""
         check_choice("kind", kind, (None, *self.plot_kinds))
         return self._plots()[kind or self.plot_kinds[0]](ax)
@@ -133,10 +131,7 @@ class Result(PublicMethods, ABC):
         return f"<{type(self).__name__}: {self._brief}>"
 
 
-AnyResult = TypeVar("AnyResult", bound=Result)
-
-
-def announce(result: AnyResult) -> AnyResult:
+def announce[AnyResult: Result](result: AnyResult) -> AnyResult:
     """Warn of a result's cautions. Only public functions do, so that resamples stay quiet."""
     for caution in result.cautions:
         warnings.warn(caution, SsdWarning, stacklevel=4)
@@ -177,7 +172,7 @@ class Selection(Result):
         """The rows behind the estimates."""
         return self.frame
 
-    def on_rows(self, rows: Array) -> "Selection":
+    def on_rows(self, rows: Array) -> Selection:
         """The same analysis of these rows of the table."""
         return cast(Selection, self.selector(self.frame.on_rows(rows), Run(seed=0)))
 

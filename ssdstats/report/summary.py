@@ -6,6 +6,8 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+lazy from tabulate import DataRow, Line, TableFormat, tabulate
+
 WIDTH = 100
 MOST_ROWS = 40
 _WIDEST_CELL = 44
@@ -43,7 +45,7 @@ class Table:
         row: Callable[[int], Sequence[str]],
         most: int = MOST_ROWS,
         left: Sequence[int] = (),
-    ) -> "Table":
+    ) -> Table:
         """A row for each item, up to about `most`."""
         shown = items if len(items) <= most + 3 else items[:most]
         return cls(caption, headers, [row(item) for item in shown], left, len(items) - len(shown))
@@ -51,8 +53,6 @@ class Table:
     def render(
         self, form: object, escape: Callable[[str], str], columns: Sequence[int] = ()
     ) -> str:
-        from tabulate import tabulate
-
         columns = columns or range(len(self.headers))
         return tabulate(
             [[escape(_one_line(row[c])) for c in columns] for row in self.rows],
@@ -64,7 +64,6 @@ class Table:
 
     def as_text(self) -> str:
         """Tighten a wide table, then split it into panels that repeat the first column."""
-        from tabulate import DataRow, Line, TableFormat
 
         def panel(columns: Sequence[int], gap: str) -> str:
             cells = DataRow("", gap, "")

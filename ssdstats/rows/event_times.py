@@ -17,7 +17,7 @@ class EventTimes(NamedTuple):
     stratum: Array
 
     @classmethod
-    def of(cls, time: Array, stratum: Array | None, events: Array, weights: Array) -> "EventTimes":
+    def of(cls, time: Array, stratum: Array | None, events: Array, weights: Array) -> EventTimes:
         """`events` is how many each row stands for, and `weights` what those weigh together."""
         if events.sum() > MOST_EVENTS:
             raise SsdError(f"Cox's model takes at most {MOST_EVENTS:,} events.")

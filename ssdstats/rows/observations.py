@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.lazy import cached_property
 from ssdstats.rows.cells import Values
 from ssdstats.rows.event_times import EventTimes
 from ssdstats.rows.units import Blocks, Units
@@ -170,7 +170,7 @@ class Observations:
         return {name: own for name in _BY_ROW if (own := getattr(self, name)) is not None}
 
     @classmethod
-    def joined(cls, parts: Sequence["Observations"]) -> "Observations":
+    def joined(cls, parts: Sequence[Observations]) -> Observations:
         """Samples of the same rows, end to end. No risk set spans two of them."""
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
@@ -181,14 +181,14 @@ class Observations:
             joined["stratum"] = joined.get("stratum", 0) + sample * len(parts[0].strata)
         return replace(parts[0], **joined)
 
-    def take(self, rows: Array, frequency: Array | None = None) -> "Observations":
+    def take(self, rows: Array, frequency: Array | None = None) -> Observations:
         """Some of the rows, with new frequencies if given."""
         taken: dict[str, Any] = {name: own[rows] for name, own in self._by_row.items()}
         if frequency is not None:
             taken["frequency"] = frequency.astype(float)
         return replace(self, **taken)
 
-    def single_trials(self) -> tuple[Array, "Observations"]:
+    def single_trials(self) -> tuple[Array, Observations]:
         """Each row's successes and failures as two rows of yes or no, and where those came from."""
         assert self.trials is not None
         successes = np.round(self.y * self.trials)

@@ -1,13 +1,13 @@
 """Resampling schemes. A row of weight w is w rows, and a sample is a new count for each row."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.lazy import cached_property
 
 MOST_UNITS = 10**8
 
@@ -41,7 +41,7 @@ class Units:
     cluster: Array | None = None  # of each row, numbered from 0
 
     @classmethod
-    def of(cls, frequency: Array, events: Array | None = None) -> "Units":
+    def of(cls, frequency: Array, events: Array | None = None) -> Units:
         check_units(frequency)
         row = np.repeat(np.arange(frequency.size), frequency.astype(np.int64))
         if events is None:
@@ -49,7 +49,7 @@ class Units:
         return cls((row[events[row] > 0], row[events[row] == 0]), frequency)
 
     @classmethod
-    def of_clusters(cls, cluster: Array, frequency: Array, events: Array | None) -> "Units":
+    def of_clusters(cls, cluster: Array, frequency: Array, events: Array | None) -> Units:
         """Clusters with any event are one stratum."""
         any_event = None if events is None else np.bincount(cluster, events)
         return cls(cls.of(np.ones(cluster.max() + 1), any_event).strata, frequency, cluster)

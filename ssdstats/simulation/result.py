@@ -2,22 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import listing
 from ssdstats.kernels.roc import rank_quality
-from ssdstats.lazy import cached_property
 from ssdstats.report import plots
 from ssdstats.report.numbers import counted, fixed
 from ssdstats.report.result import Plots, Result
 from ssdstats.report.summary import Block, Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _ROC_GRID = np.linspace(0, 1, 41)
 _RATES = ("type1", "type2", "power", "fdr", "auc")
@@ -36,12 +34,12 @@ class Tally:
     errors: tuple[str, ...] = ()
 
     @classmethod
-    def of_ranking(cls, scores: Array, active: Array, constant: Array) -> "Tally":
+    def of_ranking(cls, scores: Array, active: Array, constant: Array) -> Tally:
         auc, curves = np.empty(len(scores)), np.empty((len(scores), _ROC_GRID.size))
         rank_quality(scores, active, auc, curves)
         return cls(auc, curves.sum(axis=0), constant)
 
-    def with_choices(self, chosen: Array, active: Array, errors: dict[int, str]) -> "Tally":
+    def with_choices(self, chosen: Array, active: Array, errors: dict[int, str]) -> Tally:
         ones = np.ones(active.shape[1], np.float32)
         picked, real, hits = (
             flags.astype(np.float32) @ ones for flags in (chosen, active, chosen & active)
@@ -59,7 +57,7 @@ class Tally:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Tally"]) -> "Tally":
+    def joined(cls, parts: Sequence[Tally]) -> Tally:
         arrays = {
             n: np.concatenate([getattr(p, n) for p in parts])
             for n in ("auc", "constant", "type1", "type2", "fdr")
@@ -207,7 +205,7 @@ class Simulation(Result):
             yield f"See the note of these scenarios: {listing(self.notes, 12)}."
 
     def _plots(self) -> Plots:
-        def roc(ax: "Axes | None") -> "Axes":
+        def roc(ax: Axes | None) -> Axes:
             mean = self.roc.group_by("method", "fpr", maintain_order=True).agg(pl.col("tpr").mean())
             curves = {
                 f"{method} (AUC {fixed(auc)})": (
@@ -220,7 +218,7 @@ class Simulation(Result):
                 ax, "Mean ROC curve of the ranking", "Type I error", "Power", curves, diagonal=True
             )
 
-        def errors(ax: "Axes | None") -> "Axes":
+        def errors(ax: Axes | None) -> Axes:
             parts = self._table.partition_by("method", maintain_order=True)
             series = {
                 part["method"][0]: (part["type1"].to_numpy(), part["type2"].to_numpy())

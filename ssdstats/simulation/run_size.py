@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.designs.design import Design
 from ssdstats.designs.make import LEAST_RUNS, MOST_RUNS, Factors, make_design, read_factors
@@ -22,9 +23,6 @@ from ssdstats.simulation.result import Tally
 from ssdstats.simulation.runner import tallies_of
 from ssdstats.simulation.scenario import Scenario
 from ssdstats.workflows.selectors import Method, as_selector
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _FIRST_BATCH = 60  # data sets
 _FINEST_ERROR = 0.008  # of the power at the size returned, and at any too close to call
@@ -156,7 +154,7 @@ class RunSize(Result):
         yield self.assumptions
 
     def _plots(self) -> Plots:
-        def power(ax: "Axes | None") -> "Axes":
+        def power(ax: Axes | None) -> Axes:
             table = self.tidy()
             runs, power, error = (table[name].to_numpy() for name in ("runs", "power", "power_se"))
             series = {"Power": (runs, power), "Type I error": (runs, table["type1"].to_numpy())}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from ssdstats.families.table import family_named, require
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.table import as_table
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.columns import column_values
 from ssdstats.parallel import Run, Seed
 

@@ -7,7 +7,7 @@ the rows allow, nothing is left out.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import chdtrc, chdtri
@@ -15,7 +15,6 @@ from scipy.special import chdtrc, chdtri
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.adjusted_model import AdjustedModel, Finding, OutcomeFit
 from ssdstats.numerics.confounders import Confounders
 from ssdstats.numerics.design_effects import balanced_dispersions
@@ -82,7 +81,7 @@ class _DoubleSelection:
     alpha: float
 
     @classmethod
-    def of(cls, frame: ModelFrame, alpha: float, run: Run) -> "_DoubleSelection":
+    def of(cls, frame: ModelFrame, alpha: float, run: Run) -> _DoubleSelection:
         frame, outcome = _outcome_model(frame, partial(_of_predictors, run))
         return cls(frame, outcome, Confounders.of(frame.basis), alpha)
 

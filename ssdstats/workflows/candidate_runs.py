@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.formula import columns_of, label_of
-from ssdstats.lazy import cached_property
 from ssdstats.methods.bayes_screen import BayesScreenResult
 from ssdstats.models.experiment import MOST_LEVELS
 from ssdstats.numerics.columns import store_blocks

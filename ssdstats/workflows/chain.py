@@ -47,7 +47,7 @@ class _Stage:
     family: Family  # dantzig may have taken a yes/no response as a number
 
     @classmethod
-    def of(cls, selector: Selector, frame: ModelFrame) -> "_Stage":
+    def of(cls, selector: Selector, frame: ModelFrame) -> _Stage:
         formula = frame.formula
         keep = formula.keys_of(frame.keep)
         return cls(selector, frozenset(formula.keys), keep, formula.offsets, frame.family)

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
@@ -22,9 +23,6 @@ from ssdstats.report.notes import coding_notes, describe_sample, name_list
 from ssdstats.report.numbers import counted, number
 from ssdstats.report.result import Plots, Result, Selection, announce, formula_of, one_row
 from ssdstats.report.summary import Block, Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _FIGURES = ("df", "log_likelihood", "deviance", "aic", "bic", "converged")
 
@@ -123,7 +121,7 @@ class Comparison(Result):
         return describe_sample(frames[0].sample), *self.notes, *dict.fromkeys(coding)
 
     def _plots(self) -> Plots:
-        def terms(ax: "Axes | None") -> "Axes":
+        def terms(ax: Axes | None) -> Axes:
             chosen = [set(result.selected) for result in self.results.values()]
             votes = Counter(term for result in self.results.values() for term in result.selected)
             names = [term for term, _ in votes.most_common()]

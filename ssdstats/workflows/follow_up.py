@@ -146,7 +146,7 @@ def follow_up(
     codes = run.rng.permutation(_Exchange(candidates, constraint, run.rng).batch(runs, run))
     if constraint:
         constraint.check(codes)
-    columns |= {own.name: own for own in map(take, candidates.levels, codes.T)}
+    columns |= {own.name: own for own in map(take, candidates.levels, codes.T, strict=False)}
     for caution in cautions:
         warnings.warn(caution, SsdWarning, stacklevel=3)
     return pl.DataFrame([columns[name] for name in frame.data.columns if name in columns])

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.lazy import cached_property
 from ssdstats.numerics.design_effects import design_effects, missing_information
 from ssdstats.numerics.independence import ADJUSTMENTS, controls_false_share, usual_level
 from ssdstats.parallel import Run, Seed
@@ -35,9 +36,6 @@ from ssdstats.workflows.inferred import Inferred
 from ssdstats.workflows.repeats import check_selection
 from ssdstats.workflows.splitting import MOST_INTERVALS, SELECTING_SHARE, by_splitting
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _LEAST_ROWS = 20
 _LEAST_EVENTS = 10  # and as many non-events, and clusters
 _SPLITS = 50
@@ -49,7 +47,7 @@ _LEAST_SHOWN = 10  # terms
 class Inference(Selection):
     """The result of `infer`; `selected` holds the terms confirmed. Plots: "forest"."""
 
-    selector: "Infer"
+    selector: Infer
     inferred: Inferred
     method = "infer"
 
@@ -186,7 +184,7 @@ class Inference(Selection):
         yield dispersion_note(frame, design_effects(frame.basis).common, "Tests and intervals")
 
     def _plots(self) -> Plots:
-        def forest(ax: "Axes | None") -> "Axes":
+        def forest(ax: Axes | None) -> Axes:
             columns = [j for term in self._shown for j in self._columns_of(term)]
             names = [self.frame.spec.names[j] for j in columns]
             estimate, low, high, _ = self.inferred.figures[:, columns]

@@ -118,7 +118,7 @@ class Plan:
     rejection: str | None = None
 
     @classmethod
-    def measured(cls, read: ModelFrame, rows: Array) -> "Plan":
+    def measured(cls, read: ModelFrame, rows: Array) -> Plan:
         places = np.searchsorted(read.rows, rows[np.isin(rows, read.rows)])
         frame = read.reweighted(np.bincount(places, minlength=read.rows.size)).filled_once
         if not frame.observations.varies:

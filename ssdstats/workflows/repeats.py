@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +11,15 @@ from ssdstats.errors import SsdError
 from ssdstats.parallel import Run
 from ssdstats.report.result import Selection
 
-Outcome = TypeVar("Outcome")
-
 
 @dataclass(frozen=True)
 class _Failure:
     reason: str
 
 
-def _guarded(task: Callable[[Any, Run], Outcome], item: Any, run: Run) -> Outcome | _Failure:
+def _guarded[Outcome](
+    task: Callable[[Any, Run], Outcome], item: Any, run: Run
+) -> Outcome | _Failure:
     try:
         return task(item, run)
     except (SsdError, np.linalg.LinAlgError) as error:
@@ -27,13 +27,13 @@ def _guarded(task: Callable[[Any, Run], Outcome], item: Any, run: Run) -> Outcom
 
 
 @dataclass(frozen=True)
-class Repeats(Generic[Outcome]):
+class Repeats[Outcome]:
     outcomes: list[Outcome]
     failed: int
     cautions: tuple[str, ...]
 
 
-def repeat(
+def repeat[Outcome](
     task: Callable[[Any, Run], Outcome], items: Sequence[Any], label: str, run: Run
 ) -> Repeats[Outcome]:
     """Map the task over the items. If most fail there is no honest answer, so that is an error."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -10,7 +11,6 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.families.family import Family
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.lazy import cached_property
 from ssdstats.methods.penalized_result import PenalizedResult
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.design_effects import criterion_for
@@ -72,7 +72,7 @@ class Round:
         run: Run,
         *,
         tune: str = "gcv",
-    ) -> "Round":
+    ) -> Round:
         fitted = frame.formula.with_parents(candidates)
         frame = frame if fitted.all() else frame.with_terms(fitted)
         fits = {method: fit_method(method, frame, run, tune) for method in methods}

@@ -22,7 +22,7 @@ class Scored(NamedTuple):
     mean_effect: float  # over the rows that the model was fitted to
 
     @classmethod
-    def of(cls, model: FittedModel, frame: ModelFrame, counts: Array) -> "Scored":
+    def of(cls, model: FittedModel, frame: ModelFrame, counts: Array) -> Scored:
         """For each of the frame's rows this many times. The frame may have more terms."""
         part = frame.reweighted(counts)
         if model.spec.formula is not frame.formula:
@@ -33,7 +33,7 @@ class Scored(NamedTuple):
         return cls(observations, effect, model.expected(link, observations), model.mean_link)
 
     @classmethod
-    def pooled(cls, samples: list["Scored"]) -> "Scored":
+    def pooled(cls, samples: list[Scored]) -> Scored:
         observations = Observations.joined([sample.observations for sample in samples])
         effect = np.concatenate([sample.effect for sample in samples])
         expected = np.concatenate([sample.expected for sample in samples])

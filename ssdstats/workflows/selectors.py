@@ -1,6 +1,7 @@
 """The one table from names to selectors, and the adapter for a user's own function."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from importlib import import_module
@@ -117,5 +118,7 @@ def as_selector(method: Method) -> Selector:
 
 def _is_selector(method: object) -> TypeGuard[Selector]:
     """A selector and a user's function both take two arguments; only their names tell which."""
-    names = list(inspect.signature(cast(Callable, method)).parameters)
+    # A user's annotations may name what only a type checker imports.
+    signature = inspect.signature(cast(Callable, method), annotation_format=Format.FORWARDREF)
+    names = list(signature.parameters)
     return names[:1] == ["frame"] or names[1:2] == ["run"]

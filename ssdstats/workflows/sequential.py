@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.frame.build import model_frame
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
-from ssdstats.lazy import cached_property
 from ssdstats.models.assembly import aliased_terms, cautions_of
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO
@@ -36,9 +37,6 @@ from ssdstats.workflows.rounds import (
     unproven_note,
     votes_frame,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class Sequential:
         convincing = vote.passed(self.rule, share=1 / max(orphans.sum(), 1))
         return formula.with_parents(np.where(orphans, convincing, passed))
 
-    def __call__(self, frame: ModelFrame, run: Run) -> "SequentialResult":
+    def __call__(self, frame: ModelFrame, run: Run) -> SequentialResult:
         frame = frame.centred
         candidates = np.ones(frame.keep.size, bool)
         scores = np.zeros(frame.keep.size)
@@ -198,7 +196,7 @@ class SequentialResult(ModelResult):
             yield f"In round {numbers} the unpenalized vote came from {reason}."
 
     def _plots(self) -> Plots:
-        def rounds(ax: "Axes | None") -> "Axes":
+        def rounds(ax: Axes | None) -> Axes:
             order = np.argsort(-self.scores, kind="stable")
             votes = np.array(
                 [np.where(r.candidates, r.votes.sum(axis=0), np.nan) for r in self.history]

@@ -48,7 +48,7 @@ class Stability:
         check_count("replicates", self.replicates, 2, 100_000)
         as_selector(self.method)
 
-    def __call__(self, frame: ModelFrame, run: Run) -> "StabilityResult":
+    def __call__(self, frame: ModelFrame, run: Run) -> StabilityResult:
         scarcest, what = frame.observations.scarcest
         if scarcest < 4:
             raise SsdError(

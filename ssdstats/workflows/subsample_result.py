@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.lazy import cached_property
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.regression import with_intercept
@@ -34,9 +34,6 @@ from ssdstats.workflows.rounds import (
     paper_table,
     votes_frame,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def _vote(
@@ -74,7 +71,7 @@ class FinalFit(NamedTuple):
     plans_only: str = ""  # why it uses the plans' rows alone, if it does
 
     @classmethod
-    def of(cls, frame: ModelFrame) -> "FinalFit":
+    def of(cls, frame: ModelFrame) -> FinalFit:
         frame = replace(frame, fills_once=False)
         return cls(frame.centred, fit_selection(frame.centred, np.ones(frame.keep.size, bool)))
 
@@ -107,7 +104,7 @@ class SubsampleResult(ModelResult):
     def fitted_frame(self) -> ModelFrame:
         return self.final_frame
 
-    def on_rows(self, rows: Array) -> "SubsampleResult":
+    def on_rows(self, rows: Array) -> SubsampleResult:
         """The selection stands, since it used a few rows only; the estimates are made again."""
         if self.plans_only:
             raise SsdError(
@@ -275,7 +272,7 @@ class SubsampleResult(ModelResult):
     def _plots(self) -> Plots:
         labels = self.sample.formula.labels
 
-        def votes(ax: "Axes | None") -> "Axes":
+        def votes(ax: Axes | None) -> Axes:
             order = strongest_first(self.scores)
             numbers = list(map(str, self._numbers))
             names = [labels[t] + " *" * int(self.chosen[t]) for t in order]
@@ -291,7 +288,7 @@ class SubsampleResult(ModelResult):
                 most=len(PAPER_METHODS),
             )
 
-        def quality(ax: "Axes | None") -> "Axes":
+        def quality(ax: Axes | None) -> Axes:
             groups = {"used": self.plans, "rejected": self.rejected}
             series = {
                 k: (g["es2"].to_numpy(), g["max_correlation"].to_numpy())
@@ -308,7 +305,7 @@ class SubsampleResult(ModelResult):
                 line=False,
             )
 
-        def ranking(ax: "Axes | None") -> "Axes":
+        def ranking(ax: Axes | None) -> Axes:
             return plots.ranked_bars(ax, self._title, "Score", labels, self.scores, self.chosen)
 
         return {"votes": votes, "plans": quality, "ranking": ranking} | super()._plots()

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count, refuse_unused
@@ -26,9 +27,6 @@ from ssdstats.rows.units import Fold, make_folds
 from ssdstats.workflows.chain import Procedure, whole_procedure
 from ssdstats.workflows.repeats import check_selection, repeat
 from ssdstats.workflows.scoring import METRICS, Scored, metrics_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 METHODS = {
     "cv": "repeated cross-validation",
@@ -168,7 +166,7 @@ class Validation(Result):
         frame = self.procedure.frame
         series = {"apparent": [self.fitted], "resampled": self.held_out}
 
-        def roc(ax: "Axes | None") -> "Axes":
+        def roc(ax: Axes | None) -> Axes:
             curves = {}
             for label, samples in series.items():
                 heights = [np.interp(ROC_GRID, *points) for s in samples if (points := s.roc())]
@@ -180,13 +178,13 @@ class Validation(Result):
                 ax, "ROC curve", "1 - specificity", "Sensitivity", curves, diagonal=True
             )
 
-        def calibration(ax: "Axes | None") -> "Axes":
+        def calibration(ax: Axes | None) -> Axes:
             curves = {label: self._calibration(samples) for label, samples in series.items()}
             return plots.curves(
                 ax, "Calibration", "Predicted", "Observed", curves, diagonal=True, marker="o"
             )
 
-        def frequencies(ax: "Axes | None") -> "Axes":
+        def frequencies(ax: Axes | None) -> Axes:
             title, x = "How often each term is chosen", "Share of resamples"
             return plots.ranked_bars(
                 ax, title, x, frame.formula.labels, self.frequency, self._chosen
