@@ -41,7 +41,9 @@ lazy from ssdstats.workflows.stability import stability_select as stability_sele
 lazy from ssdstats.workflows.subsample import ssd_select as ssd_select
 lazy from ssdstats.workflows.validate import validate as validate
 
-# The public names are those imported lazily above. Listing them loads nothing.
-__all__ = [name for name, own in globals().items() if isinstance(own, types.LazyImportType)]
+# The public names are those imported above. Listing them loads nothing.
+__all__ = [
+    name for name, own in globals().items() if name[0] != "_" and type(own) is not types.ModuleType
+]
 
 forking.watch_forks()
