@@ -17,12 +17,14 @@ class SsdWarning(UserWarning):
     """A result that needs care. The same text appears in its summary."""
 
 
-def listing(items: Iterable[object], most: int = 8, quote: bool = False) -> str:
+def listing(
+    items: Iterable[object], most: int = 8, quote: bool = False, separator: str = ", "
+) -> str:
     """Join items with commas, shortening a long list."""
     words = [repr(item) if quote else str(item) for item in items]
     if len(words) > most + 1:
-        return f"{', '.join(words[:most])} and {len(words) - most:,} more"
-    return ", ".join(words)
+        return f"{separator.join(words[:most])} and {len(words) - most:,} more"
+    return separator.join(words)
 
 
 def check_choice(name: str, value: Any, choices: Collection[object]) -> None:

@@ -29,6 +29,7 @@ class Binomial(Family):
     mean_range = (0.0, 1.0)
     model_name = "Logistic"
     ratio_name = "Odds ratio"
+    prediction_text = "risk = 1 / (1 + exp(-link))"
     statsmodels_name = "Binomial"
     metrics = ("auc", "brier")
     takes_trials = True

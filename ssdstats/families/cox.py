@@ -54,6 +54,7 @@ class Cox(Family):
     mean_range = (0.0, math.inf)
     model_name = "Cox"
     ratio_name = "Hazard ratio"
+    prediction_text = "risk = 1 - exp(-hazard * exp(link))  # with baseline_hazard() at that time"
     statsmodels_name = None
     censored = True
     metrics = ("concordance",)

@@ -53,6 +53,7 @@ class Family(ABC):
     # Its words.
     model_name: ClassVar[str]
     ratio_name: ClassVar[str | None]  # of an exponentiated coefficient, if that means anything
+    prediction_text: ClassVar[str]  # in R, from the link
     statsmodels_name: ClassVar[str | None]  # of its GLM family
 
     # What it is like, and what it supports.

@@ -30,6 +30,7 @@ class Gaussian(Family):
     mean_range = (-math.inf, math.inf)
     model_name = "Linear"
     ratio_name = None
+    prediction_text = "prediction = link"
     statsmodels_name = "Gaussian"
     least_squares = True
     discrete = False

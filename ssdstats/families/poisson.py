@@ -21,6 +21,7 @@ class Poisson(Family):
     mean_range = (0.0, math.inf)
     model_name = "Poisson"
     ratio_name = "Rate ratio"
+    prediction_text = "count = exp(link)"
     statsmodels_name = "Poisson"
     large_values_dominate = True
     has_firth_fit = True

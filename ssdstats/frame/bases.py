@@ -7,7 +7,7 @@ and raises ValueError, with the reason, for any that cannot be met.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 lazy from scipy.interpolate import BSpline
@@ -20,8 +20,22 @@ _CUBIC = 3
 _INWARD = 1 / 8  # of the way to the next knot, for a knot that falls on a boundary
 _HEAP = 0.05  # of the rows
 _SMALL_SAMPLE = 100
+_NEGLIGIBLE = 1e-11
 _TOO_FEW = "the column has too few distinct values"
 Numbers = tuple[float, ...]
+
+
+class Power(NamedTuple):
+    """Of x less an origin; if truncated, 0 below that."""
+
+    origin: float
+    exponent: int
+    truncated: bool = False
+
+
+def _truncated(knots: Sequence[float], degree: int) -> list[Power]:
+    """A knot that is repeated lets one more derivative jump."""
+    return [Power(knot, degree - knots[:k].count(knot), True) for k, knot in enumerate(knots)]
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,23 @@ class Expansion(ABC):
     @abstractmethod
     def columns(self, x: Array) -> Array:
         """(columns, rows)."""
+
+    @abstractmethod
+    def _powers(self) -> tuple[list[Power], Sequence[float]]:
+        """Those that span its columns, with a constant; and points that its pieces lie between."""
+
+    def in_powers(self) -> tuple[list[Power], Array]:
+        """Its columns as sums of a constant and of powers: (1 + powers, columns)."""
+        powers, points = self._powers()
+        ends = np.unique(points)
+        ends = np.concatenate([ends[:1] - np.ptp(ends), ends, ends[-1:] + np.ptp(ends)])
+        x = np.linspace(ends[:-1], ends[1:], 2 * len(powers) + 2).ravel()
+        terms = [np.ones(x.size)]
+        terms += [(x - at) ** exponent * (x > at if cut else 1) for at, exponent, cut in powers]
+        sizes = np.abs(terms).max(axis=1, keepdims=True)
+        matrix = np.linalg.lstsq((terms / sizes).T, self.columns(x).T)[0]
+        matrix[np.abs(matrix) < _NEGLIGIBLE * np.abs(matrix).max(axis=0)] = 0
+        return powers, matrix / sizes
 
     def describe(self) -> str:
         """What a reader needs besides the call, to use the coefficients."""
@@ -70,6 +101,9 @@ class Scale(Expansion):
 
     def columns(self, x: Array) -> Array:
         return (x[None] - self.center) / self.spread
+
+    def _powers(self) -> tuple[list[Power], Sequence[float]]:
+        return [Power(self.center, 1)], (self.center - self.spread, self.center + self.spread)
 
 
 @dataclass(frozen=True)
@@ -115,6 +149,11 @@ class Polynomial(Expansion):
         for shift, coupling, norm in zip(self.shifts, self.couplings, self.norms, strict=True):
             columns.append(((x - shift) * columns[-1] - coupling * columns[-2]) / norm)
         return np.array(columns[2:])
+
+    def _powers(self) -> tuple[list[Power], Sequence[float]]:
+        centre, spread = self.shifts[0], self.norms[0]
+        powers = [Power(centre, k + 1) for k in range(self.width)]
+        return powers, (centre - spread, centre + spread)
 
 
 def _place_knots(
@@ -187,6 +226,10 @@ class BSplines(Expansion):
     def columns(self, x: Array) -> Array:
         return _b_splines(self.knots, self.boundary, self.degree)(x).T
 
+    def _powers(self) -> tuple[list[Power], Sequence[float]]:
+        whole = [Power(self.boundary[0], k + 1) for k in range(self.degree)]
+        return whole + _truncated(self.knots, self.degree), (*self.boundary, *self.knots)
+
     def describe(self) -> str:
         return _knot_note(self.knots, self.boundary)
 
@@ -225,6 +268,10 @@ class NaturalSplines(Expansion):
         values[beyond] += (x - inside)[beyond, None] * splines(inside[beyond], nu=1)
         return (values @ straight).T
 
+    def _powers(self) -> tuple[list[Power], Sequence[float]]:
+        knots = (self.boundary[0], *self.knots, self.boundary[1])
+        return [Power(0.0, 1), *_truncated(knots, _CUBIC)], knots
+
     def describe(self) -> str:
         return _knot_note(self.knots, self.boundary)
 
@@ -258,6 +305,9 @@ class RestrictedSplines(Expansion):
         cubes = np.maximum(x - knots[:, None], 0) ** 3 / (knots[-1] - knots[0]) ** 2
         share = (knots[-1] - knots[:-2, None]) / (knots[-1] - knots[-2])
         return np.vstack([x, cubes[:-2] - share * cubes[-2] + (share - 1) * cubes[-1]])
+
+    def _powers(self) -> tuple[list[Power], Sequence[float]]:
+        return [Power(0.0, 1), *_truncated(self.knots, _CUBIC)], self.knots
 
     def describe(self) -> str:
         return ", ".join(f"{knot:.6g}" for knot in self.knots)

@@ -77,6 +77,7 @@ _STATISTICS: dict[str, Callable[..., object]] = {
     "max": lambda numbers, counts: numbers.max(),
     "sum": np.dot,
 }
+LEARNT_FROM_ROWS = (*_STATISTICS, "quantile", "scale")
 FUNCTIONS: dict[str, Function] = {
     "I": Function(lambda scope, x: x),
     "log": Function(_log, "x base"),

@@ -58,12 +58,20 @@ class Draws:
         values = {new: self.values[old] for new, old in enumerate(used) if old in self.values}
         return replace(self, values=values)
 
-    def stacked(self, frame: ModelFrame) -> tuple[Columns, Observations]:
-        """Complete rows once, then each copy of the others. Clusters are copied whole."""
+    def _stack(self, frame: ModelFrame) -> tuple[Array, Array]:
+        """Places among `rows`, and their copies. Clusters are copied whole."""
         copied = frame.incomplete[self.rows] | (frame.observations.cluster is not None)
         once, again = np.flatnonzero(~copied), np.flatnonzero(copied)
         places = np.append(once, np.tile(again, self.copies))
         copy = np.append(np.full(once.size, -1), np.repeat(np.arange(self.copies), again.size))
+        return places, copy
+
+    def stacked_rows(self, frame: ModelFrame) -> Array:
+        return self.rows[self._stack(frame)[0]]
+
+    def stacked(self, frame: ModelFrame) -> tuple[Columns, Observations]:
+        """Complete rows once, then each copy of the others."""
+        places, copy = self._stack(frame)
         check_size(places.size, frame.gaps.size)
         rows = self.rows[places]
 

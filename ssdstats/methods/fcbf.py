@@ -17,6 +17,7 @@ from ssdstats.parallel import Run
 from ssdstats.public import public
 from ssdstats.report.numbers import fixed
 from ssdstats.report.result import Plots, announce
+from ssdstats.report.style import labelled
 from ssdstats.report.summary import Block
 
 
@@ -81,7 +82,7 @@ class FcbfResult(ScreenResult):
         covers = self._covers
         yield self._answer(f" at SU >= {self.selector.threshold:g}")
         yield self._ranking(
-            ["SU", "Redundant to"], lambda t: [fixed(self.scores[t], 4), covers[t] or ""]
+            ["SU", "Redundant to"], lambda t: [fixed(self.scores[t], 4), labelled(covers[t] or "")]
         )
         yield (
             "FCBF removes redundant terms. It is not a test: unrelated terms can pass a low "

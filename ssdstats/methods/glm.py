@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 lazy import pandas
 lazy import statsmodels.api as sm
-lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice, listing
@@ -19,6 +18,7 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.frame.options import Keep
 from ssdstats.methods.intervals import Intervals
 from ssdstats.models.assembly import cautions_of
+from ssdstats.models.effects import Uncertainty
 from ssdstats.models.unpenalized import fit_terms
 from ssdstats.numerics.cautious import crowding
 from ssdstats.numerics.columns import column_values
@@ -26,10 +26,10 @@ from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run, Seed
 from ssdstats.public import public
 from ssdstats.report.model_result import ModelResult
-from ssdstats.report.model_tables import fit_line, inference_table, interval_forest
-from ssdstats.report.notes import coding_notes, naive_p_cautions, name_list
+from ssdstats.report.model_tables import coefficient_table, fit_line
+from ssdstats.report.notes import coding_notes, naive_p_cautions, name_list, names_of
 from ssdstats.report.numbers import counted, number, p_value
-from ssdstats.report.result import Plots, announce
+from ssdstats.report.result import announce
 from ssdstats.report.summary import Block, Table
 
 
@@ -72,7 +72,7 @@ class Glm:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GlmResult(ModelResult):
-    """The result of `glm`. Plots: "forest"."""
+    """The result of `glm`. Plots: "forest", "effect"."""
 
     selector: Glm
     run: Run
@@ -107,6 +107,12 @@ class GlmResult(ModelResult):
         if not self.converged:
             return super()._inference(standardized)
         return self.intervals.figures(standardized)
+
+    @property
+    def _uncertainty(self) -> Uncertainty | None:
+        if self.sample.earlier or not self.converged:
+            return None
+        return Uncertainty(self.intervals.covariance, self.selector.alpha)
 
     @property
     def _term_widths(self) -> Array:
@@ -167,12 +173,38 @@ class GlmResult(ModelResult):
         scale = None if frame.family.least_squares or dispersion.value == 1 else dispersion.value
         return glm.fit(self.model.estimates()[0], scale=scale, use_t=dispersion.df < np.inf)
 
+    def _findings(self, tests: pl.DataFrame) -> str:
+        """`tests` has the terms of several columns. An interaction speaks for its parents."""
+        formula = self.sample.formula
+        fitted = counted(len(self.selected), "term")
+        if not (self.selected and self.converged):
+            return f"{fitted} fitted."
+        p = dict(tests["term", "p_value"].rows())
+        owner = self.model.spec.owner[self.model.reported].tolist()
+        single = (self._term_widths == 1).tolist()
+        contained = {parent for t, parent in formula.parents if self.chosen[t]}
+        for t, own in zip(owner, self._inference(False)[1].tolist(), strict=True):
+            if t >= 0 and single[t] and t not in contained:
+                p[formula.labels[t]] = own
+        alpha = self.selector.alpha
+        found = [term for term, own in p.items() if own is not None and own < alpha]
+        found.sort(key=p.__getitem__)
+        if not found:
+            return f"Of {fitted}, none is associated with the response at p < {alpha:g}."
+        verb = "is" if len(found) == 1 else "are"
+        return (
+            f"Of {fitted}, {len(found):,} {verb} associated with the response at p < {alpha:g}, "
+            f"given the others: {names_of(found, 20)}."
+        )
+
     def _blocks(self) -> Iterable[Block]:
         intervals = self.intervals
-        yield f"{counted(len(self.selected), 'term')} fitted. {fit_line(self.model)}"
-        yield inference_table(self.model, self._inference(False), self.selector.alpha)
+        tests = self._test_terms(self._term_widths > 1)
+        yield self._findings(tests)
+        yield coefficient_table("", self.model, self._inference(False), self.selector.alpha)
         if intervals.too_large_to_profile:
             yield (
+                f"{fit_line(self.model)} "
                 "Intervals and p-values: Wald, from the unpenalized information, which is more "
                 "cautious than these standard errors. interval='profile' is better, but slow at "
                 "this size."
@@ -180,7 +212,7 @@ class GlmResult(ModelResult):
             return
         kind = "penalized likelihood" if self.estimate.firth else "likelihood"
         how = f"profile {kind}" if intervals.profiled else self._wald_kind
-        yield f"Intervals and p-values: {how}."
+        yield f"{fit_line(self.model)} Intervals and p-values: {how}."
         if self.converged and self.frame.observations.has_design:
             untested = np.flatnonzero(np.isnan(self._inference(False)[1]))
             names = [self.model.names[k] for k in untested]
@@ -193,12 +225,12 @@ class GlmResult(ModelResult):
                 f"allow for that in {counted(biased, 'estimate')}; firth=True corrects the "
                 "estimates too."
             )
-        tests = self._test_terms(self._term_widths > 1).rows()
         rows = [
-            [term, str(df), number(statistic, 2), p_value(p)] for term, df, statistic, p in tests
+            [term, str(df), number(statistic, 2), p_value(p)]
+            for term, df, statistic, p in tests.rows()
         ]
         test = f"{kind} ratio" if intervals.by_likelihood else "Wald's test"
-        yield Table(f"Whole factors, by {test}", ["Term", "df", "Statistic", "p"], rows)
+        yield Table(f"Whole terms, by {test}", ["Term", "df", "Statistic", "p"], rows)
 
     @property
     def _wald_kind(self) -> str:
@@ -212,14 +244,9 @@ class GlmResult(ModelResult):
         return "Wald" if known else "t tests"
 
     def _notes(self) -> Iterable[str]:
-        return *coding_notes(self.frame, with_aliases=False), *self._model_notes()
-
-    def _plots(self) -> Plots:
-        def forest(ax: Axes | None) -> Axes:
-            inference = self._inference(False)
-            return interval_forest(ax, self._title, self.model, inference, self.selector.alpha)
-
-        return {"forest": forest} | self._experiment_plots()
+        return *coding_notes(
+            self.frame, with_aliases=False, with_references=False
+        ), *self._model_notes()
 
 
 @public

@@ -72,7 +72,7 @@ class Intervals:
         return wanted and self.by_likelihood and not self.model.family.least_squares
 
     @cached_property
-    def _covariance(self) -> Covariance:
+    def covariance(self) -> Covariance:
         """interval="wald" asks for the textbook's."""
         if self.kind:
             return self.estimate.covariance
@@ -80,7 +80,7 @@ class Intervals:
 
     @cached_property
     def _wald_tests(self) -> tuple[Array, Array]:
-        return wald_tests(self.regression, self.estimate, self._covariance)
+        return wald_tests(self.regression, self.estimate, self.covariance)
 
     @cached_property
     def _profile(self) -> Profile:
@@ -117,7 +117,7 @@ class Intervals:
         few = np.flatnonzero(events < _FEW_EVENTS)
         if not few.size:
             return
-        model = replace(self.model, covariance=self._covariance)
+        model = replace(self.model, covariance=self.covariance)
         estimate, error = (own[few] for own in model.estimates(standardized))
         df, side = 2 * np.maximum(events[few], 1), side[few]
         limit = estimate - side * quantile(1 - self.alpha / 2, df) * error
@@ -145,7 +145,7 @@ class Intervals:
         return np.array([p, low * factor, high * factor])
 
     def _wald_figures(self, standardized: bool) -> Array:
-        model = replace(self.model, covariance=self._covariance)
+        model = replace(self.model, covariance=self.covariance)
         divergence = np.zeros(model.places.size)
         if self.estimate.firth and not self.kind:
             signs = np.zeros(self.regression.owner.size)
@@ -155,7 +155,7 @@ class Intervals:
         z = tempered(estimate / error, divergence)
         bias = self.material_bias(standardized)
         toward_zero = np.maximum(np.abs(z) - np.maximum(np.sign(z) * bias, 0), 0)
-        df = self._covariance.degrees_of_freedom(model.contrasts(standardized)[0])
+        df = self.covariance.degrees_of_freedom(model.contrasts(standardized)[0])
         p = tail(toward_zero**2, 1, df)
         reach = reaches(quantile(1 - self.alpha / 2, df), divergence)
         below, above = (reach + np.maximum([bias, -bias], 0)) * error

@@ -25,6 +25,7 @@ from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.notes import alias_column, alias_note, naive_p_cautions, name_list
 from ssdstats.report.result import Plots, Selection
+from ssdstats.report.style import labelled
 from ssdstats.report.summary import Table
 
 
@@ -162,7 +163,8 @@ class ScreenResult(Selection):
             yield "Each term is judged on the rows where it is present (n)."
         if counted.cuts:
             cuts = [
-                f"{labels[t]} at {show_cuts(cuts)}" for t, cuts in list(counted.cuts.items())[:6]
+                f"{labelled(labels[t])} at {show_cuts(cuts)}"
+                for t, cuts in list(counted.cuts.items())[:6]
             ]
             more = f"; and {len(counted.cuts) - 6} more, in tidy()" if len(counted.cuts) > 6 else ""
             yield f"Cut at quantiles: {'; '.join(cuts)}{more}."

@@ -11,12 +11,15 @@ from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.models.baseline import Baseline
 from ssdstats.models.fitted import FittedModel
+from ssdstats.numerics.columns import rows_of
 from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.filling import fill_covariance
 from ssdstats.numerics.regression import Regression, information, with_intercept
 from ssdstats.numerics.variation import fitted_rows
+
+_GLANCE = 8  # rows, which rule out most columns
 
 
 def fitted_model(frame: ModelFrame, estimate: Estimate) -> FittedModel:
@@ -35,10 +38,24 @@ def fitted_model(frame: ModelFrame, estimate: Estimate) -> FittedModel:
         y_center=regression.y_center,
         y_scale=regression.y_scale,
         candidates=candidates,
+        signed=signed_variables(frame, regression.terms_of(estimate.columns)),
         baseline=Baseline.of(regression, estimate) if frame.family.censored else None,
         fill_covariance=fill_covariance(regression, estimate.columns) if frame.imputes else None,
         figures=_figures(regression, estimate),
         cautions=cautions_of(frame, estimate),
+    )
+
+
+def signed_variables(frame: ModelFrame, terms: Array) -> frozenset[str]:
+    """The numbers in these terms that take both -1 and +1, and nothing else."""
+    formula = frame.formula
+    used = {*formula.terms[t] for t in np.flatnonzero(terms).tolist()}
+    numbers = np.array(sorted(used - frame.levels.keys() - frame.spec.bases.keys()), np.int64)
+    first_rows = np.nan_to_num(rows_of(frame.store, numbers + 1, _GLANCE), nan=1)
+    return frozenset(
+        formula.variable_labels[v]
+        for v in numbers[(np.abs(first_rows) == 1).all(axis=1)].tolist()
+        if (np.abs(np.nan_to_num(frame.values(v), nan=1)) == 1).all()
     )
 
 

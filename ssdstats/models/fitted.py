@@ -19,6 +19,7 @@ from ssdstats.frame.spec_record import Record, spec_from_record, spec_to_record
 from ssdstats.frame.table import Header, as_table
 from ssdstats.frame.uncentring import uncentring
 from ssdstats.kernels.columns import Columns
+from ssdstats.kernels.passes import Problem
 from ssdstats.models.baseline import Baseline
 from ssdstats.numerics.columns import pick_columns
 from ssdstats.numerics.covariance import Covariance
@@ -46,6 +47,7 @@ class FittedModel:
     y_center: float
     y_scale: float
     candidates: Array  # the columns that might have been fitted, those that were included
+    signed: frozenset[str]  # the fitted variables that are only ever -1 and +1
     baseline: Baseline | None
     fill_covariance: Array | None  # of the columns, which predict each other's gaps if it imputes
     figures: dict[str, Any]  # of the fit, as in `glance()`
@@ -124,17 +126,21 @@ class FittedModel:
 
     def _values(self, standardized: bool) -> Array:
         """Without the square matrix of `contrasts`, which a wide ridge model could not hold."""
-        shown, to_raw = self._uncentring
-        if standardized:
-            values = np.zeros(self.spec.owner.size)
-            values[self.columns] = self.beta
-            values = values[shown]
-        else:
-            values = self.beta * self.scale
-            values[0] -= values[1:] @ self.center[1:]
-            values = (values if to_raw is None else to_raw @ values)[self._first_shown :]
-        values *= self.y_scale
-        values[: self.first_slope] += self.y_center
+        if not standardized:
+            return self.raw_coefficients[self._first_shown :]
+        values = np.zeros(self.spec.owner.size)
+        values[self.columns] = self.y_scale * self.beta
+        values[0] += self.y_center
+        return values[self._uncentring[0]]
+
+    @property
+    def raw_coefficients(self) -> Array:
+        """On the data's own scale: the constant, in Cox's model too, and then the slopes."""
+        values = self.beta * self.scale
+        values[0] -= values[1:] @ self.center[1:]
+        to_raw = self._uncentring[1]
+        values = self.y_scale * (values if to_raw is None else to_raw @ values)
+        values[0] += self.y_center
         return values
 
     def missing_information(self, standardized: bool = False) -> Array:
@@ -148,17 +154,23 @@ class FittedModel:
         """Over the training rows, any offset aside."""
         return float(self.y_center + self.y_scale * self.beta[0])
 
-    def link(self, store: Columns, gaps: Array, offset: Array | None = None) -> Array:
-        """The linear predictor, for variables coded as in training."""
+    def standardized(self, store: Columns, gaps: Array) -> Problem:
+        """The columns that `beta` multiplies, for variables coded as in training."""
         columns = pick_columns(self.spec.encode(store, gaps), self.columns)
         problem = columns_only(columns, self.center, self.scale)
-        every = np.arange(self.beta.size)
-        if self.fill_covariance is not None and gaps.any():
-            missing = self.spec.missing(store, gaps, self.columns)
-            problem = filled(problem, every, missing, self.fill_covariance)
-        standardized = linear_predictor(problem, every, self.beta)
-        link = self.y_center + self.y_scale * standardized
+        if self.fill_covariance is None or not gaps.any():
+            return problem
+        missing = self.spec.missing(store, gaps, self.columns)
+        return filled(problem, np.arange(self.beta.size), missing, self.fill_covariance)
+
+    def link_of(self, problem: Problem, offset: Array | None = None) -> Array:
+        effect = linear_predictor(problem, np.arange(self.beta.size), self.beta)
+        link = self.y_center + self.y_scale * effect
         return link if offset is None else link + offset
+
+    def link(self, store: Columns, gaps: Array, offset: Array | None = None) -> Array:
+        """The linear predictor."""
+        return self.link_of(self.standardized(store, gaps), offset)
 
     def expected(self, link: Array, observations: Observations) -> Array:
         """The mean of each row's `y`. For a censored time, that is its hazard up to then."""
@@ -209,6 +221,7 @@ class FittedModel:
             "covariance_kind": self.covariance.kind,
             "y_center": self.y_center,
             "y_scale": self.y_scale,
+            "signed": sorted(self.signed),
             "fill_covariance": self.fill_covariance,
             "baseline": self.baseline and self.baseline.to_record(),
             "figures": self.figures,
@@ -241,6 +254,7 @@ class FittedModel:
             y_center=float(record["y_center"]),
             y_scale=float(record["y_scale"]),
             candidates=columns,
+            signed=frozenset(record["signed"]),
             fill_covariance=numbers("fill_covariance", size, size) if spec.imputes else None,
             baseline=record["baseline"] and Baseline.from_record(record["baseline"]),
             figures={

@@ -10,29 +10,18 @@ from scipy.special import ndtri
 lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
-from ssdstats.frame.formula import label_of
 from ssdstats.models.experiment import Experiment
 from ssdstats.numerics.ties import strongest_first
+from ssdstats.report.notes import mean_name
 from ssdstats.report.plots import BLACK, BLUE, DASHES, GREY, PALETTE, canvas, legend, short
 from ssdstats.report.result import Plots
+from ssdstats.report.style import labelled
 
 _MOST_NAMED = 12  # points, and main effects
 _LEAST_NAMED = 3
 _MOST_INTERACTIONS = 4
 _GAP = 0.8  # between panels, in levels
 _ROOM = 70  # characters that fit along the axis
-
-
-def _response(experiment: Experiment) -> str:
-    frame = experiment.frame
-    name = label_of(frame.formula.response)
-    if frame.observations.trials is not None:
-        return f"Share of {frame.observations.event}"
-    return (
-        f"Share with {name} = {frame.observations.event}"
-        if frame.observations.binary
-        else f"Mean {name}"
-    )
 
 
 def _half_normal(experiment: Experiment, chosen: Array, ax: Axes | None) -> Axes:
@@ -107,7 +96,9 @@ def _main_effects(experiment: Experiment, chosen: Array, ax: Axes | None) -> Axe
     order, selected = _strongest_factors(experiment, chosen)
     shown = order[:_MOST_NAMED]
     more = f" (strongest {len(shown)} of {len(order):,})" * (len(shown) < len(order))
-    ax = canvas(ax, f"Main effects, with selected factors in blue{more}", "", _response(experiment))
+    ax = canvas(
+        ax, f"Main effects, with selected factors in blue{more}", "", mean_name(experiment.frame)
+    )
     names = [experiment.frame.formula.variable_labels[v] for v in shown]
     places = _panels(ax, names, [experiment.levels[v].labels for v in shown])
     for v, own in zip(shown, places, strict=True):
@@ -135,8 +126,8 @@ def _pairs(experiment: Experiment, chosen: Array) -> list[tuple[int, ...]]:
 
 def _interactions(experiment: Experiment, chosen: Array, ax: Axes | None) -> Axes:
     title = "Interactions: without one, lines are parallel"
-    ax = canvas(ax, title, "", _response(experiment))
-    names = experiment.frame.formula.variable_labels
+    ax = canvas(ax, title, "", mean_name(experiment.frame))
+    names = list(map(labelled, experiment.frame.formula.variable_labels))
     levels = experiment.levels
     pairs = _pairs(experiment, chosen)
     places = _panels(

@@ -1,5 +1,6 @@
 """Results that end in a model."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,27 +8,37 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
+from ssdstats.errors import SsdError, check_between, check_choice
 from ssdstats.families.table import require
-from ssdstats.frame.table import as_table
+from ssdstats.frame.formula import columns_of
+from ssdstats.frame.new_rows import read_new_rows
+from ssdstats.frame.table import Header, as_table
 from ssdstats.models.assembly import fitted_model, for_new_rows
+from ssdstats.models.effects import Averages, Horizon, Uncertainty
 from ssdstats.models.experiment import Experiment
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.model_file import FilePath
+from ssdstats.models.outcome import Outcome
+from ssdstats.models.settings import Settings, column_named
 from ssdstats.numerics.concordance import concordance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.proportional import proportionality_tests
 from ssdstats.numerics.regression import with_intercept
+from ssdstats.report.coefficients import is_curve
+from ssdstats.report.effects import effect_plot, effect_table
+from ssdstats.report.equation import equation
 from ssdstats.report.experiment_plots import experiment_plots
 from ssdstats.report.model_tables import (
     INFERENCE,
     baseline_table,
     caveat,
-    estimates_table,
+    coefficient_table,
     exponentiated,
     fit_line,
-    forest_of,
+    model_forest,
 )
 from ssdstats.report.notes import (
     alias_column,
@@ -39,20 +50,21 @@ from ssdstats.report.notes import (
     name_list,
     nested_terms,
     nesting_note,
-    unit_note,
 )
 from ssdstats.report.numbers import floats
 from ssdstats.report.result import Plots, Selection, one_row
 from ssdstats.report.saved_model import SavedModel
-from ssdstats.report.summary import Block
+from ssdstats.report.summary import Block, Concern
+
+_MOST_AVERAGED_ROWS = 10_000  # for each point of a curve
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelResult(Selection):
     """A selection with coefficients, which can predict.
 
-    An experiment, in which no factor has over ten levels, also has the plots "half_normal",
-    "main_effects" and "interactions".
+    The plot "effect" shows the mean prediction along the column `term`. An experiment, in which no
+    factor has over ten levels, also has "half_normal", "main_effects" and "interactions".
     """
 
     estimate: Estimate  # on `fitted_frame`
@@ -130,15 +142,77 @@ class ModelResult(Selection):
         full[self.fitted_frame.rows] = values
         return full
 
-    def augment(self, new: Any = None) -> pl.DataFrame:
+    @property
+    def _uncertainty(self) -> Uncertainty | None:
+        """None after a selection, which the covariance ignores."""
+        return None
+
+    def _link_reaches(self, new: Any) -> Array:
+        if self._uncertainty is None:
+            raise SsdError(
+                "interval=True needs a converged glm() whose terms were fixed beforehand, since "
+                "an interval after a selection would be too short. Fit the selected terms to new "
+                "rows, or use infer()."
+            )
+        if new is None:
+            frame = self.fitted_frame
+            return self._on_data(
+                self._uncertainty.link_reaches(self.model, frame.store, frame.gaps)
+            )
+        model = self._model_for_new_rows
+        rows = read_new_rows(Header(as_table(new)), model.spec)
+        if not rows.incomplete.size:
+            return np.empty(0)
+        return self._uncertainty.link_reaches(model, rows.store, rows.gaps)
+
+    def _averages(self, **options: Any) -> Averages:
+        frame = self.fitted_frame
+        own = frame.with_selection(self.model.terms)
+        return Averages(self._model_for_new_rows, own, **options)
+
+    def effect(
+        self, variable: str, low: Any = None, high: Any = None, *, time: float | None = None
+    ) -> pl.DataFrame:
+        """Compare the mean prediction if every row had the value `high`, with that at `low`.
+
+        By default those are the column's two levels, or its quartiles. A row per `measure`:
+        "difference", "ratio", and for a risk "odds_ratio". Cox's model gives the hazard ratio, or
+        with `time` compares the risks by then. After a selection the intervals are null.
+        """
+        frame = self.frame
+        settings = Settings(frame, column_named(frame, variable))
+        uncertainty = self._uncertainty
+        horizon = None
+        if time is not None:
+            require(frame.family, lambda family: family.censored, "time=")
+            check_between("time", time, 0, math.inf)
+            regression = self.fitted_frame.regression
+            horizon = Horizon.of(regression, self.estimate, time)
+            # The baseline hazard's own error is known only for a simple sample.
+            uncertainty = uncertainty if regression.observations.has_likelihood else None
+        ends = settings.usual_pair(low, high)
+        return effect_table(self._averages(horizon=horizon), settings.column, ends, uncertainty)
+
+    def equation(self, digits: int = 8) -> str:
+        """The whole prediction equation, with any knots, as assignments that R can run."""
+        return equation(self.model, digits)
+
+    def augment(self, new: Any = None, interval: bool = False) -> pl.DataFrame:
         """The data, or `new`, with `fitted` and `link`; for the data also `residual`.
 
-        Rows that the fit dropped hold nulls. A name already in use gains a leading dot.
+        For a `glm`, `interval` adds `conf_low` and `conf_high`, for the mean and not for one
+        outcome. Rows that the fit dropped hold nulls. A name already in use gains a leading dot.
         """
+        check_choice("interval", interval, (True, False))
         frame = self.fitted_frame
         link = self.predict(new, "link").to_numpy()
         table = frame.data if new is None else as_table(new)
-        added = {"fitted": frame.family.mean(link), "link": link}
+        added = {"fitted": frame.family.mean(link)}
+        if interval:
+            reaches = self._link_reaches(new)
+            added["conf_low"] = frame.family.mean(link - reaches)
+            added["conf_high"] = frame.family.mean(link + reaches)
+        added["link"] = link
         if new is None:
             added["residual"] = self._on_data(
                 frame.y - self.model.expected(self._link, frame.observations)
@@ -165,9 +239,8 @@ class ModelResult(Selection):
             coefficients=self.coef,
             tables=tables,
             alpha=self._alpha,
-            notes=tuple(
-                note for note in (*losses, *self._footer()) if note and isinstance(note, str)
-            ),
+            outcome=Outcome.of(self.fitted_frame),
+            notes=tuple(str(note) for note in (*losses, *self._footer()) if note),
             cautions=tuple(caution for caution in self.cautions if caution not in losses),
         )
         saved.save(path)
@@ -224,11 +297,11 @@ class ModelResult(Selection):
         return super()._figures() | self.model.figures | own
 
     def _model_blocks(self) -> Iterable[Block]:
-        yield estimates_table("Estimates, on the data's own scale", self.model)
+        yield coefficient_table("", self.model)
         yield f"{fit_line(self.model)} {caveat(self.model)}"
 
     def _notes(self) -> Iterable[str]:
-        return *coding_notes(self.frame), *self._model_notes()
+        return *coding_notes(self.frame, with_references=False), *self._model_notes()
 
     def _model_notes(self) -> Iterable[str]:
         frame = self.fitted_frame
@@ -245,17 +318,26 @@ class ModelResult(Selection):
             np.maximum.at(shares, owner, self.model.missing_information())
             yield imputation_note(frame, shares[:-1], fitted)
         yield nesting_note(frame, nested)
-        yield name_list(
-            "Set aside as aliased (a combination of earlier columns)",
-            [frame.spec.names[j] for j in others],
-        )
-        yield unit_note(frame, self.estimate.columns)
+        heading = "Set aside as aliased (a combination of earlier columns)"
+        yield Concern(name_list(heading, [frame.spec.names[j] for j in others]))
         yield dispersion_note(frame, self.estimate.dispersion.value, "Errors, tests and criteria")
 
-    def _plots(self) -> Plots:
-        return {
-            "forest": lambda ax: forest_of(ax, {self.label: self.model})
-        } | self._experiment_plots()
+    def _effect_plot(self, ax: Axes | None, term: str | None = None) -> Axes:
+        frame = self.frame
+        if term is None:  # A curve needs a picture the most.
+            spec = self._model_for_new_rows.spec
+            v = max(range(len(spec.formula.variables)), key=lambda v: is_curve(spec, v))
+            term = columns_of(spec.formula.variables[v])[0]
+        settings = Settings(frame, column_named(frame, term))
+        averages = self._averages(most_rows=None if settings.levels else _MOST_AVERAGED_ROWS)
+        return effect_plot(ax, averages, settings, self._uncertainty)
 
-    def _experiment_plots(self) -> Plots:
-        return experiment_plots(Experiment.of(self.fitted_frame), self._chosen_in_model)
+    def _forest_plot(self, ax: Axes | None) -> Axes:
+        inference = None if self._alpha is None else self._inference(False)
+        return model_forest(ax, self._title, self.model, inference, self._alpha)
+
+    def _plots(self) -> Plots:
+        kinds: Plots = {"forest": self._forest_plot}
+        if self.model.terms.any():
+            kinds["effect"] = self._effect_plot
+        return kinds | experiment_plots(Experiment.of(self.fitted_frame), self._chosen_in_model)

@@ -1,6 +1,6 @@
 """Tables and plots of coefficients, for one model or several side by side."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -12,11 +12,11 @@ from ssdstats.families.family import Family
 from ssdstats.families.table import require
 from ssdstats.models.fitted import FittedModel
 from ssdstats.report import plots
-from ssdstats.report.numbers import floats, number, p_value, ratio, with_error
+from ssdstats.report.coefficients import CURVE, REFERENCE, SLOPE, Line, lines_of
+from ssdstats.report.numbers import floats, number, p_value, with_error, with_interval
 from ssdstats.report.summary import Table
 
 INFERENCE = ("statistic", "p_value", "conf_low", "conf_high")
-_MOST_TESTED_ROWS = 80
 
 
 def caveat(model: FittedModel) -> str:
@@ -35,18 +35,46 @@ def exponentiated(table: pl.DataFrame, family: Family) -> pl.DataFrame:
     return table.with_columns(pl.col("estimate", "conf_low", "conf_high").exp())
 
 
-def estimates_table(caption: str, model: FittedModel) -> Table:
+def lines_of_model(model: FittedModel) -> list[Line]:
+    """Their places are among the model's estimates."""
+    return lines_of(model.spec, model.reported[model.places], model.signed)
+
+
+def effect_cells(line: Line, figures: Array, ratio_name: str | None) -> list[str]:
+    """From an estimate and any ends: it, or its ratio, and then any interval."""
+    cells = 1 + (len(figures) > 1)
+    if line.kind == REFERENCE:
+        return ["reference", ""][:cells]
+    if ratio_name and line.kind != SLOPE:
+        return [""] * cells
+    return with_interval(*figures[:, line.place] * line.multiple, as_ratio=bool(ratio_name))
+
+
+def coefficient_table(
+    caption: str, model: FittedModel, inference: Array | None = None, alpha: float = 0.0
+) -> Table:
+    """`inference` holds the statistics, the p-values and the intervals' two ends."""
     estimate, error = model.estimates()
     ratio_name = model.family.ratio_name
+    figures = estimate[None] if inference is None else np.vstack([estimate, inference[2:]])
+    lines = lines_of_model(model)
     has_errors = model.covariance.known
 
     def row(k: int) -> list[str]:
-        ratios = [ratio(estimate[k]) if k >= model.first_slope else ""] if ratio_name else []
-        errors = [number(error[k])] * has_errors
-        return [model.names[model.places[k]], number(estimate[k]), *errors, *ratios]
+        line = lines[k]
+        effect = effect_cells(line, figures, ratio_name)
+        own = ["", ""]
+        p = [""] * (inference is not None)
+        if line.kind != REFERENCE:
+            own = [number(values[line.place] * line.multiple) for values in (estimate, error)]
+            p = [] if inference is None else [p_value(inference[1, line.place])]
+        if not ratio_name:
+            own[0] = effect.pop(0)
+        return [line.label, *own[: 1 + has_errors], *effect, *p]
 
     headers = ["Term", "Estimate", *["SE"] * has_errors, *filter(None, [ratio_name])]
-    return Table.shortened(caption, headers, range(estimate.size), row)
+    headers += [] if inference is None else [f"{confidence(alpha)} CI", "p"]
+    return Table.whole_in_documents(caption, headers, len(lines), row)
 
 
 def baseline_table(model: FittedModel) -> pl.DataFrame:
@@ -65,24 +93,6 @@ def confidence(alpha: float) -> str:
     return f"{100 * (1 - alpha):g}%"
 
 
-def inference_table(model: FittedModel, inference: Array, alpha: float) -> Table:
-    """`inference` holds the statistics, the p-values and the intervals' two ends."""
-    estimate, error = model.estimates()
-    _, p, low, high = inference
-    ratio_name = model.family.ratio_name
-
-    def row(k: int) -> list[str]:
-        ends = [ratio(end) if ratio_name else number(end) for end in (low[k], high[k])]
-        effect = ["-" if np.isnan(p[k]) else " to ".join(ends)]
-        if ratio_name:
-            effect = [ratio(estimate[k]), *effect] if k >= model.first_slope else ["", ""]
-        return [model.names[k], number(estimate[k]), number(error[k]), *effect, p_value(p[k])]
-
-    interval = f"{confidence(alpha)} CI"
-    headers = ["Term", "Estimate", "SE", *filter(None, [ratio_name]), interval, "p"]
-    return Table.shortened("", headers, range(estimate.size), row, _MOST_TESTED_ROWS)
-
-
 def fit_line(model: FittedModel) -> str:
     deviance, null, aic, bic = (
         number(model.figures[name], 1) for name in ("deviance", "null_deviance", "aic", "bic")
@@ -90,14 +100,42 @@ def fit_line(model: FittedModel) -> str:
     return f"Deviance {deviance} (null {null}), AIC {aic}, BIC {bic}."
 
 
-def interval_forest(
-    ax: Axes | None, title: str, model: FittedModel, inference: Array, alpha: float
+def forest(
+    ax: Axes | None,
+    title: str,
+    series: Mapping[str, tuple[Sequence[Line], Array]],
+    ratio_name: str | None,
 ) -> Axes:
-    slopes = slice(model.first_slope, None)
-    low, high = inference[2:, slopes]
-    series = {"": (model.estimates()[0][slopes], low, high)}
-    title = f"{title}, with {confidence(alpha)} intervals"
-    return plots.forest(ax, title, model.names[slopes], series, model.family.ratio_name)
+    """Each fit has lines, and its estimates with their two ends. Curves cannot be shown."""
+    every = [line for lines, _ in series.values() for line in lines]
+    shown = {line.label: line.kind for line in every if line.kind in (SLOPE, REFERENCE)}
+    row = {label: k for k, label in enumerate(shown)}
+    aligned = {}
+    for name, (lines, figures) in series.items():
+        own = np.full((3, len(row)), np.nan)
+        for line in lines:
+            if line.kind == SLOPE:
+                own[:, row[line.label]] = figures[:, line.place] * line.multiple
+        aligned[name] = own[0], own[1], own[2]
+    references = np.array([kind == REFERENCE for kind in shown.values()], bool)
+    ax = plots.forest(ax, title, list(shown), aligned, ratio_name, references)
+    if any(line.kind == CURVE for line in every):
+        ax.set_xlabel(f"{ax.get_xlabel()} (curves are left out)", parse_math=False)
+    return ax
+
+
+def forest_series(model: FittedModel, inference: Array | None) -> tuple[list[Line], Array]:
+    estimate = model.estimates()[0]
+    ends = np.full((2, estimate.size), np.nan) if inference is None else inference[2:]
+    return lines_of_model(model), np.vstack([estimate, ends])
+
+
+def model_forest(
+    ax: Axes | None, title: str, model: FittedModel, inference: Array | None, alpha: float | None
+) -> Axes:
+    """After a selection no interval is valid, and none is drawn."""
+    how = "; infer() gives intervals" if alpha is None else f", with {confidence(alpha)} intervals"
+    return forest(ax, title + how, {"": forest_series(model, inference)}, model.family.ratio_name)
 
 
 def _aligned(models: Mapping[str, FittedModel], standardized: bool) -> tuple[list[str], Array]:
@@ -142,15 +180,3 @@ def side_by_side_frame(models: Mapping[str, FittedModel], standardized: bool) ->
             pl.Series("selected", ~np.isnan(figures[:, 0]).ravel()),
         ]
     )
-
-
-def forest_of(ax: Axes | None, models: Mapping[str, FittedModel]) -> Axes:
-    names, figures = _aligned(models, standardized=False)
-    first = next(iter(models.values()))
-    slopes = slice(first.first_slope, None)
-    series = {
-        label: (b, b - e, b + e)
-        for label, (b, e) in zip(models, figures[:, :, slopes], strict=True)
-    }
-    title = "Selected terms, with one standard error"
-    return plots.forest(ax, title, names[slopes], series, first.family.ratio_name)

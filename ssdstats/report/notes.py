@@ -1,5 +1,6 @@
 """What summaries say about the data: the event, the rows, the coding and what was set aside."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,12 +12,22 @@ from ssdstats.frame.formula import label_of
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.numerics.aliasing import determined_by
 from ssdstats.report.numbers import counted, number, p_value, percent
+from ssdstats.report.style import labelled
+from ssdstats.report.summary import Concern
 
 _DOUBTFUL = 0.05  # a p-value
+_LEAST_SHARE = 0.005  # of a term's information, for its loss to be mentioned
+
+
+def names_of(names: Iterable[str], most: int = 8) -> str:
+    """Semicolons part them if a name has a comma of its own, outside a call's brackets."""
+    shown = list(map(labelled, names))
+    has_comma = any("," in re.sub(r"\(.*\)", "", name) for name in shown[: most + 1])
+    return listing(shown, most, separator="; " if has_comma else ", ")
 
 
 def describe_sample(sample: Sample) -> str:
-    name = label_of(sample.formula.response)
+    name = labelled(label_of(sample.formula.response))
     response = f"Response: {name}" + (f" ({sample.family.name})." if sample.family else ".")
     if sample.events is not None and sample.trials is not None:
         share = percent(sample.events / sample.trials)
@@ -34,12 +45,21 @@ def describe_sample(sample: Sample) -> str:
     return " ".join(lines)
 
 
+def mean_name(frame: ModelFrame) -> str:
+    """For an axis."""
+    observations = frame.observations
+    name = labelled(label_of(frame.formula.response))
+    if observations.trials is not None:
+        return f"Share of {observations.event}"
+    return f"Share with {name} = {observations.event}" if observations.binary else f"Mean {name}"
+
+
 def dispersion_note(frame: ModelFrame, dispersion: float, allowed_in: str) -> str:
     if dispersion == 1 or frame.family.least_squares or frame.observations.has_design:
         return ""
     if frame.observations.dispersion:
         return f"The dispersion is fixed at {dispersion:g}."
-    return (
+    return Concern(
         f"Dispersion {number(dispersion, 2)}: the response varies that many times as much as a "
         f"{frame.family.model_name} model allows. {allowed_in} allow for it, by "
         "quasi-likelihood; dispersion=1 would not."
@@ -49,9 +69,10 @@ def dispersion_note(frame: ModelFrame, dispersion: float, allowed_in: str) -> st
 def imputation_note(frame: ModelFrame, shares: Array, shown: Array) -> str:
     """`shares` of each term's information are missing."""
     order = np.argsort(-shares, kind="stable")
-    terms = [f"{frame.formula.labels[t]} {shares[t]:.0%}" for t in order[shown[order]]]
+    shown = shown & (shares >= _LEAST_SHARE)
+    terms = [f"{labelled(frame.formula.labels[t])} {shares[t]:.0%}" for t in order[shown[order]]]
     note = f"Pooled over {frame.draws.copies} imputations by Rubin's rules."
-    return f"{note} Missing information: {listing(terms, 80)}." if terms else note
+    return f"{note} Missing information: {names_of(terms, 80)}." if terms else note
 
 
 def hazard_note(concordance: float, tests: pl.DataFrame) -> str:
@@ -60,10 +81,12 @@ def hazard_note(concordance: float, tests: pl.DataFrame) -> str:
         return note
     *terms, (_, overall) = tests["term", "p_value"].rows()
     note += f" Test of proportional hazards: p {_equals(overall)} over all terms."
-    doubtful = [f"{term} (p {_equals(p)})" for term, p in terms if p < _DOUBTFUL]
+    doubtful = [f"{labelled(term)} (p {_equals(p)})" for term, p in terms if p < _DOUBTFUL]
     if not doubtful:
         return note
-    return f"{note} The ratio may change with time for {listing(doubtful)}; consider strata()."
+    return Concern(
+        f"{note} The ratio may change with time for {listing(doubtful)}; consider strata()."
+    )
 
 
 def _equals(p: float) -> str:
@@ -91,7 +114,7 @@ def naive_p_cautions(sample: Sample) -> tuple[str, ...]:
 
 
 def name_list(heading: str, names: Sequence[str]) -> str:
-    return f"{heading}: {listing(names, 30)}." if names else ""
+    return f"{heading}: {names_of(names, 30)}." if names else ""
 
 
 def _alias_groups(first_alias: Array) -> dict[int, list[int]]:
@@ -104,11 +127,11 @@ def _alias_groups(first_alias: Array) -> dict[int, list[int]]:
 
 def alias_note(labels: Sequence[str], first_alias: Array) -> str:
     groups = [
-        " = ".join(labels[t] for t in group[:6]) + " = ..." * (len(group) > 6)
+        " = ".join(labelled(labels[t]) for t in group[:6]) + " = ..." * (len(group) > 6)
         for group in _alias_groups(first_alias).values()
     ]
     found = "; ".join(groups[:12]) + (f"; and {len(groups) - 12} more" if len(groups) > 12 else "")
-    return f"Fully aliased, so the data cannot tell them apart: {found}." if groups else ""
+    return Concern(f"Fully aliased, so the data cannot tell them apart: {found}." if groups else "")
 
 
 def alias_column(labels: Sequence[str], first_alias: Array) -> pl.Series:
@@ -137,16 +160,18 @@ def nested_terms(frame: ModelFrame, chosen: Array) -> dict[int, int]:
 def nesting_note(frame: ModelFrame, nested: dict[int, int]) -> str:
     labels = frame.formula.labels
     pairs = [f"{labels[t]} (by {labels[host]})" for t, host in nested.items() if not frame.keep[t]]
-    return name_list("Set aside as aliased, being determined by a selected term", pairs)
+    return Concern(name_list("Set aside as aliased, being determined by a selected term", pairs))
 
 
-def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:
+def coding_notes(
+    frame: ModelFrame, with_aliases: bool = True, with_references: bool = True
+) -> Iterable[str]:
     """Reference levels, constant columns, kept terms and fully aliased terms."""
     spec, regression, formula = frame.spec, frame.regression, frame.formula
     references = [
-        f"{formula.variable_labels[v]} = {factor.name(factor.seen[0])}"
+        f"{labelled(formula.variable_labels[v])} = {factor.name(factor.seen[0])}"
         for v, factor in sorted(spec.factors.items())
-        if len(factor.seen) > 1 and not factor.logical
+        if len(factor.seen) > 1 and not factor.logical and with_references
     ]
     varying = regression.terms_of(regression.varying)
     constant = [formula.labels[t] for t in np.flatnonzero(~varying)]
@@ -158,21 +183,8 @@ def coding_notes(frame: ModelFrame, with_aliases: bool = True) -> Iterable[str]:
     yield name_list("Reference levels", references)
     for v, basis in spec.bases.items():
         if knots := basis.describe():
-            yield f"Knots of {formula.variable_labels[v]}: {knots}."
+            yield f"Knots of {labelled(formula.variable_labels[v])}: {knots}."
     yield name_list("Set aside as constant", constant)
     yield name_list("Always kept", [formula.labels[t] for t in np.flatnonzero(frame.keep)])
     if with_aliases:
         yield alias_note(formula.labels, aliases_of(frame))
-
-
-def unit_note(frame: ModelFrame, columns: Array) -> str:
-    """Readers take a two-level factor's effect for the contrast of its levels."""
-    problem = frame.regression.problem
-    slots = problem.slot[columns[1:]]
-    narrow = (slots >= 0) & (slots < len(problem.narrow))
-    if not any((np.abs(problem.narrow[slot]) == 1).all() for slot in slots[narrow]):
-        return ""
-    squared = " (the ratio squared)" if frame.family.ratio_name else ""
-    return (
-        f"Effects are per unit: the levels of a -1/+1 factor differ by twice the estimate{squared}."
-    )

@@ -10,6 +10,7 @@ lazy from matplotlib.colors import LinearSegmentedColormap
 lazy from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from ssdstats.arrays import Array
+from ssdstats.report.style import labelled
 
 # Okabe and Ito's palette.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
@@ -22,7 +23,7 @@ _FURTHEST_LOG_RATIO = np.log(1e6)
 
 
 def short(name: str) -> str:
-    name = " ".join(name.split())
+    name = " ".join(labelled(name).split())
     return name if len(name) <= 48 else f"{name[:26]}\u2026{name[-21:]}"
 
 
@@ -38,7 +39,7 @@ def canvas(ax: Axes | None, title: str, x: str, y: str = "", names: int = 0) -> 
     return ax
 
 
-def _rows(ax: Axes | None, title: str, x: str, names: Sequence[str]) -> tuple[Axes, Array]:
+def named_rows(ax: Axes | None, title: str, x: str, names: Sequence[str]) -> tuple[Axes, Array]:
     """Axes with a named row for each of the first MOST_NAMES names."""
     rows = np.arange(min(len(names), MOST_NAMES))
     more = f" (first {rows.size} of {len(names):,})" if rows.size < len(names) else ""
@@ -69,7 +70,7 @@ def ranked_bars(
     thresholds: Mapping[str, float] | None = None,
 ) -> Axes:
     order = np.argsort(-values, kind="stable")
-    ax, rows = _rows(ax, title, x, [names[i] for i in order])
+    ax, rows = named_rows(ax, title, x, [names[i] for i in order])
     values, chosen = values[order[rows]], chosen[order[rows]]
     entries: dict[str, Any] = {
         label: ax.barh(rows[flags], values[flags], color=color, height=0.7)
@@ -84,19 +85,42 @@ def ranked_bars(
     return ax
 
 
+def as_ratios(ax: Axes, direction: str) -> None:
+    """Make that axis logarithmic, with plain numbers on it."""
+    ax.set(**{f"{direction}scale": "log"})
+    axis = ax.xaxis if direction == "x" else ax.yaxis
+    low, high = ax.get_xlim() if direction == "x" else ax.get_ylim()
+    if high / low < 1000:
+        steps = (1, 2, 5) if high / low > 6 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 7, 8, 9)
+        axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def name_columns(ax: Axes, names: Sequence[str]) -> None:
+    """At 0, 1 and so on."""
+    angle = 90 if sum(map(len, names)) > 50 else 0
+    ax.set_xticks(
+        range(len(names)), map(short, names), fontsize=8, rotation=angle, parse_math=False
+    )
+
+
 def forest(
     ax: Axes | None,
     title: str,
     names: Sequence[str],
     series: Mapping[str, tuple[Array, Array, Array]],
     ratio_name: str | None,
+    references: Array | None = None,
 ) -> Axes:
     """Estimates with their low and high ends, for one or more fits. NaN is not drawn.
+
+    The rows flagged as `references` get an open mark at no effect.
 
     An interval without an end, or with one far beyond all meaning, ends in an arrow.
     """
     as_ratio = ratio_name is not None
-    ax, rows = _rows(ax, title, ratio_name or "Estimate", names)
+    ax, rows = named_rows(ax, title, ratio_name or "Estimate", names)
     reach = _FURTHEST_LOG_RATIO if as_ratio else np.inf
     every = np.concatenate([[0.0], *(f[rows] for figures in series.values() for f in figures)])
     drawn = every[np.abs(every) < reach]
@@ -117,16 +141,13 @@ def forest(
                 ax.plot(end[runs_on], height[runs_on], arrow, color=color, markersize=4)
         (entries[label],) = ax.plot(middle, height, "os^Dv"[k % 5], color=color, markersize=4)
     ax.axvline(float(as_ratio), color=BLACK, linewidth=0.7)
+    if references is not None and (heights := rows[references[rows]]).size:
+        marks = np.full(heights.size, float(as_ratio))
+        ax.plot(marks, heights, "o", color=BLACK, markerfacecolor="white", markersize=4)
     if as_ratio:
-        ax.set_xscale("log")
         if not names:
             ax.set_xlim(0.5, 2)
-        low_end, high_end = ax.get_xlim()
-        if high_end / low_end < 1000:
-            marks = (1, 2, 5) if high_end / low_end > 6 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 7, 8, 9)
-            ax.xaxis.set_major_locator(LogLocator(subs=marks))
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        ax.xaxis.set_minor_formatter(NullFormatter())
+        as_ratios(ax, "x")
     ax.grid(axis="y", color="#EEEEEE")
     ax.set_axisbelow(True)
     legend(ax, entries if len(entries) > 1 else {}, loc="upper left", bbox_to_anchor=(1, 1))
@@ -146,11 +167,10 @@ def grid(
     signed: bool = False,
 ) -> Axes:
     """A cell for each name and column, darker for more, and blank for NaN. Negatives are red."""
-    ax, rows = _rows(ax, title, x, names)
+    ax, rows = named_rows(ax, title, x, names)
     columns = columns[:MOST_NAMES]
     places = np.arange(len(columns))
-    angle = 90 if sum(map(len, columns)) > 50 else 0
-    ax.set_xticks(places, map(short, columns), fontsize=8, rotation=angle, parse_math=False)
+    name_columns(ax, columns)
     ax.spines[:].set_visible(False)
     if rows.size and places.size:
         colours = ["#662506", RED, ORANGE] * signed + ["#EDEDED", SKY, BLUE, "#023858"]

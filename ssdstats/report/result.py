@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, cast
@@ -12,16 +12,17 @@ import polars as pl
 lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
-from ssdstats.errors import SsdWarning, check_choice, listing
+from ssdstats.errors import SsdWarning, check_choice, refuse_unused
 from ssdstats.frame.chain import SelectedFormula, Source
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame, Sample
 from ssdstats.numerics.decision import terms_by_variable
 from ssdstats.parallel import Run
 from ssdstats.public import PublicMethods
-from ssdstats.report.notes import chain_note, describe_sample
+from ssdstats.report.notes import chain_note, describe_sample, names_of
 from ssdstats.report.numbers import counted
-from ssdstats.report.summary import Block, Summary
+from ssdstats.report.style import styled
+from ssdstats.report.summary import Block, Concern, Summary, Table
 
 Plots = dict[str, Callable[["Axes | None"], "Axes"]]
 _SHARED_FIGURES: dict[str, Any] = {
@@ -104,14 +105,32 @@ class Result(PublicMethods, ABC):
     def tidy(self) -> pl.DataFrame:
         """A row per component, rejected terms included."""
 
-    def _footer(self) -> Iterable[Block]:
+    def _footer(self) -> Iterable[str]:
         return ()
 
-    def summary(self) -> Summary:
-        """A report: text in a terminal, HTML in a notebook, or Markdown or LaTeX on request."""
-        answer, *rest = self._blocks()
+    @property
+    def _formulas(self) -> list[Formula]:
+        """Those whose names can be given labels."""
+        return []
+
+    def summary(
+        self, digits: int | None = None, labels: Mapping[str, str] | None = None
+    ) -> Summary:
+        """A report: the answer, what needs care, the tables, and last the bookkeeping.
+
+        `digits` fixes the decimals of estimates. `labels` gives the text to show for columns or
+        terms; names that the result does not use are passed over.
+        """
+        with styled(digits, labels, self._formulas):
+            answer, *blocks = (
+                own.labelled() if isinstance(own, Table) else own for own in self._blocks()
+            )
+            notes = [note for note in self._footer() if note]
         cautions = [f"Caution: {caution}" for caution in self.cautions]
-        return Summary(self._title, [answer, *cautions, *rest, *self._footer()])
+        concerns = [own for own in (*blocks, *notes) if isinstance(own, Concern)]
+        body = [own for own in blocks if not isinstance(own, Concern)]
+        bookkeeping = " ".join(note for note in notes if not isinstance(note, Concern))
+        return Summary(self._title, [answer, *cautions, *concerns, *body, bookkeeping])
 
     def glance(self) -> pl.DataFrame:
         """One row of figures about the whole result."""
@@ -122,10 +141,26 @@ class Result(PublicMethods, ABC):
         """What `plot` can draw; the first is its default."""
         return tuple(self._plots())
 
-    def plot(self, kind: str | None = None, ax: Axes | None = None) -> Axes:
-        """Draw on `ax`, or on a new figure, and return the axes."""
-        check_choice("kind", kind, (None, *self.plot_kinds))
-        return self._plots()[kind or self.plot_kinds[0]](ax)
+    def plot(
+        self,
+        kind: str | None = None,
+        ax: Axes | None = None,
+        *,
+        term: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Axes:
+        """Draw on `ax`, or on a new figure, and return the axes.
+
+        `term` is for the kind "effect", and `labels` is as in `summary`.
+        """
+        with styled(None, labels, self._formulas):
+            plots = self._plots()
+            check_choice("kind", kind, (None, *plots))
+            if term is None:
+                return plots[kind or next(iter(plots))](ax)
+            if kind not in ("effect", None) or "effect" not in plots:
+                refuse_unused("except in a model's plot('effect')", term=term)
+            return cast(Any, plots["effect"])(ax, term)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._brief}>"
@@ -216,6 +251,10 @@ class Selection(Result):
     def _table(self) -> pl.DataFrame | pl.LazyFrame:
         return self.frame.data
 
+    @property
+    def _formulas(self) -> list[Formula]:
+        return [self.sample.formula]
+
     def _names(self, terms: Iterable[int]) -> list[str]:
         return [self.sample.formula.labels[t] for t in terms]
 
@@ -229,14 +268,14 @@ class Selection(Result):
         order = np.argsort(-self.scores, kind="stable")
         names = self._names(order[self.chosen[order]])
         opening = f"{verb} {len(names) or 'none'} of {counted(self.chosen.size, 'term')}{how}"
-        answer = f"{opening}: {listing(names, 20)}." if names else f"{opening}."
+        answer = f"{opening}: {names_of(names, 20)}." if names else f"{opening}."
         if not (self.sample.formula.degree[self.chosen] > 1).any():
             return answer
         factors = self.factors.sort("score", descending=True, maintain_order=True)
         involved = factors.filter("selected")["factor"]
         return (
             f"{answer} They involve {len(involved):,} of {counted(factors.height, 'factor')}: "
-            f"{listing(involved, 20)}."
+            f"{names_of(involved, 20)}."
         )
 
     def _term_table(self, **columns: Any) -> pl.DataFrame:
@@ -261,6 +300,6 @@ class Selection(Result):
         """What the method set aside, and how it coded the terms."""
         return ()
 
-    def _footer(self) -> Iterable[Block]:
+    def _footer(self) -> Iterable[str]:
         yield describe_sample(self.sample)
         yield from (*self.sample.notes, chain_note(self.sample), *self._notes())

@@ -6,21 +6,25 @@ from typing import Any
 
 import polars as pl
 
-from ssdstats.errors import SsdError, listing
+from ssdstats.arrays import Array
+from ssdstats.errors import SsdError
+from ssdstats.frame.formula import Formula
 from ssdstats.frame.spec_record import Record
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.model_file import FilePath, read_model_file, write_model_file
+from ssdstats.models.outcome import Outcome
 from ssdstats.public import public
+from ssdstats.report.equation import equation
 from ssdstats.report.model_tables import (
     INFERENCE,
     baseline_table,
     caveat,
-    estimates_table,
+    coefficient_table,
     exponentiated,
     fit_line,
-    forest_of,
-    inference_table,
+    model_forest,
 )
+from ssdstats.report.notes import names_of
 from ssdstats.report.numbers import counted, floats
 from ssdstats.report.result import Plots, Result, announce
 from ssdstats.report.summary import Block
@@ -42,6 +46,7 @@ class SavedModel(Result):
     coefficients: dict[str, float]
     tables: dict[str, pl.DataFrame]  # "tidy", "standardized" and "glance"
     alpha: float | None  # of the intervals, if there are any
+    outcome: Outcome
     notes: tuple[str, ...]
 
     @property
@@ -69,6 +74,18 @@ class SavedModel(Result):
         """Of Cox's model, as the saved result gave it."""
         return baseline_table(self.model)
 
+    def equation(self, digits: int = 8) -> str:
+        """The whole prediction equation, as the saved result gave it."""
+        return equation(self.model, digits)
+
+    @property
+    def _formulas(self) -> list[Formula]:
+        return [self.model.spec.formula]
+
+    @property
+    def _inference(self) -> Array | None:
+        return None if self.alpha is None else self.tables["tidy"].select(INFERENCE).to_numpy().T
+
     def tidy(self, exponentiate: bool = False, standardized: bool = False) -> pl.DataFrame:
         """The saved result's table of coefficients."""
         table = self.tables["standardized" if standardized else "tidy"].clone()
@@ -78,20 +95,19 @@ class SavedModel(Result):
         return {c.name: type(c.dtype) if c[0] is None else c[0] for c in self.tables["glance"]}
 
     def _blocks(self) -> Iterable[Block]:
-        yield f"{counted(len(self.selected), 'term')}: {listing(self.selected, 20) or 'none'}."
-        if self.alpha is None:
-            yield estimates_table("Estimates, on the data's own scale", self.model)
-            yield f"{fit_line(self.model)} {caveat(self.model)}"
-        else:
-            inference = self.tables["tidy"].select(INFERENCE).to_numpy().T
-            yield inference_table(self.model, inference, self.alpha)
-            yield fit_line(self.model)
+        yield f"{counted(len(self.selected), 'term')}: {names_of(self.selected, 20) or 'none'}."
+        yield coefficient_table("", self.model, self._inference, self.alpha or 0.0)
+        yield f"{fit_line(self.model)} {caveat(self.model) if self.alpha is None else ''}".strip()
 
-    def _footer(self) -> Iterable[Block]:
+    def _footer(self) -> Iterable[str]:
         return self.notes
 
     def _plots(self) -> Plots:
-        return {"forest": lambda ax: forest_of(ax, {self.title: self.model})}
+        return {
+            "forest": lambda ax: model_forest(
+                ax, self.title, self.model, self._inference, self.alpha
+            )
+        }
 
     def save(self, path: FilePath) -> None:
         """Write it again, in the newest version of the format."""
@@ -102,6 +118,7 @@ class SavedModel(Result):
             "coef": list(self.coefficients.items()),
             "tables": {name: _table_to_record(table) for name, table in self.tables.items()},
             "alpha": self.alpha,
+            "outcome": self.outcome._asdict(),
             "notes": self.notes,
             "cautions": self.cautions,
         }
@@ -145,6 +162,7 @@ def load_model(path: FilePath) -> SavedModel:
             coefficients={name: float(value) for name, value in report["coef"]},
             tables={name: _table_from_record(own) for name, own in report["tables"].items()},
             alpha=report["alpha"],
+            outcome=Outcome(**report["outcome"]),
             notes=tuple(report["notes"]),
             cautions=tuple(report["cautions"]),
         )

@@ -12,14 +12,15 @@ lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
+from ssdstats.frame.formula import Formula
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.models.fitted import FittedModel
 from ssdstats.models.unpenalized import model_of
 from ssdstats.public import public
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
-from ssdstats.report.model_tables import forest_of, side_by_side, side_by_side_frame
-from ssdstats.report.notes import coding_notes, describe_sample, name_list
+from ssdstats.report.model_tables import forest, forest_series, side_by_side, side_by_side_frame
+from ssdstats.report.notes import coding_notes, describe_sample, name_list, names_of
 from ssdstats.report.numbers import counted, number
 from ssdstats.report.result import Plots, Result, Selection, announce, formula_of, one_row
 from ssdstats.report.summary import Block, Table
@@ -42,6 +43,10 @@ class Comparison(Result):
     @property
     def _brief(self) -> str:
         return listing(self.results, 4)
+
+    @property
+    def _formulas(self) -> list[Formula]:
+        return [result.sample.formula for result in self.results.values()]
 
     @property
     def _first(self) -> Selection:
@@ -94,7 +99,7 @@ class Comparison(Result):
         shared = self.selected
         yield (
             "All select "
-            f"{counted(len(shared), 'term')}{f' ({listing(shared, 20)})' if shared else ''}. "
+            f"{counted(len(shared), 'term')}{f' ({names_of(shared, 20)})' if shared else ''}. "
             f"Least AIC: {figures['best_aic']}. Least BIC: {figures['best_bic']}."
         )
         rows = [
@@ -111,7 +116,7 @@ class Comparison(Result):
         )
         yield "These figures ignore the selection; validate() tells how well each would predict."
 
-    def _footer(self) -> Iterable[Block]:
+    def _footer(self) -> Iterable[str]:
         frames = [result.fitted_frame for result in self.results.values()]
         coding = (
             note
@@ -130,7 +135,12 @@ class Comparison(Result):
                 ax, "Terms selected by each result", "", names, list(self.results), cells
             )
 
-        return {"terms": terms, "forest": lambda ax: forest_of(ax, self.fitted)}
+        def estimates(ax: Axes | None) -> Axes:
+            series = {label: forest_series(model, None) for label, model in self.fitted.items()}
+            title = "Estimates; infer() gives intervals"
+            return forest(ax, title, series, self._first.frame.family.ratio_name)
+
+        return {"terms": terms, "forest": estimates}
 
 
 def _labelled(results: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Selection]:

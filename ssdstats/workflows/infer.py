@@ -1,5 +1,6 @@
 """Inference that stays valid after selection."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,12 +13,13 @@ lazy from matplotlib.axes import Axes
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_between, check_choice, check_count, refuse_unused
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.models.assembly import signed_variables
 from ssdstats.numerics.design_effects import design_effects, missing_information
 from ssdstats.numerics.independence import ADJUSTMENTS, controls_false_share, usual_level
 from ssdstats.parallel import Run, Seed
 from ssdstats.public import public
-from ssdstats.report import plots
-from ssdstats.report.model_tables import confidence, exponentiated
+from ssdstats.report.coefficients import REFERENCE, Line, lines_of
+from ssdstats.report.model_tables import confidence, effect_cells, exponentiated, forest
 from ssdstats.report.notes import (
     coding_notes,
     dispersion_note,
@@ -25,9 +27,8 @@ from ssdstats.report.notes import (
     name_list,
     nested_terms,
     nesting_note,
-    unit_note,
 )
-from ssdstats.report.numbers import number, p_value, percent, ratio
+from ssdstats.report.numbers import p_value, percent
 from ssdstats.report.result import Plots, Selection, Selector, announce
 from ssdstats.report.summary import Block, Table
 from ssdstats.workflows.all_rows import on_all_rows
@@ -106,25 +107,40 @@ class Inference(Selection):
         shown &= frame.regression.terms_of(frame.regression.varying)
         return order[shown[order]]
 
-    def _columns_of(self, term: int) -> Array:
+    @cached_property
+    def _columns(self) -> Array:
+        """Of the terms shown."""
         regression = self.frame.regression
-        return regression.varying[regression.owner[regression.varying] == term]
+        owner = regression.owner[regression.varying]
+        return np.array([*regression.varying[owner == term] for term in self._shown], np.int64)
 
-    def _rows_of(self, term: int) -> Iterable[list[str]]:
-        """A term of several columns has a row for its own figures, above one for each of them."""
+    def _lines(self) -> tuple[list[Line], Array]:
+        """And the estimates, ends and p-values that they refer to."""
+        frame = self.frame
+        signed = signed_variables(frame, frame.regression.terms_of(self._columns))
+        return lines_of(frame.spec, self._columns, signed), self.inferred.figures[:, self._columns]
+
+    def _rows(self) -> Iterable[list[str]]:
+        """A term of several rows has one more above them, for its own figures."""
         inferred = self.inferred
-        show = ratio if self.frame.family.ratio_name else number
-        own = ["kept" if self.frame.keep[term] else p_value(inferred.adjusted_p[term])]
-        if inferred.frequency is not None:
-            own.append(percent(inferred.frequency[term]))
-        columns = self._columns_of(term)
-        if columns.size > 1:
-            yield [*self._names([term]), "", "", p_value(inferred.term_p[term]), *own]
-            own = [""] * len(own)
-        for j in columns:
-            estimate, low, high, p = inferred.figures[:, j]
-            interval = "-" if np.isnan(low) else f"{show(low)} to {show(high)}"
-            yield [self.frame.spec.names[j], show(estimate), interval, p_value(p), *own]
+        lines, figures = self._lines()
+        for term, group in itertools.groupby(lines, lambda line: line.term):
+            own = ["kept" if self.frame.keep[term] else p_value(inferred.adjusted_p[term])]
+            if inferred.frequency is not None:
+                own.append(percent(inferred.frequency[term]))
+            blank = [""] * len(own)
+            group_lines = list(group)
+            if sum(line.kind != REFERENCE for line in group_lines) > 1:
+                yield [*self._names([term]), "", "", p_value(inferred.term_p[term]), *own]
+                own = blank
+            for line in group_lines:
+                cells = effect_cells(line, figures[:3], self.frame.family.ratio_name)
+                if line.kind == REFERENCE:
+                    yield [line.label, *cells, "", *blank]
+                elif any(cells):
+                    yield [line.label, *cells, p_value(figures[3, line.place]), *own]
+                elif own is not blank:
+                    yield [line.label, "", "", p_value(figures[3, line.place]), *own]
 
     def _blocks(self) -> Iterable[Block]:
         options = self.selector
@@ -139,8 +155,8 @@ class Inference(Selection):
             "Adjusted p",
             *(["Chosen in"] if options.replicates else []),
         ]
-        rows = [row for term in self._shown for row in self._rows_of(term)]
-        yield Table.shortened("", headers, range(len(rows)), rows.__getitem__)
+        rows = list(self._rows())
+        yield Table.whole_in_documents("", headers, len(rows), rows.__getitem__)
         pays = "every candidate term" if options.adjust else "no other term"
         if self.frame.keep.any():
             pays += "; a kept term is judged by p alone"
@@ -173,26 +189,22 @@ class Inference(Selection):
         yield name_list(
             "Not tested, as the rows cannot tell them from others", self._names(untested)
         )
-        yield from coding_notes(frame)
+        yield from coding_notes(frame, with_references=False)
         if frame.has_gaps:
             shown = np.isin(np.arange(self.chosen.size), self._shown)
             yield imputation_note(frame, missing_information(frame.basis), shown)
         yield nesting_note(frame, nested_terms(frame, self.chosen))
         if frame.spec.centred_in:
             yield "A main effect is at the means of the variables that it interacts with."
-        yield unit_note(frame, frame.regression.varying)
         yield dispersion_note(frame, design_effects(frame.basis).common, "Tests and intervals")
 
     def _plots(self) -> Plots:
-        def forest(ax: Axes | None) -> Axes:
-            columns = [j for term in self._shown for j in self._columns_of(term)]
-            names = [self.frame.spec.names[j] for j in columns]
-            estimate, low, high, _ = self.inferred.figures[:, columns]
+        def intervals(ax: Axes | None) -> Axes:
+            lines, figures = self._lines()
             title = f"{confidence(self.selector.alpha)} intervals, each for its own term"
-            series = {"": (estimate, low, high)}
-            return plots.forest(ax, title, names, series, self.frame.family.ratio_name)
+            return forest(ax, title, {"": (lines, figures[:3])}, self.frame.family.ratio_name)
 
-        return {"forest": forest}
+        return {"forest": intervals}
 
 
 @dataclass(frozen=True)

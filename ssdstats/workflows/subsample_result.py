@@ -20,7 +20,7 @@ from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run
 from ssdstats.report import plots
 from ssdstats.report.model_result import ModelResult
-from ssdstats.report.model_tables import estimates_table, fit_line
+from ssdstats.report.model_tables import coefficient_table, fit_line
 from ssdstats.report.notes import coding_notes
 from ssdstats.report.numbers import counted, fixed
 from ssdstats.report.result import Plots
@@ -211,7 +211,7 @@ class SubsampleResult(ModelResult):
     def _blocks(self) -> Iterable[Block]:
         yield self._answer(f", reading {counted(self.evidence.rows.size, 'row')}")
         where = "the plans' rows" if self.plans_only else "all rows"
-        yield estimates_table(f"Estimates on {where}, on the data's own scale", self.model)
+        yield coefficient_table(f"Estimates on {where}", self.model)
         if self.plans_only:
             corrected = "The intercept is corrected for the sampling. "
             corrected *= self.final_frame.observations.binary
