@@ -39,8 +39,8 @@ from benchmarks.studies import (
 )
 from ssdstats.frame.build import model_frame
 from ssdstats.methods.screen import MarginalScreen, Screened
+from ssdstats.models.calibration import calibration_slope
 from ssdstats.numerics.concordance import concordance
-from ssdstats.numerics.metrics import calibration_slope
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.regression import evaluate
 from ssdstats.parallel import Run

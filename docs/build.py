@@ -22,6 +22,7 @@ import ssdstats as ssd
 from ssdstats.report.model_result import ModelResult
 from ssdstats.report.result import Result, Selection
 from ssdstats.report.summary import Summary
+from ssdstats.workflows.validation_result import Judgement
 
 ROOT = Path(__file__).parent.parent
 API = ROOT / "docs" / "api.md"
@@ -131,13 +132,14 @@ def api_reference():
         Summary,
         Selection,
         ModelResult,
+        Judgement,
         *sorted(ours, key=lambda kind: kind.__name__),
     ):
         base = next(
             (
                 f"A `{b.__name__}`. "
                 for b in kind.__mro__[1:]
-                if b in (ModelResult, Selection, Result)
+                if b in (Judgement, ModelResult, Selection, Result)
             ),
             "",
         )

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from html.parser import HTMLParser
 
+import docx
 import numpy as np
 import polars as pl
 import pytest
@@ -28,6 +29,8 @@ KINDS = [
     "dantzig",
     "compare",
     "validate",
+    "external",
+    "centres",
     "infer",
     "split",
     "saved",
@@ -69,6 +72,8 @@ def saved(fit):
 def build(kind, data, formula="y ~ ."):
     if kind in ANALYSES:
         return ANALYSES[kind](formula, data)
+    if kind == "centres":
+        data, formula = data.with_columns(centre=pl.int_range(300) % 3), f"{formula} - centre"
     fit = ssd.stepwise(formula, data)
     return {
         "dantzig": lambda: ssd.dantzig(formula, data),
@@ -76,6 +81,8 @@ def build(kind, data, formula="y ~ ."):
             fit, ssd.su_screen(formula, data), ssd.ssd_select(formula, data, seed=1)
         ),
         "validate": lambda: ssd.validate(fit, replicates=4, seed=1),
+        "external": lambda: ssd.validate(fit, data.reverse()),
+        "centres": lambda: ssd.validate(fit, folds="centre"),
         "infer": lambda: ssd.infer(fit),
         "split": lambda: ssd.infer(fit, replicates=3, seed=1),
         "saved": lambda: saved(fit),
@@ -185,19 +192,25 @@ class Page(HTMLParser):
         self.text += text
 
 
-def test_names_stay_text_in_all_four_forms(result):
+def test_names_stay_text_in_every_form(result, tmp_path):
     summary = result.summary()
+    summary.to_docx(tmp_path / "summary.docx")
+    tables = docx.Document(tmp_path / "summary.docx").tables
+    assert len(tables) == summary.to_html().count("<table")
     assert max(map(len, str(summary).splitlines())) <= 100
     page = Page(summary.to_html())
     assert (
         "b" not in page.tags and "table" in page.tags and summary._repr_html_() == summary.to_html()
     )
-    if not hasattr(result, "data") and not hasattr(result, "runs"):
+    if not any(hasattr(result, name) for name in ("data", "runs", "intervals")) or hasattr(
+        result, "coef"
+    ):
+        cells = (cell.text for table in tables for row in table.rows for cell in row.cells)
+        assert any(HOSTILE in cell for cell in cells)
         assert HOSTILE in str(summary) and HOSTILE in page.text
         assert r"&lt;b&gt;a_1 &amp; \$x^\$ 5%" in summary.to_markdown()
-        assert (
-            r"\textless{}b\textgreater{}a\_1 \& \$x\textasciicircum{}\$ 5\%" in summary.to_latex()
-        )
+        code = summary.to_latex().replace(r"\allowbreak{}", "")
+        assert r"\textless{}b\textgreater{}a\_1 \& \$x\textasciicircum{}\$ 5\%" in code
     assert "|:--" in summary.to_markdown() and r"\begin{tabular}" in summary.to_latex()
 
 
@@ -213,7 +226,13 @@ def test_the_latex_compiles(results, tmp_path):
         capture_output=True,
         stdin=subprocess.DEVNULL,
     )
-    assert run.returncode == 0, run.stdout[-800:]
+    assert run.returncode == 0 and b"Overfull" not in run.stdout, run.stdout[-800:]
+
+
+def test_every_summary_takes_digits_and_labels(result):
+    shown = " ".join(str(result.summary(digits=5, labels={HOSTILE: "Age"})).split())
+    if isinstance(result, Selection):
+        assert "Age" in shown and HOSTILE not in shown
 
 
 def test_plots(result):
@@ -230,6 +249,6 @@ def test_a_model_without_terms(kind, data):
     result = build(kind, data, "y ~ 1")
     assert result.selected == () and result.selected_formula == "y ~ 1"
     assert result.glance().height == 1 and "300 used" in " ".join(str(result.summary()).split())
-    assert result.tidy().height <= 3
+    assert result.tidy().height <= 5
     for plot in result.plot_kinds:
         result.plot(plot).figure.canvas.draw()

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice
 from ssdstats.families.binomial import Binomial
 from ssdstats.families.cox import Cox
@@ -34,6 +35,29 @@ def as_measurements(family: Family, observations: Observations) -> tuple[Family,
     """Counts or trials on the link's scale, for a linear model of unknown variance."""
     link = family.empirical_link(observations)
     return Gaussian(), replace(observations, y=link, trials=None, event=None, other=None)
+
+
+def status_by(time: float, observations: Observations) -> tuple[Family, Array, Observations]:
+    """Follow-up as a yes or no by some time: its family, the rows that tell, and their outcomes.
+
+    Each row is weighted by one over its Kaplan-Meier chance of not having been censored.
+    """
+    assert observations.time is not None
+    times, place = np.unique(observations.time, return_inverse=True)
+    events, censored = (
+        np.bincount(place, observations.weights * own)
+        for own in (observations.y, 1 - observations.y)
+    )
+    at_risk = np.cumsum((events + censored)[::-1])[::-1] - events  # Events come first in a tie.
+    remaining = np.append(1, np.cumprod(1 - censored / np.where(at_risk > 0, at_risk, 1)))
+    has_event = (observations.y > 0) & (observations.time <= time)
+    rows = np.flatnonzero(has_event | (observations.time >= time))
+    weights = 1 / remaining[np.searchsorted(times, np.minimum(observations.time[rows], time))]
+    known = observations.take(rows)
+    if known.sampling_weight is not None:
+        weights *= known.sampling_weight
+    status = replace(known, y=1.0 * has_event[rows], sampling_weight=weights)
+    return Binomial(), rows, replace(status, time=None, stratum=None, strata=("",), offset=None)
 
 
 def require(

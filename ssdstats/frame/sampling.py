@@ -46,9 +46,15 @@ def with_design(
         observations = replace(observations, sampling_weight=weights[rows])
     if roles.cluster is not None:
         observations = replace(observations, cluster=_codes(header, roles.cluster, rows, "cluster"))
-    if roles.folds is not None:
-        observations = replace(observations, fold=_codes(header, roles.folds, rows, "fold"))
-        _check_whole_clusters(observations, roles)
+    return observations if roles.folds is None else with_folds(observations, header, roles, rows)
+
+
+def with_folds(
+    observations: Observations, header: Header, roles: Roles, rows: Array
+) -> Observations:
+    assert roles.folds is not None
+    observations = replace(observations, fold=_codes(header, roles.folds, rows, "fold"))
+    _check_whole_clusters(observations, roles)
     return observations
 
 

@@ -14,15 +14,15 @@ def _weight_under(tree: Array, rank: int) -> float:
 
 
 @leaf
-def count_pairs(
-    group: Array, key: Array, rank: Array, weights: Array, tree: Array
-) -> tuple[float, float]:
-    """The weight of the concordant pairs, with ties in rank as halves, and of all that compare.
+def count_pairs(group: Array, key: Array, rank: Array, weights: Array, out: Array) -> None:
+    """For each row, the weight of those that it compares with, and of those among them that rank
+    lower, with ties as halves. They go in the first two rows of `out`; the third holds zeros.
 
-    An event, whose key is odd, compares with the lower keys of its group. Rows come by ascending
-    key; keys and ranks both rise with the group. `tree` holds zeros, one more than the ranks.
+    A row compares with the lower keys of its group. Rows come by ascending key; keys and ranks both
+    rise with the group. `out` has one column more than there are rows.
     """
-    concordant = pairs = outlived = other_groups = 0.0
+    tree = out[2]
+    outlived = other_groups = 0.0
     added = 0
     for i in range(key.size):
         while key[added] < key[i]:
@@ -34,8 +34,6 @@ def count_pairs(
             added += 1
         if i and group[i] != group[i - 1]:
             other_groups = outlived
-        if key[i] & 1:
-            below = _weight_under(tree, rank[i]) + _weight_under(tree, rank[i] + 1)
-            concordant += weights[i] * (below / 2 - other_groups)
-            pairs += weights[i] * (outlived - other_groups)
-    return concordant, pairs
+        below = _weight_under(tree, rank[i]) + _weight_under(tree, rank[i] + 1)
+        out[0, i] = outlived - other_groups
+        out[1, i] = below / 2 - other_groups

@@ -3,11 +3,6 @@
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.families.family import Family
-from ssdstats.numerics.columns import store_blocks
-from ssdstats.numerics.newton import maximize
-from ssdstats.numerics.regression import Terms, standardize
-from ssdstats.numerics.separation import diverging_columns
 from ssdstats.rows.observations import Observations
 
 ROC_GRID = np.linspace(0, 1, 101)
@@ -26,21 +21,12 @@ def area(false: Array, true: Array) -> float:
     return float(np.trapezoid(true, false))
 
 
-def calibration_slope(link: Array, observations: Observations, family: Family) -> float:
-    """The coefficient of the linear predictor when the outcome is regressed on it; NaN if none.
-
-    `link` leaves out any offset, which stays an offset here.
-    """
-    # Only a linear model's link has the response's units, and so may be truly tiny.
-    rounding = 1e-9 * np.abs(link).max() + (0.0 if family.least_squares else 1e-12)
-    if not observations.varies or np.ptp(link) <= rounding:
-        return np.nan
-    store = store_blocks([np.ones((1, link.size)), link[None]], 2, link.size)[0]
-    no = np.zeros(1, bool)
-    one_term = Terms(owner=np.array([-1, 0]), keep=no, degree=np.ones(1, int), computed=no)
-    regression = standardize(store, one_term, observations, family)
-    columns = regression.varying
-    maximum = maximize(regression.problem, columns)
-    if columns.size < 2 or diverging_columns(regression.problem, columns, maximum).size:
-        return np.nan
-    return float(regression.to_data_scale(maximum.beta)[1])
+def net_benefit(risks: Array, observations: Observations, thresholds: Array) -> Array:
+    """Per row, of treating those at or above each threshold (Vickers and Elkin 2006)."""
+    order = np.argsort(-risks)
+    treated = np.searchsorted(-risks[order], -thresholds, side="right")
+    true, false = (
+        np.append(0, np.cumsum((observations.weights * own)[order]))[treated]
+        for own in (observations.y, 1 - observations.y)
+    )
+    return (true - false * thresholds / (1 - thresholds)) / observations.total

@@ -1,265 +1,220 @@
-"""How well a whole selection procedure predicts new rows."""
+"""How well a model, or a whole selection procedure, predicts new rows."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
-lazy from matplotlib.axes import Axes
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, check_choice, check_count, refuse_unused
+from ssdstats.frame.formula import columns_of
 from ssdstats.frame.model_frame import ModelFrame
+from ssdstats.frame.sampling import with_folds
+from ssdstats.frame.table import Header
 from ssdstats.models.unpenalized import model_of
-from ssdstats.numerics.metrics import ROC_GRID
-from ssdstats.numerics.ties import strongest_first
 from ssdstats.parallel import Run, Seed
 from ssdstats.public import public
-from ssdstats.report import plots
-from ssdstats.report.notes import coding_notes, describe_sample
-from ssdstats.report.numbers import number, percent
-from ssdstats.report.result import Plots, Result, Selection, Selector, announce
-from ssdstats.report.summary import Block, Table
-from ssdstats.rows.quantiles import weighted_quantiles
+from ssdstats.report.result import Selection, announce
+from ssdstats.report.saved_model import SavedModel
+from ssdstats.rows.cells import read_column, take
 from ssdstats.rows.units import Fold, make_folds
 from ssdstats.workflows.chain import Procedure, whole_procedure
+from ssdstats.workflows.external import on_new_rows
+from ssdstats.workflows.metrics import metric_names, metrics_of
 from ssdstats.workflows.repeats import check_selection, repeat
-from ssdstats.workflows.scoring import METRICS, Scored, metrics_of
+from ssdstats.workflows.scoring import Scored, horizon_for
+from ssdstats.workflows.validation_result import METHODS, ExternalValidation, Validation
 
-METHODS = {
-    "cv": "repeated cross-validation",
-    "bootstrap": "the out-of-bag bootstrap",
-    "optimism": "the optimism bootstrap",
-}
+_REPLICATES = 100
+_USUAL_FOLDS, _MOST_FOLDS = 10, 1000
+_LEAST_EVENTS = 3
+
+
+class _Level(NamedTuple):
+    """Of the column that gives the folds."""
+
+    label: str
+    rows: Array
+
+
+Plan = Fold | _Level | None  # None for a bootstrap sample
+
+
+class _Refit(NamedTuple):
+    plan: Plan
+    chosen: Array
+    judged: Scored
+    resampled: Scored | None  # on its own rows, for the optimism bootstrap
+
+
+def _counts(frame: ModelFrame, plan: Plan, run: Run) -> tuple[Array, Array]:
+    """Of the rows that are fitted, and of those held out."""
+    if isinstance(plan, _Level):
+        held = frame.frequency * np.isin(np.arange(frame.y.size), plan.rows)
+        return frame.frequency - held, held
+    units = frame.observations.units
+    return units.bootstrap(run.rng) if plan is None else units.split(plan)
 
 
 def _refit(
-    frame: ModelFrame, method: Selector, scheme: str, fold: Fold | None, run: Run
-) -> tuple[Array, list[Scored]]:
+    procedure: Procedure, scheme: str, horizon: float | None, plan: Plan, run: Run
+) -> _Refit:
     """Repeat the selection on one resample, and score the rows that judge it."""
-    counts, held = (
-        frame.observations.units.bootstrap(run.rng)
-        if fold is None
-        else frame.observations.units.split(fold)
-    )
+    frame = procedure.frame
+    counts, held = _counts(frame, plan, run)
     training = frame.reweighted(counts)
     training.check_response()
-    choice = method(training, run)
+    choice = procedure.selector(training, run)
     model = model_of(choice, choice.chosen, training)
     if not model.figures["converged"]:
         raise SsdError("The fit did not converge.")
+    score = partial(Scored.of, model, frame, horizon=horizon)
     if scheme == "optimism":
-        return choice.chosen, [
-            Scored.of(model, frame, frame.frequency),
-            Scored.of(model, frame, counts),
-        ]
-    return choice.chosen, [Scored.of(model, frame, held)]
+        return _Refit(plan, choice.chosen, score(frame.frequency), score(counts))
+    return _Refit(plan, choice.chosen, score(held), None)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Validation(Result):
-    """The result of `validate`. Plots: "roc" (yes/no only), "calibration", "frequencies"."""
+def _levels(frame: ModelFrame, column: str) -> list[Plan]:
+    with_folds(
+        frame.observations, Header(frame.data), frame.held.roles._replace(folds=column), frame.rows
+    )
+    values = read_column(take(frame.data.get_column(column), frame.rows), as_factor=True)
+    codes = np.unique(values.numbers)
+    check_count(f"The number of levels of {column!r}", codes.size, 2, _MOST_FOLDS)
+    return [_Level(values.label(code), np.flatnonzero(values.numbers == code)) for code in codes]
 
-    source: Selection
-    procedure: Procedure
-    scheme: str
-    apparent: dict[str, float]
-    corrected: dict[str, float]
-    frequency: Array
-    fitted: Scored
-    held_out: list[Scored]
-    failed: int
 
-    @property
-    def _title(self) -> str:
-        return f"Validation of {self.procedure.label}, with the selection repeated"
-
-    @property
-    def _brief(self) -> str:
-        metric = next(iter(self.corrected))
-        return f"corrected {METRICS[metric].label} {number(self.corrected[metric])}"
-
-    @property
-    def selected(self) -> tuple[str, ...]:
-        """The terms of the result that was validated."""
-        return self.source.selected
-
-    @property
-    def selected_formula(self) -> str:
-        """A formula of those terms."""
-        return self.source.selected_formula
-
-    def tidy(self) -> pl.DataFrame:
-        """A row per `metric`: `apparent` on the fitted rows, `corrected`, and their difference."""
-        apparent, corrected = (
-            np.array(list(figures.values())) for figures in (self.apparent, self.corrected)
+def _without_column(procedure: Procedure, column: str) -> Procedure:
+    """A model that has not seen a level cannot have an effect for it."""
+    frame = procedure.frame
+    formula = frame.formula
+    reading = [
+        own
+        for own in (*formula.variables, *filter(None, [formula.strata]))
+        if column in columns_of(own)
+    ]
+    if not reading:
+        return procedure
+    others = np.array([key.isdisjoint(reading) for key in formula.keys])
+    if formula.strata in reading or frame.keep[~others].any():
+        raise SsdError(
+            f"The model needs {column!r}, so it cannot predict for a level that it has not seen. "
+            "Fit it without that column."
         )
-        table = {"metric": list(self.apparent), "apparent": apparent, "corrected": corrected}
-        return pl.DataFrame(table | {"optimism": apparent - corrected}, nan_to_null=True)
+    caution = f"{column} gives the folds, so the refits leave it out of the predictors."
+    frame = replace(frame.with_terms(others), cautions=(*frame.cautions, caution))
+    return procedure._replace(frame=frame)
 
-    @property
-    def frequencies(self) -> pl.DataFrame:
-        """A row per term: the share of resamples that chose it, and whether the result did."""
-        terms = pl.Series(self.procedure.frame.formula.labels, dtype=pl.String)
-        return pl.DataFrame({"term": terms, "frequency": self.frequency, "selected": self._chosen})
 
-    @property
-    def _chosen(self) -> Array:
-        return self.procedure.frame.formula.find_terms(self.selected, "")
+def _random_folds(frame: ModelFrame, folds: int | None, replicates: int, run: Run) -> list[Plan]:
+    folds = _USUAL_FOLDS if folds is None else folds
+    check_count("folds", folds, 2, _MOST_FOLDS)
+    count = min(folds, frame.observations.scarcest[0])
+    if clusters := frame.sample.clusters:  # A fold needs two, to have a pair to compare.
+        count = min(count, max(clusters // 2, 2))
+    return [*make_folds(replicates, count, run.rng)]
 
-    def _figures(self) -> dict[str, Any]:
-        own = {
-            "method": self.scheme,
-            "replicates": len(self.held_out) + self.failed,
-            "failed": self.failed,
-        }
-        sample = {name: self.source._figures()[name] for name in ("n", "n_dropped", "events")}
-        return sample | own | {name: self.corrected.get(name, np.nan) for name in METRICS}
 
-    def _blocks(self) -> Iterable[Block]:
-        metric = next(iter(self.corrected))
-        terms = self.procedure.frame.formula.labels
-        chosen = self._chosen
-        yield (
-            f"On new rows, expect {METRICS[metric].label} {number(self.corrected[metric])}, "
-            f"against {number(self.apparent[metric])} on the rows fitted. By "
-            f"{METHODS[self.scheme]}: {len(self.held_out):,} repeats of the whole selection, "
-            f"{self.failed} failed."
-        )
-        rows = [
-            [METRICS[name].label, number(value), number(self.corrected[name])]
-            for name, value in self.apparent.items()
-        ]
-        yield Table("", ["Metric", "Apparent", "Corrected"], rows)
-        yield "A calibration slope under 1 means that the predictions are too extreme."
-        order = [
-            t
-            for t in strongest_first(self.frequency).tolist()
-            if chosen[t] or self.frequency[t] >= 0.1
-        ]
-        rows = [
-            [terms[t], percent(self.frequency[t]), "yes" if chosen[t] else ""] for t in order[:30]
-        ]
-        yield Table("The terms chosen most often", ["Term", "Frequency", "In the result"], rows)
-
-    def _footer(self) -> Iterable[Block]:
-        frame = self.procedure.frame
-        return describe_sample(frame.sample), *frame.notes, *coding_notes(frame)
-
-    def _calibration(self, samples: list[Scored]) -> tuple[Array, Array]:
-        """Mean prediction and outcome in up to ten groups."""
-        frame = self.procedure.frame
-        pooled = Scored.pooled(samples)
-        link = pooled.link
-        y = pooled.observations.y
-        counts = pooled.observations.weights
-        groups = int(np.clip(frame.n // 20, 2, 10))
-        cuts = weighted_quantiles(link, counts, np.arange(1, groups) / groups)
-        group = np.unique(np.searchsorted(cuts, link), return_inverse=True)[1]
-        size = np.bincount(group, counts)
-        predicted, observed = (np.bincount(group, counts * v) / size for v in (pooled.expected, y))
-        return predicted, observed
-
-    def _plots(self) -> Plots:
-        frame = self.procedure.frame
-        series = {"apparent": [self.fitted], "resampled": self.held_out}
-
-        def roc(ax: Axes | None) -> Axes:
-            curves = {}
-            for label, samples in series.items():
-                heights = [np.interp(ROC_GRID, *points) for s in samples if (points := s.roc())]
-                curves[label] = (
-                    np.append(0, ROC_GRID),
-                    np.append(0, np.mean(heights or [ROC_GRID], axis=0)),
-                )
-            return plots.curves(
-                ax, "ROC curve", "1 - specificity", "Sensitivity", curves, diagonal=True
-            )
-
-        def calibration(ax: Axes | None) -> Axes:
-            curves = {label: self._calibration(samples) for label, samples in series.items()}
-            return plots.curves(
-                ax, "Calibration", "Predicted", "Observed", curves, diagonal=True, marker="o"
-            )
-
-        def frequencies(ax: Axes | None) -> Axes:
-            title, x = "How often each term is chosen", "Share of resamples"
-            return plots.ranked_bars(
-                ax, title, x, frame.formula.labels, self.frequency, self._chosen
-            )
-
-        kinds: Plots = {"roc": roc} if "auc" in self.corrected else {}
-        return kinds | {"calibration": calibration, "frequencies": frequencies}
+def _on_resamples(
+    result: Selection,
+    procedure: Procedure,
+    scheme: str,
+    plans: list[Plan],
+    column: str | None,
+    time: float | None,
+    run: Run,
+) -> Validation:
+    model = model_of(result, result.chosen, result.frame)
+    horizon = horizon_for(model, result.frame.observations, time)
+    fitted = Scored.of(model, result.frame, result.frame.frequency, horizon)
+    repeats = repeat(partial(_refit, procedure, scheme, horizon), plans, "Validation", run)
+    refits = repeats.outcomes
+    held_out = [refit.judged for refit in refits]
+    names = metric_names(model.family, elsewhere=column is not None)
+    apparent, corrected = metrics_of([fitted], names), metrics_of(held_out, names)
+    if scheme == "optimism":
+        resampled = metrics_of([refit.resampled for refit in refits if refit.resampled], names)
+        corrected = {name: apparent[name] - resampled[name] + corrected[name] for name in names}
+    return Validation(
+        source=result,
+        procedure=procedure,
+        scheme=scheme,
+        apparent=apparent,
+        corrected=corrected,
+        frequency=np.mean([refit.chosen for refit in refits], axis=0),
+        fitted=fitted,
+        held_out=held_out,
+        failed=repeats.failed,
+        fold_column=column,
+        fold_labels=[refit.plan.label for refit in refits if isinstance(refit.plan, _Level)],
+        cautions=procedure.frame.cautions + repeats.cautions,
+    )
 
 
 @public
 def validate(
-    result: Selection,
+    result: Selection | SavedModel,
+    new: Any = None,
     *,
-    replicates: int = 100,
-    method: str = "cv",
-    folds: int | None = None,
+    replicates: int | None = None,
+    method: str | None = None,
+    folds: int | str | None = None,
+    time: float | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
     progress: bool = True,
-) -> Validation:
-    """Estimate how well a result predicts new rows, by repeating all of it on resamples.
+) -> Validation | ExternalValidation:
+    """Measure how well a result predicts: on `new` rows, or by repeating all of it on resamples.
 
-    Imputation, tuning and selection are all redone, and so is an earlier selection whose
-    `selected_formula` the result was fitted to. A result without coefficients, such as a screen,
-    is followed by the unpenalized fit of its terms.
+    On resamples, imputation, tuning and selection are all redone, and so is an earlier selection
+    whose `selected_formula` the result was fitted to. A result without coefficients, such as a
+    screen, is followed by the unpenalized fit of its terms.
 
     Args:
-        replicates: How many times to repeat the selection.
-        method: "cv" scores held-out folds, reshuffled until there are enough. "bootstrap" scores
-            the rows that a bootstrap sample leaves out. "optimism" is Harrell's correction,
-            which is too kind to a model with many columns for its rows.
-        folds: For "cv": 10 by default, stratified by outcome, and of whole clusters.
+        new: A table with the predictors and the outcome, on which the fitted or saved model is
+            scored as it stands. Every figure then has a 95% interval.
+        replicates: How many times to repeat the selection; 100 by default.
+        method: "cv", the default, scores held-out folds, reshuffled until there are enough.
+            "bootstrap" scores the rows that a bootstrap sample leaves out. "optimism" is
+            Harrell's correction, which is too kind to a model with many columns for its rows.
+        folds: For "cv": 10 by default, stratified by outcome, and of whole clusters. Or a column,
+            such as the centre, whose levels are left out one at a time and each shown.
+        time: When the risks of Cox's model are judged; by default at the median time.
 
     >>> fit = ssd.penalized("death ~ .", ssd.load_trauma())
     >>> ssd.validate(fit, replicates=10, seed=1).tidy()["metric"].to_list()
     ['auc', 'brier', 'slope']
+    >>> ssd.validate(fit, ssd.make_trauma(2000, seed=1)).tidy()["metric"].to_list()
+    ['auc', 'brier', 'slope', 'intercept', 'oe']
     """
-    check_selection(result, "validate")
-    check_count("replicates", replicates, 2, 100_000)
-    check_choice("method", method, METHODS)
     run = Run(seed, n_jobs, progress)
-    procedure = whole_procedure(result)
-    frame = procedure.frame
-    scarcest, what = frame.observations.scarcest
-    if scarcest < 3:
-        raise SsdError(f"Validation needs at least 3 {what}, not {scarcest}.")
-    plans: list[Fold | None] = [None] * replicates
-    if method == "cv":
-        check_count("folds", 10 if folds is None else folds, 2, 1000)
-        count = min(folds or 10, scarcest)
-        if clusters := frame.sample.clusters:  # A fold needs two, to have a pair to compare.
-            count = min(count, max(clusters // 2, 2))
-        plans = [*make_folds(replicates, count, run.rng)]
-    else:
+    if not isinstance(result, SavedModel):
+        check_selection(result, "validate")
+    if new is not None:
+        refuse_unused("on new rows", replicates=replicates, method=method, folds=folds)
+        return announce(on_new_rows(result, new, time))
+    if isinstance(result, SavedModel):
+        raise SsdError("A saved model holds no rows. Pass validate() a table of new ones.")
+    scheme = "cv" if method is None else method
+    check_choice("method", scheme, METHODS)
+    if scheme != "cv":
         refuse_unused("unless method='cv'", folds=folds)
-    model = model_of(result, result.chosen, result.frame)
-    fitted = Scored.of(model, result.frame, result.frame.frequency)
-    repeats = repeat(partial(_refit, frame, procedure.selector, method), plans, "Validation", run)
-    chosen, scored = zip(*repeats.outcomes, strict=True)
-    held_out = [samples[0] for samples in scored]
-    apparent, corrected = metrics_of(result.frame, [fitted]), metrics_of(frame, held_out)
-    if method == "optimism":
-        resampled = metrics_of(frame, [samples[1] for samples in scored])
-        corrected = {name: apparent[name] - resampled[name] + corrected[name] for name in apparent}
-    return announce(
-        Validation(
-            source=result,
-            procedure=procedure,
-            scheme=method,
-            apparent=apparent,
-            corrected=corrected,
-            frequency=np.mean(chosen, axis=0),
-            fitted=fitted,
-            held_out=held_out,
-            failed=repeats.failed,
-            cautions=frame.cautions + repeats.cautions,
-        )
-    )
+    procedure = whole_procedure(result)
+    scarcest, what = procedure.frame.observations.scarcest
+    if scarcest < _LEAST_EVENTS:
+        raise SsdError(f"Validation needs at least {_LEAST_EVENTS} {what}, not {scarcest}.")
+
+    column = None
+    if isinstance(folds, str):
+        refuse_unused("when a column gives the folds", replicates=replicates)
+        column = Header(procedure.frame.data).find(folds, "folds=")
+        procedure = _without_column(procedure, column)
+        plans = _levels(procedure.frame, column)
+    else:
+        replicates = _REPLICATES if replicates is None else replicates
+        check_count("replicates", replicates, 2, 100_000)
+        plans = [None] * replicates
+        if scheme == "cv":
+            plans = _random_folds(procedure.frame, folds, replicates, run)
+    return announce(_on_resamples(result, procedure, scheme, plans, column, time, run))
