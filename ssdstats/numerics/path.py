@@ -140,7 +140,7 @@ class PathSolver:
     def largest_lam(self) -> float:
         """A lam at which the solver returns the empty model, and not much larger."""
         fitted = self._at_empty_model
-        lams = score_sizes(self._groups, fitted.score)[1:] / self._factors_if_penalized
+        lams = score_sizes(self.basis, self._signs, fitted.score) / self._factors_if_penalized
         curvature = float(self.problem.weights @ fitted.variance / self.problem.total)
         first = lams[~self.basis.keep].max(initial=0.0)
         lam = _ANY_LAM
@@ -247,9 +247,7 @@ class PathSolver:
         is_coarse = tolerance > _COARSE_ERROR * spread and len(self.problem.narrow) >= _LEAST_COARSE
         return GrowingSet(
             problem=self.problem,
-            outside=new_outside(
-                groups, fitted.score, fitted.residual, sketch, np.append(False, self.candidates)
-            ),
+            outside=new_outside(self.basis, groups, fitted, sketch, self.candidates),
             factors=np.append(1.0, self._factors_if_penalized),
             takes_all=takes_all,
             start=start,

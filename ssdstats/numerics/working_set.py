@@ -13,7 +13,8 @@ from ssdstats.kernels.model import Groups, new_factor, new_model
 from ssdstats.kernels.outside import SINGLE_ROUNDING, Outside, Sketch, encode
 from ssdstats.kernels.passes import VARIANCE, Problem, row_scratch
 from ssdstats.kernels.steps import WorkingSet
-from ssdstats.numerics.regression import ENTRY_COST
+from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.regression import ENTRY_COST, Evaluation
 
 # A working set grows by the groups that want to enter, and then by some that soon may.
 _LEAST_GROWTH = 40
@@ -65,28 +66,24 @@ def sketch_of(problem: Problem, every: Groups) -> Sketch:
     return Sketch(codes, units, np.sqrt(np.add.reduceat(slack**2, every.starts[:-1])))
 
 
-def group_sizes(groups: Groups, values: Array) -> Array:
-    if groups.factors.size == values.size:
-        return np.abs(values)
-    return np.sqrt(np.add.reduceat(values**2, groups.starts[:-1]))
-
-
-def score_sizes(groups: Groups, score: Array) -> Array:
-    """0 for one that goes against its group's sign."""
-    return group_sizes(groups, score) * (groups.signs * score[groups.starts[:-1]] >= 0)
+def score_sizes(basis: Basis, signs: Array, score: Array) -> Array:
+    """Of each term; 0 for one that goes against its sign."""
+    return basis.sizes(score) * (signs * score[basis.starts[:-1]] >= 0)
 
 
 def new_outside(
-    every: Groups, score: Array, residual: Array, sketch: Sketch, watched: Array
+    basis: Basis, every: Groups, fitted: Evaluation, sketch: Sketch, candidates: Array
 ) -> Outside:
+    """The intercept is never outside, so its score does not matter."""
+    score = fitted.score
     return Outside(
         groups=every,
-        watched=watched,
-        sizes=score_sizes(every, score),
-        bounds=group_sizes(every, score),
-        residual=residual.copy(),
+        watched=np.append(False, candidates),
+        sizes=np.append(0.0, score_sizes(basis, every.signs[1:], score)),
+        bounds=np.append(0.0, basis.sizes(score)),
+        residual=fitted.residual.copy(),
         sketch=sketch,
-        coarse=np.empty(residual.size, np.float32),
+        coarse=np.empty(fitted.residual.size, np.float32),
         listed=np.empty(score.size, np.int64),
         score=np.empty(score.size),
     )
