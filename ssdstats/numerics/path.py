@@ -215,8 +215,7 @@ class PathSolver:
         trace = empty_trace(lams.size, start.size)
         stop = Stop(self.tolerance * (_POLISH if polish else 1.0), least_loss)
         growing = self._growing_set(start, lams.size, stop.tolerance, may_jump=not polish)
-        held = self.basis.nonzero(start) | (self.basis.keep & self.candidates)
-        working = growing.grow(np.append(False, held), lams[0] * self.penalty.slope)
+        working = growing.grow(lams[0] * self.penalty.slope)
         done = 0
         while True:
             batch = slice(done, done + self._batch_size(working))
@@ -235,8 +234,7 @@ class PathSolver:
             if done == lams.size or (done and trace.loss[done - 1] < least_loss):
                 return cut_trace(trace, slice(done))
             if finished < part.loss.size:
-                none = np.zeros(held.size + 1, bool)
-                working = growing.grow(none, lams[done] * self.penalty.slope)
+                working = growing.grow(lams[done] * self.penalty.slope)
 
     def _growing_set(self, start: Array, lams: int, tolerance: float, may_jump: bool) -> GrowingSet:
         groups = self._groups
@@ -245,10 +243,12 @@ class PathSolver:
         sketch = self._sketch if lams > 1 and not takes_all else no_sketch(self.problem, groups)
         spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
         is_coarse = tolerance > _COARSE_ERROR * spread and len(self.problem.narrow) >= _LEAST_COARSE
+        required = self.basis.nonzero(start) | (self.basis.keep & self.candidates)
         return GrowingSet(
             problem=self.problem,
             outside=new_outside(self.basis, groups, fitted, sketch, self.candidates),
             factors=np.append(1.0, self._factors_if_penalized),
+            required=np.append(False, required),
             takes_all=takes_all,
             start=start,
             coarse=np.empty(self.problem.y.size if is_coarse else 0, np.float32),

@@ -119,6 +119,7 @@ class GrowingSet:
     problem: Problem
     outside: Outside
     factors: Array  # as if each were penalized
+    required: Array  # those that must join, whatever their scores
     takes_all: bool
     start: Array  # coefficients
     coarse: Array  # as in WorkingSet
@@ -128,24 +129,25 @@ class GrowingSet:
     numbers: Array  # the groups of the working set, in its order
     working: WorkingSet | None = None
 
-    def grow(self, forced: Array, lam: float) -> WorkingSet:
-        """By the groups flagged, and the likeliest to enter.
+    def grow(self, lam: float) -> WorkingSet:
+        """By the groups that are required, and the likeliest to enter.
 
         They come strongest first. That order is the data's, so a concave penalty's local minimum
         does not depend on the order of the columns.
         """
         watched = self.outside.watched
-        new = (watched | forced).nonzero()[0]
+        new = (watched | self.required).nonzero()[0]
+        required = self.required[new]
         entry_lams = (self.outside.sizes[new] / self.factors[new]).astype(np.float32)
-        room = np.count_nonzero(forced[new] | (entry_lams > lam))
-        room = min(room, np.count_nonzero(forced[new]) + max(_LEAST_GROWTH, self.numbers.size))
+        room = np.count_nonzero(required | (entry_lams > lam))
+        room = min(room, np.count_nonzero(required) + max(_LEAST_GROWTH, self.numbers.size))
         growth = _GROWTH_IF_WIDE if self.is_wide else _GROWTH_IF_TALL
         room += max(_LEAST_GROWTH, int(growth * self.numbers.size))
         if not (self.takes_all or new.size - room < _FEW_LEFT * (room + self.numbers.size)):
-            ranking = np.where(forced[new], np.inf, entry_lams)
+            ranking = np.where(required, np.inf, entry_lams)
             likeliest = np.sort(np.argpartition(-ranking, room)[:room])
             new, entry_lams = new[likeliest], entry_lams[likeliest]
-        watched[new] = False
+        watched[new] = self.required[new] = False
         self.numbers = np.append(self.numbers, new[np.argsort(-entry_lams, kind="stable")])
         self.working = self._new_set()
         return self.working
