@@ -1,7 +1,7 @@
 """The one standardization, and the likelihoods on top of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -89,6 +89,15 @@ class Regression:
         """Other rows under this standardization."""
         problem = columns_only(store, self.problem.center, self.problem.scale)
         return _with_response(problem, self.family, observations, self.y_center, self.y_scale)
+
+    def on_values(self, values: Array, terms: Terms) -> Regression:
+        """The same response, on (columns, rows) that are taken as they stand."""
+        return replace(
+            self,
+            problem=with_values(self.problem, values),
+            **terms._asdict(),
+            signature=np.arange(len(values), dtype=float),  # No two are taken for aliases.
+        )
 
     def to_data_scale(self, beta: Array) -> Array:
         """Standardized coefficients (the last axis) on the data's own scale."""

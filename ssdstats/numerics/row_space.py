@@ -1,12 +1,12 @@
 """Ridge on more columns than rows, as ridge on as many as the rows (Hastie and Tibshirani 2004)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.basis import Basis, make_basis
-from ssdstats.numerics.regression import dense, with_values
+from ssdstats.numerics.regression import Terms, dense
 
 _NEGLIGIBLE = 1e-12  # of the largest component's variance
 
@@ -36,15 +36,13 @@ class RowSpace:
         lengths, scores = np.sqrt(variances[large, None]), scores[:, large].T
         columns = np.concatenate([dense(problem, fixed), lengths * scores])
         count = len(columns) - 1
-        regression = replace(
-            basis.regression,
-            problem=with_values(problem, columns),
+        terms = Terms(
             owner=np.arange(-1, count),
             keep=np.zeros(count, bool),
             degree=np.ones(count, np.int64),
             computed=np.zeros(count, bool),
-            signature=np.arange(count + 1.0),  # No two are taken for aliases.
         )
+        regression = basis.regression.on_values(columns, terms)
         loadings = (scores / lengths) @ values.T
         return cls(make_basis(regression), fixed, basis.owner[fixed[1:]], rotated, roots, loadings)
 

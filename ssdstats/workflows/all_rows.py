@@ -21,11 +21,7 @@ from ssdstats.numerics.design_effects import balanced_dispersions
 from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
-from ssdstats.numerics.regression import (
-    dense,
-    with_intercept,
-    with_values,
-)
+from ssdstats.numerics.regression import Terms, dense, with_intercept
 from ssdstats.numerics.wald import may_be_biased
 from ssdstats.parallel import Run
 from ssdstats.workflows.inferred import Inferred
@@ -137,14 +133,13 @@ class _DoubleSelection:
         )
         terms, owner = np.unique(whole.owner[columns[1:]], return_inverse=True)
         values = np.concatenate([dense(whole.problem, columns), components])
-        regression = replace(
-            whole,
-            problem=with_values(whole.problem, values),
+        layout = Terms(
             owner=np.concatenate([[-1], owner, np.full(len(components), terms.size)]),
             keep=np.append(whole.keep[terms], False),
             degree=np.append(whole.degree[terms], whole.degree.max() + 1),
             computed=np.append(whole.computed[terms], False),
         )
+        regression = whole.on_values(values, layout)
         source = np.append(columns, np.full(len(components), -1))
         passed_over = np.append(~fixed, np.zeros(len(components), bool))
         return AdjustedModel(regression, source, passed_over, self.outcome, self.alpha)
