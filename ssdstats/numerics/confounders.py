@@ -24,6 +24,7 @@ from ssdstats.numerics.regression import (
     linear_predictor,
     lower_factor,
 )
+from ssdstats.rows.units import effective_rows
 
 _MOST_COMPONENTS = 10
 _LEAST_GAP = 1.3  # The last component's variance is at least this many times the next one's.
@@ -85,8 +86,7 @@ class Confounders:
     @classmethod
     def of(cls, basis: Basis) -> Confounders:
         problem = basis.orthonormal
-        frequency = basis.regression.observations.frequency
-        rows = problem.total**2 / np.sum(problem.weights**2 / frequency)
+        rows = effective_rows(problem.weights, basis.regression.observations.frequency)
         values = _with_same_correlations(problem)
         loadings = _common_components(values, rows)
         _flatten(values, loadings)

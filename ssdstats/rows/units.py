@@ -20,6 +20,11 @@ def check_units(weights: Array) -> None:
         )
 
 
+def effective_rows(weights: Array, frequency: Array) -> float:
+    """Kish's number of equal rows that would tell as much. A row's repeats share its weight."""
+    return float(weights.sum() ** 2 / np.sum(weights**2 / frequency))
+
+
 class Fold(NamedTuple):
     shuffle: int  # a seed, which the folds of one round share
     number: int

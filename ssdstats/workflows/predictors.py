@@ -15,6 +15,7 @@ from ssdstats.numerics.ties import first_least
 from ssdstats.numerics.variation import fitted_rows
 from ssdstats.numerics.wald import wald_tests
 from ssdstats.parallel import Run
+from ssdstats.rows.units import effective_rows
 
 _NOISE_SHARE = 0.015  # of the residual variance, that idle terms may be expected to take up
 _LEAST_COST = 4.0
@@ -30,7 +31,7 @@ def _room(frame: ModelFrame) -> float:
     return min(max(information, frame.n) / _EVENTS_PER_COLUMN, frame.n / _ROWS_PER_COLUMN)
 
 
-def _effective_rows(fit: PenalizedResult) -> float:
+def _informative_rows(fit: PenalizedResult) -> float:
     """A few large counts can hold nearly all the information."""
     frame = fit.frame
     observations = frame.regression.observations
@@ -38,7 +39,7 @@ def _effective_rows(fit: PenalizedResult) -> float:
     if not frame.family.large_values_dominate:
         return rows
     information = observations.weights * fitted_rows(frame.regression, fit.estimate).variance
-    return min(rows, information.sum() ** 2 / np.sum(information**2 / observations.frequency))
+    return min(rows, effective_rows(information, observations.frequency))
 
 
 def _misfit(path: Path) -> Array:
@@ -63,16 +64,15 @@ def predictors_of_response(frame: ModelFrame, run: Run) -> Array:
     path = fit.solutions
     basis = frame.basis
     # The squares of the idle scores beyond a cost sum to their number times this tail.
-    tail = _NOISE_SHARE * _effective_rows(fit) / max(basis.columns.size - 1, 1)
+    tail = _NOISE_SHARE * _informative_rows(fit) / max(basis.columns.size - 1, 1)
     cost = max(float(chdtri(3, min(tail, 1.0))), _LEAST_COST)
     values = _misfit(path) + cost * path.df
     usable = path.converged & (path.df <= 1 + _room(frame))
     if not usable.any():
         return frame.formula.with_parents(fit.chosen)
     further = basis.for_all_terms(path.terms[first_least(np.where(usable, values, np.inf))])
-    if (
-        frame.family.large_values_dominate
-    ):  # Idle terms enter before the real ones have all done so.
+    # Among large counts, idle terms enter before the real ones have all done so.
+    if frame.family.large_values_dominate:
         statistics = wald_tests(frame.regression, fit_terms(frame, further | frame.keep))[0]
         further &= statistics > cost * frame.spec.widths
     return frame.formula.with_parents(fit.chosen | further)
