@@ -12,13 +12,8 @@ from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.models.unpenalized import fit_selection
 from ssdstats.numerics.criteria import AUTO, Criterion, evidence_cost
 from ssdstats.numerics.dantzig import DantzigProgram
-from ssdstats.numerics.regression import (
-    compress,
-    cross_products,
-    evaluate,
-    inverse_of,
-    nested_losses,
-)
+from ssdstats.numerics.least_squares import compress, nested_losses
+from ssdstats.numerics.regression import cross_products, evaluate, inverse_of
 from ssdstats.numerics.ties import at_least, first_least, strongest_first
 
 _LEAST_CAP = 1 / 2  # of the rows, for the columns of a refit
@@ -141,9 +136,8 @@ class Refits:
         if not counts.size:
             return basis.for_all_terms(sizes > 0), np.inf
         spans = (np.arange(basis.starts[i], basis.starts[i + 1]) for i in order[: counts[-1]])
-        losses = nested_losses(self._problem, np.concatenate([first, *spans]))[
-            widths[: counts[-1] + 1]
-        ]
+        columns = np.concatenate([first, *spans])
+        losses = nested_losses(self._problem, columns)[widths[: counts[-1] + 1]]
         values = self._values(losses[counts], widths[counts], counts, losses[0], widths[0])
         while True:
             best = first_least(values)

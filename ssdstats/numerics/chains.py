@@ -13,9 +13,10 @@ from ssdstats.kernels.inclusion import Prior
 from ssdstats.kernels.passes import RESIDUAL, VARIANCE, Problem, row_scratch
 from ssdstats.kernels.sampler import Batch, Chain, StandIn, sample
 from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.least_squares import compress
 from ssdstats.numerics.newton import maximize, null_start
 from ssdstats.numerics.posterior import Posterior
-from ssdstats.numerics.regression import compress, linear_predictor, loss_at
+from ssdstats.numerics.regression import linear_predictor, loss_at
 from ssdstats.parallel import Run
 
 _MOST_DOUBLINGS = 5

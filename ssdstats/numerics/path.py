@@ -16,9 +16,10 @@ from ssdstats.kernels.penalty import entry_score
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.kernels.steps import WorkingSet
 from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.least_squares import compress
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.penalties import Penalty
-from ssdstats.numerics.regression import Evaluation, compress, evaluate
+from ssdstats.numerics.regression import Evaluation, evaluate
 from ssdstats.numerics.row_space import RowSpace
 from ssdstats.numerics.working_set import (
     GrowingSet,

@@ -1,6 +1,5 @@
 """The one standardization, and the likelihoods on top of it."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -28,8 +27,6 @@ from ssdstats.rows.observations import Observations
 
 _ROUNDING = 4e-15  # of the terms that a loss sums
 _LEAST_DF = 1e-9
-_MOST_COMPRESSED = 1000  # columns
-_TALL = 4  # rows a column
 ENTRY_COST = 10  # A pass over this many dense values takes as long as one entry of a sparse column.
 _LEAST_SPARSE_ROWS = 200
 
@@ -341,31 +338,3 @@ def independent(matrix: Array) -> Array:
     factor = np.array(matrix, order="C")
     cholesky(factor, len(factor), 0)
     return factor.diagonal() > 0
-
-
-def nested_losses(problem: Problem, columns: Array) -> Array:
-    """For a linear model, the least loss on the first column, the first two, and so on."""
-    factor = lower_factor(cross_products(problem, columns))
-    kept = factor.diagonal() > 0
-    gains = np.zeros(columns.size)
-    score = evaluate(problem, columns, np.zeros(columns.size)).score
-    gains[kept] = np.linalg.solve(factor[np.ix_(kept, kept)], score[kept]) ** 2 / 2
-    return np.maximum(problem.null_loss - np.cumsum(gains), 0.0)
-
-
-def compress(problem: Problem) -> Problem:
-    """For a tall least-squares problem, one with the same loss everywhere but few rows."""
-    size = problem.slot.size
-    if not problem.least_squares or size > _MOST_COMPRESSED or problem.y.size < _TALL * size:
-        return problem
-    columns = np.arange(size)
-    factor = lower_factor(cross_products(problem, columns))
-    kept = factor.diagonal() > 0
-    score = evaluate(problem, columns, np.zeros(size)).score
-    y = np.linalg.solve(factor[np.ix_(kept, kept)], score[kept])
-    y = np.append(y, math.sqrt(max(2 * problem.null_loss - float(y @ y), 0.0)))
-    weight = problem.total / y.size
-    wide = np.zeros((size, y.size))
-    wide[:, :-1] = factor[:, kept] / math.sqrt(weight)
-    y /= math.sqrt(weight)
-    return with_values(problem, wide)._replace(y=y, weights=np.full(y.size, weight))

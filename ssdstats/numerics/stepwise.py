@@ -13,8 +13,9 @@ from ssdstats.kernels.passes import Problem, row_scratch
 from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offer
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
+from ssdstats.numerics.least_squares import compress
 from ssdstats.numerics.newton import maximize, null_start
-from ssdstats.numerics.regression import compress, evaluate, information
+from ssdstats.numerics.regression import evaluate, information
 
 _BATCH_TERMS = 96  # Candidates that share one Hessian.
 _DETOUR, _CROWDED_DETOUR = 2, 4  # Steps that may fail to pay, with ample rows and without.
