@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.linalg import DEPENDENT
 from ssdstats.kernels.passes import Problem, add_products
-from ssdstats.numerics.columns import replace_columns
+from ssdstats.numerics.columns import replace_columns, wide_store
 from ssdstats.numerics.regression import (
     Regression,
     cross_products,
@@ -69,8 +68,7 @@ class Basis:
                 part = slice(filled, filled + len(own.matrix))
                 np.matmul(own.matrix.T, dense(problem, places[part]), out=wide[part])
                 filled = part.stop
-            added = Columns(problem.narrow[:0], wide, ~np.arange(places.size))
-            store = replace_columns(store, places, added)
+            store = replace_columns(store, places, wide_store(wide))
         for i, own in self.whitening.items():
             center[self.span(i)] = own.center
             scale[self.span(i)] = 1.0

@@ -46,6 +46,11 @@ def store_blocks(blocks: Iterable[Array], count: int, rows: int) -> tuple[Column
     return Columns(store.narrow[: filled[0]], store.wide[: filled[1]], store.slot), gaps
 
 
+def wide_store(values: Array) -> Columns:
+    """Of floats, (columns, rows), which are not copied."""
+    return Columns(np.empty((0, values.shape[1]), np.int8), values, ~np.arange(len(values)))
+
+
 def column_values(store: Columns, j: int) -> Array:
     """Column j as floats, with NaN where missing. Do not write to it."""
     slot = store.slot[j]

@@ -5,6 +5,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.columns import Columns
 from ssdstats.kernels.passes import Problem
+from ssdstats.numerics.columns import wide_store
 from ssdstats.numerics.regression import Regression, cross_products, dense, with_values
 
 _MOST_PAIRED = 1000  # columns; with more, a gap gets its column's mean
@@ -56,5 +57,4 @@ def filled_by_pairs(values: Array, missing: Array, weights: Array) -> Columns:
         sizes, directions = np.linalg.eigh(pairs)  # Pairs need not agree with each other.
         correlation = directions * np.maximum(sizes, 0) @ directions.T
         _fill(centred, missing, _ridged(correlation, int(weights.sum())))
-    whole = np.where(missing, means + spread * centred, values)
-    return Columns(np.empty((0, weights.size), np.int8), whole, ~np.arange(len(values)))
+    return wide_store(np.where(missing, means + spread * centred, values))

@@ -22,7 +22,7 @@ from ssdstats.kernels.passes import (
 )
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.kernels.risk_sets import NO_RISK_SETS
-from ssdstats.numerics.columns import InfiniteValue, made_sparse
+from ssdstats.numerics.columns import InfiniteValue, made_sparse, wide_store
 from ssdstats.rows.observations import Observations
 
 _ROUNDING = 4e-15  # of the terms that a loss sums
@@ -219,8 +219,7 @@ def _with_response(
 
 def response_only(observations: Observations, family: Family) -> Problem:
     """Without any column yet."""
-    rows = observations.y.size
-    store = Columns(np.empty((0, rows), np.int8), np.empty((0, rows)), np.empty(0, np.int64))
+    store = wide_store(np.empty((0, observations.y.size)))
     problem = columns_only(store, NO_VALUES, NO_VALUES)
     return _with_response(problem, family, observations, *family.scaling(observations))
 
@@ -268,7 +267,7 @@ def with_columns(problem: Problem, columns: Array) -> Problem:
 def with_values(problem: Problem, values: Array) -> Problem:
     """The same response, on (columns, rows) that are taken as they stand."""
     count = len(values)
-    store = Columns(np.empty((0, values.shape[1]), np.int8), values, ~np.arange(count))
+    store = wide_store(values)
     return problem._replace(**store._asdict(), center=np.zeros(count), scale=np.ones(count))
 
 
