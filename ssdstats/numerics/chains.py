@@ -14,7 +14,7 @@ from ssdstats.kernels.passes import RESIDUAL, VARIANCE, Problem, row_scratch
 from ssdstats.kernels.sampler import Batch, Chain, StandIn, sample
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.least_squares import compress
-from ssdstats.numerics.newton import maximize, null_start
+from ssdstats.numerics.newton import maximize_among, null_start
 from ssdstats.numerics.posterior import Posterior
 from ssdstats.numerics.regression import linear_predictor, loss_at
 from ssdstats.parallel import Run
@@ -163,13 +163,6 @@ def needs_pilot(basis: Basis, slab: SlabPrior) -> bool:
     return not slab.has_polya_gamma or regression.observations.total > _MOST_AUGMENTED
 
 
-def _near_posterior(problem: Problem, columns: Array) -> Array:
-    """The fit of these columns, or under separation a point on the way to it."""
-    beta = np.zeros(problem.slot.size)
-    beta[columns] = maximize(problem, columns, tolerance=_PILOT_TOLERANCE).beta
-    return beta
-
-
 def sample_posterior(
     basis: Basis, prior: Prior, chains: Chains, dispersion: Array | float, run: Run
 ) -> Posterior:
@@ -181,8 +174,9 @@ def sample_posterior(
     beta = null_start(problem, basis.columns.size)
     if chains.pilot is not None:
         columns = basis.positions(chains.pilot | basis.keep)
-        fits = columns.size <= prior.most_columns
-        beta = _near_posterior(problem, columns if fits else basis.positions(basis.keep))
+        if columns.size > prior.most_columns:
+            columns = basis.positions(basis.keep)
+        beta = maximize_among(problem, columns, _PILOT_TOLERANCE)
     problem = problem._replace(weights=problem.weights / dispersion)
     if problem.y.size * basis.columns.size < _WORTH_WORKERS:
         run = replace(run, seed=run.rng, n_jobs=1)

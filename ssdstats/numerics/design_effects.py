@@ -17,7 +17,7 @@ from ssdstats.arrays import Array
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.dispersion import estimate_dispersion, is_estimated, row_dispersions
-from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.newton import maximize, maximize_among
 from ssdstats.numerics.regression import Evaluation, Regression, evaluate, inverse_of
 from ssdstats.numerics.scores import RowParts
 
@@ -49,8 +49,7 @@ class _Pilot:
     def fitted(self) -> Evaluation:
         """With the score of every column."""
         problem = self.basis.orthonormal
-        beta = np.zeros(self.basis.columns.size)
-        beta[self.columns] = maximize(problem, self.columns, tolerance=_PILOT_TOLERANCE).beta
+        beta = maximize_among(problem, self.columns, _PILOT_TOLERANCE)
         return evaluate(problem, np.arange(beta.size), beta)
 
     @property

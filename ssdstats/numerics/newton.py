@@ -9,6 +9,8 @@ from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, Workspace, newto
 from ssdstats.kernels.passes import RESIDUAL, SPARE, VARIANCE, Problem, row_scratch
 from ssdstats.numerics.regression import inverse_of
 
+_TOLERANCE = 1e-10  # on the loss still to gain
+
 
 class Maximum(NamedTuple):
     """Where the likelihood is greatest, or under separation a point far along the way there."""
@@ -38,7 +40,7 @@ def maximize(
     columns: Array,
     start: Array | None = None,
     known: Curvature | None = None,
-    tolerance: float = 1e-10,
+    tolerance: float = _TOLERANCE,
 ) -> Maximum:
     size = columns.size
     rows = row_scratch(problem)
@@ -54,3 +56,10 @@ def maximize(
         residual=rows[RESIDUAL],
         variance=rows[VARIANCE],
     )
+
+
+def maximize_among(problem: Problem, columns: Array, tolerance: float = _TOLERANCE) -> Array:
+    """A coefficient for each of the problem's columns: the fit of these, and 0 for the others."""
+    beta = np.zeros(problem.slot.size)
+    beta[columns] = maximize(problem, columns, tolerance=tolerance).beta
+    return beta

@@ -17,7 +17,7 @@ from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.kernels.steps import WorkingSet
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.least_squares import compress
-from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.newton import maximize_among, null_start
 from ssdstats.numerics.penalties import Penalty
 from ssdstats.numerics.regression import Evaluation, evaluate
 from ssdstats.numerics.row_space import RowSpace
@@ -121,12 +121,10 @@ class PathSolver:
     @cached_property
     def empty_model(self) -> Array:
         """Coefficients with the kept terms alone. One that has a sign to keep starts at zero."""
-        beta = np.zeros(self.basis.columns.size)
         kept = self.basis.positions(self.basis.keep & (self._signs == 0))
-        beta[0] = self.problem.null_intercept
         if kept.size > 1:
-            beta[kept] = maximize(self.problem, kept).beta
-        return beta
+            return maximize_among(self.problem, kept)
+        return null_start(self.problem, self.basis.columns.size)
 
     def _evaluate(self, beta: Array) -> Evaluation:
         """With the score of every column, per unit of weight."""

@@ -14,13 +14,14 @@ from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offe
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.least_squares import compress
-from ssdstats.numerics.newton import maximize, null_start
+from ssdstats.numerics.newton import maximize_among, null_start
 from ssdstats.numerics.regression import evaluate, information
 
 _BATCH_TERMS = 96  # Candidates that share one Hessian.
 _DETOUR, _CROWDED_DETOUR = 2, 4  # Steps that may fail to pay, with ample rows and without.
 _SMALL = 1500  # rows times terms, in a design where a wider search costs little
 _FIRST_STEPS = 6
+_START_TOLERANCE = 1e-4  # for the fit that candidates start from
 
 
 class Step(NamedTuple):
@@ -108,9 +109,8 @@ class Subsets:
         """
         basis = self.basis
         problem = self.problem
-        beta = np.zeros(basis.columns.size)
         inside = basis.positions(around)
-        beta[inside] = maximize(problem, inside, tolerance=1e-4).beta
+        beta = maximize_among(problem, inside, _START_TOLERANCE)
         rows = row_scratch(problem)
         batch = int(np.clip(4e9 / (problem.y.size * (inside.size + 20.0) * 8), 4, _BATCH_TERMS))
         for first in range(0, len(changes), batch):
