@@ -119,10 +119,11 @@ class Basis:
             add_products(problem, right, 0, weighted, row)
         return products
 
-    def links(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-        """Pairs of the regression's terms, renumbered; those with a constant term are left out."""
+    def links(self, pairs: Iterable[tuple[int, int]]) -> Array:
+        """Pairs of the regression's terms, renumbered, as two rows; none with a constant term."""
         place = {t: i for i, t in enumerate(self.terms.tolist())}
-        return [(place[a], place[b]) for a, b in pairs if a in place and b in place]
+        links = [(place[a], place[b]) for a, b in pairs if a in place and b in place]
+        return np.array(links, np.int64).reshape(-1, 2).T
 
     def for_all_terms(self, values: Array) -> Array:
         """Per-term values, with zeros for the terms that do not vary."""

@@ -29,7 +29,7 @@ def make_prior(
     fixed_columns = 1 + int(basis.widths[basis.keep].sum())
     if basis.problem.least_squares and fixed_columns >= basis.regression.n:
         raise SsdError("The kept terms alone fit every row exactly.")
-    child, parent = np.array(basis.links(parents), np.int64).reshape(-1, 2).T
+    child, parent = basis.links(parents)
     of_main = ~np.isin(parent, child) & ~basis.keep[child]
     child, parent = child[of_main], parent[of_main]
     mains = np.bincount(child, minlength=count)

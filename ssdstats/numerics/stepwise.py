@@ -131,7 +131,7 @@ class Subsets:
 
     @cached_property
     def _links(self) -> Array:
-        return np.array(self.basis.links(self.parents), np.int64).reshape(-1, 2).T
+        return self.basis.links(self.parents)
 
     def moves(self, around: Array, direction: str) -> Array:
         """Single additions and removals, or with "swap" also exchanges, as rows of changes."""
