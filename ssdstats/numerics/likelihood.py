@@ -16,8 +16,9 @@ from ssdstats.kernels.newton import Curvature
 from ssdstats.numerics.aliasing import estimable
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance
+from ssdstats.numerics.descent import minimize
 from ssdstats.numerics.estimate import Estimate
-from ssdstats.numerics.firth import firth_objective, minimize
+from ssdstats.numerics.firth import firth_objective
 from ssdstats.numerics.newton import Maximum, curvature_of, maximize, null_start
 from ssdstats.numerics.regression import Regression, cross_products, evaluate, information
 from ssdstats.numerics.separation import diverging_columns, separating_terms

@@ -9,8 +9,9 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.conditioning import Coordinates
+from ssdstats.numerics.descent import Minimum, Objective, Point, minimize
 from ssdstats.numerics.estimate import Estimate
-from ssdstats.numerics.firth import Minimum, Objective, Point, firth_objective, minimize
+from ssdstats.numerics.firth import firth_objective
 from ssdstats.numerics.newton import curvature_of, maximize, null_start
 from ssdstats.numerics.pseudo_data import Line, PseudoData
 from ssdstats.numerics.reference import quantile, tail

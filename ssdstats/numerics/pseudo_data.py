@@ -14,7 +14,8 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.families.family import Family
 from ssdstats.kernels.passes import Problem
-from ssdstats.numerics.firth import Minimum, Point, constrain, leverage, minimize
+from ssdstats.numerics.descent import Minimum, Point, constrain, minimize
+from ssdstats.numerics.firth import leverage
 from ssdstats.numerics.regression import (
     evaluate,
     information,
