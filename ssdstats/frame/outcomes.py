@@ -85,60 +85,94 @@ def read_outcomes(
     parsed = parse_against(formula, header, options) if isinstance(formula, str) else formula
     roles = options.roles(header)
     response, notes = _whole_response(header, parsed, options, roles.weights, repeats)
-
-    lacking = response.missing
-    gaps = np.flatnonzero(lacking)
-    blank = empty_rows(header.table, gaps) if repeats is None else gaps[:0]
+    usable = _usable_rows(header, parsed, roles, response, is_tally=repeats is not None)
+    observations = _observations(header, options, roles, response, usable)
     counts = response.frequency
-    left_out = {response.name: np.setdiff1d(gaps, blank) if blank.size else gaps}
-    untried = response.untried
-    rows = np.flatnonzero(~lacking & ~untried & (counts > 0))
-    sampling_weights = None
-    if roles.sampling_weights is not None:
-        sampling_weights = read_sampling_weights(header.table.get_column(roles.sampling_weights))
-        weightless = sampling_weights[rows] == 0
-        if weightless.any():
-            notes += (
-                f"Ignored {int(counts[rows[weightless]].sum()):,} row(s) of sampling weight 0.",
-            )
-        rows = rows[~weightless]
-
-    # Offsets and strata are read from these rows alone, so that log(0) in another is no error.
-    memory: dict[Variable, Memory] = {}
-    known, offset, strata = _read_fixtures(Reader(header, rows, counts[rows], memory), parsed)
-    if parsed.fixtures:
-        left_out[" + ".join(map(label_of, parsed.fixtures))] = rows[~known]
-        rows = rows[known]
-    if not rows.size:
-        wanted = " and ".join(map(repr, left_out))
-        raise SsdError(f"The table has no row with a value of {wanted} to analyse.")
-
-    read = read_without_family if options.family is None else options.family.read
-    observations = read(replace(response.take(rows), offset=offset))
-    if strata is not None:
-        stratum = strata.numbers.astype(np.int64)
-        observations = replace(observations, stratum=stratum, strata=strata.levels or ())
-    observations = with_design(observations, header, roles, rows, sampling_weights)
-    family = options.family or natural_family(observations)
-    observations = with_dispersion(observations, family, options.dispersion)
     if observations.trials is not None and response.failures is None:  # The weights were trials.
         counts = response.repeats * (counts > 0)
-    dropped = {name: lost for name, own in left_out.items() if (lost := int(counts[own].sum()))}
+    lost = {name: int(counts[own].sum()) for name, own in usable.left_out.items()}
     return Outcomes(
         header=header,
         formula=parsed,
         options=options,
         roles=roles,
         observations=observations,
-        rows=rows,
+        rows=usable.rows,
         repeats=repeats,
-        memory=memory,
-        dropped=dropped,
-        blank=blank.size,
-        untried=int(counts[untried].sum()),
-        reading_notes=notes,
+        memory=usable.memory,
+        dropped={name: count for name, count in lost.items() if count},
+        blank=usable.blank,
+        untried=int(counts[response.untried].sum()),
+        reading_notes=notes + usable.notes,
         earlier=earlier_stage(formula, parsed, data, header.table),
     )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Usable:
+    """The rows that can be analysed, and what had to be read to find them."""
+
+    rows: Array
+    left_out: dict[str, Array]  # rows, by what they lack
+    blank: int  # rows
+    sampling_weights: Array | None  # of all the table's rows
+    offset: Array | None  # of `rows`, as are the strata
+    strata: Values | None
+    memory: dict[Variable, Memory]
+    notes: tuple[str, ...]
+
+
+def _usable_rows(
+    header: Header, formula: Formula, roles: Roles, response: ResponseColumns, is_tally: bool
+) -> _Usable:
+    lacking = response.missing
+    gaps = np.flatnonzero(lacking)
+    blank = gaps[:0] if is_tally else empty_rows(header.table, gaps)
+    left_out = {response.name: np.setdiff1d(gaps, blank) if blank.size else gaps}
+    counts = response.frequency
+    rows = np.flatnonzero(~lacking & ~response.untried & (counts > 0))
+
+    sampling_weights = None
+    notes: tuple[str, ...] = ()
+    if roles.sampling_weights is not None:
+        sampling_weights = read_sampling_weights(header.table.get_column(roles.sampling_weights))
+        weightless = sampling_weights[rows] == 0
+        if ignored := int(counts[rows[weightless]].sum()):
+            notes = (f"Ignored {ignored:,} row(s) of sampling weight 0.",)
+        rows = rows[~weightless]
+
+    # Offsets and strata are read from these rows alone, so that log(0) in another is no error.
+    reader = Reader(header, rows, counts[rows])
+    known, offset, strata = _read_fixtures(reader, formula)
+    if formula.fixtures:
+        left_out[" + ".join(map(label_of, formula.fixtures))] = rows[~known]
+        rows = rows[known]
+    if not rows.size:
+        wanted = " and ".join(map(repr, left_out))
+        raise SsdError(f"The table has no row with a value of {wanted} to analyse.")
+    return _Usable(
+        rows=rows,
+        left_out=left_out,
+        blank=blank.size,
+        sampling_weights=sampling_weights,
+        offset=offset,
+        strata=strata,
+        memory=reader.memory,
+        notes=notes,
+    )
+
+
+def _observations(
+    header: Header, options: DataOptions, roles: Roles, response: ResponseColumns, usable: _Usable
+) -> Observations:
+    read = read_without_family if options.family is None else options.family.read
+    observations = read(replace(response.take(usable.rows), offset=usable.offset))
+    if (strata := usable.strata) is not None:
+        stratum = strata.numbers.astype(np.int64)
+        observations = replace(observations, stratum=stratum, strata=strata.levels or ())
+    observations = with_design(observations, header, roles, usable.rows, usable.sampling_weights)
+    family = options.family or natural_family(observations)
+    return with_dispersion(observations, family, options.dispersion)
 
 
 def _read_fixtures(reader: Reader, formula: Formula) -> tuple[Array, Array | None, Values | None]:
