@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ssdstats.arrays import Array
 from ssdstats.families.table import family_named, natural_family, usual_family
 from ssdstats.frame.calls import Call
 from ssdstats.frame.chain import EarlierStage
@@ -19,6 +20,7 @@ from ssdstats.frame.sampling import repeated_subjects
 from ssdstats.frame.set_aside import Candidates, set_aside_lines
 from ssdstats.frame.table import Header
 from ssdstats.frame.variables import Reader
+from ssdstats.kernels.columns import Columns
 from ssdstats.numerics.columns import erase_column
 
 
@@ -30,6 +32,19 @@ def model_frame(formula: str, data: Any, *, family: str | None, **options: Any) 
 
 
 def read_predictors(outcomes: Outcomes) -> ModelFrame:
+    frame = _frame_with_gaps(outcomes)
+    options = outcomes.options
+    if options.family is None:  # A screen judges each term on the rows that have it.
+        return frame
+    if options.cluster is None and (
+        doubt := repeated_subjects(outcomes.header, outcomes.formula, frame.rows)
+    ):
+        frame = replace(frame, cautions=frame.cautions + doubt)
+    return settle_missing(frame, outcomes)
+
+
+def _frame_with_gaps(outcomes: Outcomes) -> ModelFrame:
+    """Every row that has an outcome, and the terms whose columns can be predictors."""
     formula = outcomes.formula
     options = outcomes.options
     table = outcomes.header.table
@@ -38,20 +53,7 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
     reader = Reader(outcomes.header, rows, observations.frequency, dict(outcomes.memory))
     store, gaps = reader.store(formula.variables)
     keep = formula.find_terms(options.keep, "keep=")
-    kept = (formula.variables[v] for t in np.flatnonzero(keep).tolist() for v in formula.terms[t])
-    reasons = Candidates(
-        reader=reader,
-        variables=formula.variables,
-        named=formula.named.union(kept),
-        store=store,
-        gaps=gaps,
-        weights=observations.counts,
-        repeats=None if outcomes.repeats is None else outcomes.repeats[outcomes.rows],
-    ).reasons_to_set_aside()
-    for v in reasons:  # Nothing of a column that is set aside, such as names, may stay in a result.
-        erase_column(store, v + 1)
-        reader.notes.pop(label_of(formula.variables[v]), None)
-        reader.memory.pop(formula.variables[v], None)
+    reasons = _set_aside(outcomes, reader, store, gaps, keep)
     set_aside = {label_of(formula.variables[v]): why for v, why in sorted(reasons.items())}
     frame = ModelFrame(
         formula=formula,
@@ -73,17 +75,34 @@ def read_predictors(outcomes: Outcomes) -> ModelFrame:
         earlier=outcomes.earlier,
         seed=options.imputation_seed,
     )
-    if reasons:
-        usable = [reasons.keys().isdisjoint(term) for term in formula.terms]
-        frame = frame.with_terms(np.array(usable))
-        frame = replace(frame, held=replace(frame.held, formula=frame.formula), drawn_with=None)
-    if options.family is None:
-        return frame
-    if options.cluster is None and (
-        doubt := repeated_subjects(outcomes.header, formula, frame.rows)
-    ):
-        frame = replace(frame, cautions=frame.cautions + doubt)
-    return settle_missing(frame, outcomes)
+    return _without_variables(frame, set(reasons)) if reasons else frame
+
+
+def _set_aside(
+    outcomes: Outcomes, reader: Reader, store: Columns, gaps: Array, keep: Array
+) -> dict[int, str]:
+    """Erase the variables that cannot be predictors, and give the reason for each."""
+    formula = outcomes.formula
+    kept = (formula.variables[v] for t in np.flatnonzero(keep).tolist() for v in formula.terms[t])
+    reasons = Candidates(
+        reader=reader,
+        variables=formula.variables,
+        named=formula.named.union(kept),
+        store=store,
+        gaps=gaps,
+        weights=outcomes.observations.counts,
+        repeats=None if outcomes.repeats is None else outcomes.repeats[outcomes.rows],
+    ).reasons_to_set_aside()
+    for v in reasons:  # Nothing of a column that is set aside, such as names, may stay in a result.
+        erase_column(store, v + 1)
+        reader.notes.pop(label_of(formula.variables[v]), None)
+        reader.memory.pop(formula.variables[v], None)
+    return reasons
+
+
+def _without_variables(frame: ModelFrame, unusable: set[int]) -> ModelFrame:
+    frame = frame.with_terms(np.array([unusable.isdisjoint(term) for term in frame.formula.terms]))
+    return replace(frame, held=replace(frame.held, formula=frame.formula), drawn_with=None)
 
 
 def read_again(held: HeldTable, options: DataOptions, earlier: EarlierStage | None) -> ModelFrame:
