@@ -13,16 +13,10 @@ def in_order(values: Array, weights: Array) -> tuple[Array, Array]:
     return values[order], np.cumsum(weights[order])
 
 
-def weighted_quantiles(values: Array, weights: Array, levels: Array, upper: bool = False) -> Array:
-    """The smallest values with at least (or with `upper`, more than) these shares at or below."""
-    ordered, below = in_order(values, weights)
-    wanted = np.round(levels * below[-1], 6)
-    return ordered[np.searchsorted(below, wanted, side="right" if upper else "left")]
-
-
-def weighted_median(values: Array, weights: Array) -> float:
-    half = np.array([0.5])
-    return float(np.mean([weighted_quantiles(values, weights, half, up) for up in (False, True)]))
+def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
+    """The smallest values with at least these shares at or below."""
+    ordered, up_to = in_order(values, weights)
+    return ordered[np.searchsorted(up_to, np.round(levels * up_to[-1], 6))]
 
 
 def interpolated_quantiles(values: Array, weights: Array, levels: Array) -> Array:
