@@ -42,20 +42,15 @@ def balanced_plans(
         shuffled = units.shuffled(rng)
         strata = tuple(np.array_split(shuffled[np.argsort(y[shuffled], kind="stable")], 2))
     scarce, plentiful = sorted(strata, key=len)
-    half = (
-        runs // 2
-        if runs
-        else max(min(usual_runs(population) // 2, scarce.size // count), LEAST_RUNS // 2)
-    )
-    other = runs - half if runs else half
+    if runs:
+        half = runs // 2
+        other = runs - half
+    else:
+        half = other = max(min(usual_runs(population) // 2, scarce.size // count), LEAST_RUNS // 2)
     if half * count > scarce.size or other * count > plentiful.size:
-        what = (
-            "rows on each side of the median"
-            if not binary
-            else "events"
-            if scarce is strata[0]
-            else "non-events"
-        )
+        what = "rows on each side of the median"
+        if binary:
+            what = "events" if scarce is strata[0] else "non-events"
         raise SsdError(
             f"{count} plans of {half + other} rows need {other * count:,} {what}, but the data "
             f"have {scarce.size:,}. Use fewer plans or runs, or analyse all the rows."
@@ -95,9 +90,9 @@ def read_sheet(sheet: Any) -> pl.DataFrame:
 def plans_from_sheet(population: Population, sheet: pl.DataFrame) -> list[Array]:
     rows = sheet["row"].fill_null(-1).to_numpy()
     places = np.searchsorted(population.rows, rows).clip(max=population.rows.size - 1)
-    if (population.rows[places] != rows).any() or (
-        np.bincount(places)[places] > population.observations.frequency[places]
-    ).any():
+    unknown = population.rows[places] != rows
+    repeated = np.bincount(places)[places] > population.observations.frequency[places]
+    if (unknown | repeated).any():
         raise SsdError(
             "plans repeats a row, or lists one without an outcome. Pass the table that it was "
             "drawn from."
@@ -119,33 +114,38 @@ class Plan:
 
     @classmethod
     def measured(cls, read: ModelFrame, rows: Array) -> Plan:
+        rows = np.sort(rows)
         places = np.searchsorted(read.rows, rows[np.isin(rows, read.rows)])
         frame = read.reweighted(np.bincount(places, minlength=read.rows.size)).filled_once
         if not frame.observations.varies:
             no_events = frame.observations.event is not None and not frame.y.any()
-            return cls(
-                np.sort(rows), frame, rejection="no events" if no_events else "one outcome only"
-            )
-        problem = frame.regression.problem
+            return cls(rows, frame, rejection="no events" if no_events else "one outcome only")
         columns = frame.regression.varying[1:]
         constant = read.regression.varying.size - 1 - columns.size
         if columns.size < 2:
-            return cls(np.sort(rows), frame, constant)
-        values = np.repeat(dense(problem, columns), frame.frequency.astype(np.int64), axis=1)
-        if frame.observations.trials is not None:  # As a design, each row counts once.
-            values = (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1)[:, None]
-        # For E(s2), a two-level column is coded -1 and +1, and any other is standardized.
-        ends = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
-        two_level = ((values == ends[0]) | (values == ends[1])).all(axis=1, keepdims=True)
-        coded = np.where(two_level, np.sign(values), values)
-        squares = (
-            np.sum((coded.T @ coded) ** 2)
-            if frame.n < columns.size
-            else np.sum((coded @ coded.T) ** 2)
-        )
-        es2 = (squares - columns.size * frame.n**2) / (columns.size * (columns.size - 1))
+            return cls(rows, frame, constant)
+        values = _as_design(frame, columns)
         largest = min(np.abs(np.triu(values @ values.T, 1)).max() / frame.n, 1.0)
-        return cls(np.sort(rows), frame, constant, max(es2, 0.0), largest)
+        return cls(rows, frame, constant, _es2(values), largest)
+
+
+def _as_design(frame: ModelFrame, columns: Array) -> Array:
+    """Standardized (columns, runs). A run counts once, however many trials it has."""
+    values = dense(frame.regression.problem, columns)
+    values = np.repeat(values, frame.frequency.astype(np.int64), axis=1)
+    if frame.observations.trials is None:
+        return values
+    return (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1, keepdims=True)
+
+
+def _es2(values: Array) -> float:
+    """E(s2) of standardized columns, with those of two levels coded -1 and +1."""
+    columns, runs = values.shape
+    low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+    two_level = ((values == low) | (values == high)).all(axis=1, keepdims=True)
+    coded = np.where(two_level, np.sign(values), values)
+    products = coded.T @ coded if runs < columns else coded @ coded.T  # Their squares sum alike.
+    return max((np.sum(products**2) - columns * runs**2) / (columns * (columns - 1)), 0.0)
 
 
 @public
