@@ -19,7 +19,9 @@ from ssdstats.parallel import Run, Seed
 from ssdstats.public import public
 from ssdstats.rows.units import Units
 
-LEAST_RUNS = 10
+LEAST_RUNS = 10  # by default
+LEAST_GIVEN_RUNS = 4
+MOST_PLANS = 1000
 _SMALL_TABLE_RUNS = 40
 MOST_COLUMNS = 5000
 
@@ -174,9 +176,9 @@ def draw_plans(
     (350, 2)
     """
     options = DataOptions(family=family_named(family), event=event, weights=weights)
-    check_count("plans", plans, 1, 1000)
+    check_count("plans", plans, 1, MOST_PLANS)
     if runs is not None:
-        check_count("runs", runs, 4)
+        check_count("runs", runs, LEAST_GIVEN_RUNS)
     table = as_table(data)
     response = str(response)
     is_formula = response not in table.columns and ("~" in response or "(" in response)

@@ -24,7 +24,9 @@ from ssdstats.parallel import Run, Seed
 from ssdstats.public import public
 from ssdstats.report.result import announce
 from ssdstats.workflows.plans import (
+    LEAST_GIVEN_RUNS,
     MOST_COLUMNS,
+    MOST_PLANS,
     Plan,
     Population,
     balanced_plans,
@@ -36,7 +38,10 @@ from ssdstats.workflows.plans import (
 from ssdstats.workflows.rounds import PAPER_METHODS, SUBSET_METHODS
 from ssdstats.workflows.subsample_result import Evidence, FinalFit, SubsampleResult, vote_in_plans
 
-_MOST_UNCOLLECTED = 0.2
+_MOST_UNCOLLECTED = 0.2  # of the undrawn rows, for the final fit to use them all
+_USUAL_CANDIDATES = 100
+_FULL_CORRELATION = 1 - 1e-9
+_ALIASED = "a fully correlated pair"
 
 
 def _has_two_sides(family: Family) -> bool:
@@ -56,29 +61,30 @@ class Subsample:
         check_choice("procedure", self.procedure, ("balanced", "paper"))
         check_between("alpha", self.alpha, 0, 1)
         if self.runs is not None:
-            check_count("runs", self.runs, 4)
+            check_count("runs", self.runs, LEAST_GIVEN_RUNS)
         if self.procedure == "balanced":
             refuse_unused(
                 "with procedure='balanced', which reads no row that it does not use",
                 candidates=self.candidates,
             )
-        if isinstance(self.plans, int | float | str | Integral | None) or self.procedure == "paper":
-            check_count("plans", self.plans, 1, 1000)
-            if self.procedure == "paper":
-                check_count(
-                    "candidates",
-                    100 if self.candidates is None else self.candidates,
-                    self.plans,
-                    100_000,
-                )
+        if self.procedure == "paper":
+            check_count("plans", self.plans, 1, MOST_PLANS)
+            check_count("candidates", self._candidates, self.plans, 100_000)
+        elif isinstance(self.plans, int | float | str | Integral | None):
+            check_count("plans", self.plans, 1, MOST_PLANS)
         else:
             refuse_unused("with plans already drawn", runs=self.runs)
             object.__setattr__(self, "plans", read_sheet(self.plans))
 
+    @property
+    def _candidates(self) -> int:
+        return _USUAL_CANDIDATES if self.candidates is None else self.candidates
+
     def _draw(self, population: Population, rng: np.random.Generator) -> list[Array]:
         if self.procedure == "paper":
-            runs = self.runs or max(min(usual_runs(population), len(population.formula.terms)), 4)
-            return uniform_plans(population, runs, self.candidates or 100, rng)
+            supersaturated = min(usual_runs(population), len(population.formula.terms))
+            runs = self.runs or max(supersaturated, LEAST_GIVEN_RUNS)
+            return uniform_plans(population, runs, self._candidates, rng)
         if isinstance(self.plans, Integral):
             return balanced_plans(population, self.runs, int(self.plans), rng)
         return plans_from_sheet(population, self.plans)
@@ -106,33 +112,32 @@ class Subsample:
         require(frame.family, _has_two_sides, "procedure='balanced'", advice)
         pooled = BayesScreen()(frame, run)
         return Evidence(
-            frame,
-            rows,
-            plans,
-            pooled.scores > 0.5,
-            pooled.scores,
-            self.alpha,
-            None,
-            pooled.cautions,
+            frame=frame,
+            rows=rows,
+            plans=plans,
+            chosen=pooled.scores > 0.5,
+            scores=pooled.scores,
+            alpha=self.alpha,
+            first_votes=None,
+            cautions=pooled.cautions,
         )
 
     def _least_correlated(self, plans: list[Plan]) -> list[Plan]:
         plans = [
-            replace(p, rejection="a fully correlated pair")
-            if p.largest_correlation > 1 - 1e-9
-            else p
-            for p in plans
+            replace(plan, rejection=_ALIASED)
+            if plan.largest_correlation > _FULL_CORRELATION
+            else plan
+            for plan in plans
         ]
         usable = [k for k, plan in enumerate(plans) if not plan.rejection]
         if len(usable) < self.plans:
-            lacking = sum(plan.rejection != "a fully correlated pair" for plan in plans) - len(
-                usable
-            )
+            aliased = sum(plan.rejection == _ALIASED for plan in plans)
+            lacking = len(plans) - len(usable) - aliased
             raise SsdError(
                 f"Only {len(usable)} of {len(plans)} candidate plans are usable, and {self.plans} "
                 f"are needed, each with at least 1 event: {lacking} have one outcome only, and "
-                f"{len(plans) - len(usable) - lacking} a fully correlated pair of columns. Raise "
-                "runs or candidates, or use procedure='balanced'."
+                f"{aliased} {_ALIASED} of columns. Raise runs or candidates, or use "
+                "procedure='balanced'."
             )
         usable.sort(key=lambda k: (round(plans[k].largest_correlation, 12), plans[k].es2))
         for k in usable[self.plans :]:
@@ -150,15 +155,22 @@ class Subsample:
         )
         while True:
             survivors = np.all([vote.passed() for vote in votes], axis=0) | frame.keep
-            if (
-                votes is not first and np.array_equal(survivors, candidates)
-            ) or not survivors.any():
+            is_settled = votes is not first and np.array_equal(survivors, candidates)
+            if is_settled or not survivors.any():
                 break
             candidates = survivors
             votes = vote_in_plans(
                 plans, candidates, PAPER_METHODS + SUBSET_METHODS, self.alpha, run
             )
-        return Evidence(frame, rows, plans, survivors, scores + survivors, self.alpha, first)
+        return Evidence(
+            frame=frame,
+            rows=rows,
+            plans=plans,
+            chosen=survivors,
+            scores=scores + survivors,
+            alpha=self.alpha,
+            first_votes=first,
+        )
 
     def result(
         self,
