@@ -23,6 +23,7 @@ from ssdstats.parallel import Run
 
 _LEAST_CAP = 1 / 2  # of the rows, for the columns of a model on wide data
 _DEEP_TOLERANCE = 1e-3  # of the smallest lam
+_LQA_POLISH = 1e-3  # of the usual tolerance
 
 
 @dataclass(frozen=True)
@@ -217,18 +218,24 @@ class Path:
         # A concave penalty is meant to leave real effects whole, as the refit that won does.
         refitted = overdispersed_counts or self._judges_refits(tune)
         whole = was_tuned and solver.penalty.concave and refitted
+        return self._released(solver, self.lams[i], point, among, whole)
+
+    def _released(
+        self, solver: PathSolver, lam: float, point: Trace, among: Array, whole: bool
+    ) -> tuple[PathSolver, Trace]:
+        """Lift the penalty from parents left at zero, and with `whole` from any term it shrinks."""
         freed = np.zeros_like(among)
         while True:
             beta = point.beta[0]
             settled = solver.basis.nonzero(beta)
             if whole:
-                settled = unshrunk_terms(solver, self.lams[i], beta)
+                settled = unshrunk_terms(solver, lam, beta)
             held_back = self.terms_in(beta) & ~settled & ~freed
             if not held_back.any():
                 return solver, point
             freed = freed | held_back
             solver = replace(solver, among=among, unpenalized=freed)
-            point = solver.solve_at(self.lams[i], beta)
+            point = solver.solve_at(lam, beta)
 
     def _polish(self, i: int) -> Trace:
         """Solve the chosen point to more digits, in place, and return it."""
@@ -236,7 +243,7 @@ class Path:
         point = cut_trace(self.trace, slice(i, i + 1))
         if self.options.algorithm == "lqa":
             beta, loss, violation, _ = iterate(
-                solver, self.lams[i], point.beta[0], 1e-3 * solver.tolerance
+                solver, self.lams[i], point.beta[0], _LQA_POLISH * solver.tolerance
             )
         else:
             finer = solver.follow(self.lams[i : i + 1], point.beta[0], polish=True)
