@@ -42,18 +42,19 @@ def learn_spec(frame: ModelFrame) -> ModelSpec:
             bases[v] = call.learn_basis(numbers, frame.frequency[rows], frame.memory[call])
     spec = replace(spec, bases=bases) if bases else spec
 
-    means = {}
-    for v in set().union(*spec.centred_in.values()):
-        if v in counts:
-            means[v] = counts[v] / counts[v].sum()
-        else:  # Measuring from the first row leaves a constant at exactly 0.
-            rows = _present(frame, v)
-            values, frequency = (
-                spec.values(frame.store, frame.gaps, v)[:, rows],
-                frame.frequency[rows],
-            )
-            means[v] = values[:, 0] + (values - values[:, :1]) @ (frequency / frequency.sum())
+    means = {
+        v: counts[v] / counts[v].sum() if v in counts else _column_means(frame, spec, v)
+        for v in set().union(*spec.centred_in.values())
+    }
     return replace(spec, means=means) if means else spec
+
+
+def _column_means(frame: ModelFrame, spec: ModelSpec, v: int) -> Array:
+    """Measuring from the first row leaves a constant at exactly 0."""
+    rows = _present(frame, v)
+    values = spec.values(frame.store, frame.gaps, v)[:, rows]
+    frequency = frame.frequency[rows]
+    return values[:, 0] + (values - values[:, :1]) @ (frequency / frequency.sum())
 
 
 def _booleans_to_code(frame: ModelFrame) -> set[int]:
