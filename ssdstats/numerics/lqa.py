@@ -13,8 +13,13 @@ from ssdstats.numerics.path import PathSolver, empty_trace
 from ssdstats.numerics.regression import evaluate, information, inverse_of
 from ssdstats.numerics.sandwich import ridge_diagonal
 
-_SMALL = 1e-3
+_SMALL = 1e-3  # a term's size, under which it may leave or be restarted
 _MOST_STEPS = 5000
+_EARLY_STEPS = 3  # Each of these forms a new Hessian,
+_HESSIAN_LIFE = 25  # and later ones keep it for this many.
+_LEAST_CURVATURE = 1e-3
+_HALVINGS = 8
+_TOLERATED_RISE = 1e-4  # in the surrogate, per unit of weight
 
 
 def unpenalized(solver: PathSolver) -> Array:
@@ -49,47 +54,54 @@ def solve_lqa(
 def iterate(
     solver: PathSolver, lam: float, start: Array, tolerance: float
 ) -> tuple[Array, float, float, int]:
-    """Ridge-like Newton steps at one lam.
-
-    The published algorithm deletes a small coefficient for good. Here it goes only if zero is
-    optimal for it, and returns if that stops being so; the result is a true solution.
-    """
+    """Ridge-like Newton steps at one lam. Returns coefficients, loss, violation and steps."""
     basis, problem, penalty = solver.basis, solver.problem, solver.penalty
     columns = np.arange(start.size)
     beta = start.copy()
-    lams, starts = np.append(0.0, lam * solver.factors), np.append(0, basis.starts)
-    entry = penalty.slope * lams[1:]
+    lams = np.append(0.0, lam * solver.factors)
+    starts = np.append(0, basis.starts)
     loss, score, _, variance = evaluate(problem, columns, beta)
     for steps in range(_MOST_STEPS):
         score = score / problem.total
         worst = violation(penalty.shape, lams, np.zeros(lams.size), starts, beta, score)
         if worst <= tolerance:
             break
-        if steps < 3 or steps % 25 == 0:
+        if steps < _EARLY_STEPS or steps % _HESSIAN_LIFE == 0:
             hessian = information(problem, columns, variance) / problem.total
-        sizes = basis.sizes(beta)
-        curvature = hessian.diagonal()
-        scores_at_zero = basis.sizes(score + curvature * beta)
-        leaving = basis.positions(
-            (sizes > 0) & (sizes < _SMALL) & (scores_at_zero <= entry + tolerance)
-        )[1:]
-        returning = (sizes < _SMALL) & (scores_at_zero > entry + tolerance) & solver.candidates
-        moved = beta.copy()
-        moved[leaving] = 0.0
-        # Near zero the ridge is so stiff that a term would creep, so it is restarted.
-        places = basis.positions(returning)[1:]
-        share = np.repeat(1 - entry[returning] / scores_at_zero[returning], basis.widths[returning])
-        moved[places] = share * (beta + score / np.maximum(curvature, 1e-3))[places]
+        moved = _leave_and_return(solver, lam, beta, score, hessian.diagonal(), tolerance)
         active = basis.positions(basis.nonzero(moved))
         ridge = ridge_diagonal(solver, lam, moved)[active]
         penalized_score = (score - hessian @ (moved - beta))[active] - ridge * moved[active]
         step = inverse_of(hessian[np.ix_(active, active)] + np.diag(ridge)) @ penalized_score
         ceiling = loss + problem.total * ridge @ moved[active] ** 2 / 2
-        for length in 0.5 ** np.arange(8):
+        for length in 0.5 ** np.arange(_HALVINGS):
             beta = moved.copy()
             beta[active] += length * step
             loss, score, _, variance = evaluate(problem, columns, beta)
             surrogate = loss + problem.total * ridge @ beta[active] ** 2 / 2
-            if surrogate <= ceiling + 1e-4 * problem.total:
+            if surrogate <= ceiling + _TOLERATED_RISE * problem.total:
                 break
     return beta, loss, worst, steps
+
+
+def _leave_and_return(
+    solver: PathSolver, lam: float, beta: Array, score: Array, curvature: Array, tolerance: float
+) -> Array:
+    """The coefficients, with each small term either set to zero or restarted.
+
+    The published algorithm deletes a small coefficient for good. Here it goes only if zero is
+    optimal for it, and returns if that stops being so; the result is a true solution.
+    """
+    basis = solver.basis
+    entry = solver.penalty.slope * (lam * solver.factors)
+    small = basis.sizes(beta) < _SMALL
+    scores_at_zero = basis.sizes(score + curvature * beta)
+    leaving = small & (scores_at_zero <= entry + tolerance)
+    returning = small & (scores_at_zero > entry + tolerance) & solver.candidates
+    moved = beta.copy()
+    moved[basis.positions(leaving)[1:]] = 0.0
+    # Near zero the ridge is so stiff that a term would creep, so it is restarted.
+    places = basis.positions(returning)[1:]
+    share = np.repeat(1 - entry[returning] / scores_at_zero[returning], basis.widths[returning])
+    moved[places] = share * (beta + score / np.maximum(curvature, _LEAST_CURVATURE))[places]
+    return moved
