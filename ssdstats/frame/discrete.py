@@ -19,7 +19,10 @@ from ssdstats.numerics.rao_scott import design_correction, dispersion_correction
 from ssdstats.rows.quantiles import in_order
 from ssdstats.rows.units import Blocks
 
-_MOST_NUMERIC_LEVELS = 10
+_FEWEST_NUMERIC_LEVELS, _MOST_NUMERIC_LEVELS = 3, 10
+_FEWEST_BINS, _MOST_BINS = 2, 5
+_ROWS_PER_BIN = 10
+_GLANCE = 200  # rows that show most measurements to have too many values
 _CONTRAST_DECIMALS = 9  # Products that differ only by rounding error are one level.
 
 
@@ -42,7 +45,7 @@ def refuse_offsets(formula: Formula) -> None:
 
 def _most_levels(n: float, bins: int | None) -> int:
     """Numbers with no more distinct values than this are taken as levels."""
-    return int(max(bins or 3, min(_MOST_NUMERIC_LEVELS, n // 2) if bins is None else 0))
+    return int(bins or max(_FEWEST_NUMERIC_LEVELS, min(_MOST_NUMERIC_LEVELS, n // 2)))
 
 
 def _quantile_cuts(numbers: Array, weights: Array, count: int) -> Array:
@@ -76,12 +79,12 @@ def cut_numbers(numbers: Array, weights: Array, bins: int | None) -> tuple[Array
     present = ~np.isnan(numbers)
     known, weights = (numbers, weights) if present.all() else (numbers[present], weights[present])
     n = weights.sum()
-    cuts = np.unique(known[:200])
+    cuts = np.unique(known[:_GLANCE])
     if cuts.size <= _most_levels(n, bins):
         cuts = np.unique(known)
     binned = cuts.size > _most_levels(n, bins)
     if binned:
-        count = bins or int(np.clip(n // 10, 2, 5))
+        count = bins or int(np.clip(n // _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS))
         cuts = _quantile_cuts(known, weights, count)
     return np.where(present, np.searchsorted(cuts, numbers), np.nan), cuts if binned else None
 
@@ -134,9 +137,8 @@ class Discrete:
             store = join_columns(store, store_blocks(blocks(), recoded.size, frame.y.size)[0])
         observations = frame.observations
         weighted = observations.sampling_weight is not None
-        return Factors(
-            pick_columns(store, source), low, levels, observations.weights, weighted
-        ), cuts
+        factors = Factors(pick_columns(store, source), low, levels, observations.weights, weighted)
+        return factors, cuts
 
     @property
     def factors(self) -> Factors:

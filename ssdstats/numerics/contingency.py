@@ -17,6 +17,12 @@ from ssdstats.numerics.columns import column_values, pick_columns
 _MOST_CELLS = 10**8
 _EMPTY = 1e-30  # stands in for a count of 0, which is then multiplied by it
 _FIXED_POINT = 2.0**28  # The kernel adds whole numbers, so fractional weights are scaled by this.
+_MOST_COUNTERS = 4096  # for a bundle of columns, so that they stay in the cache
+_ROWS_PER_COUNTER = 100
+_COPIES = 8  # of each counter, where there is room; a power of two
+_BLOCK = 2048  # rows
+_WORTH_MERGING = 200  # tables
+_EXACT_BITS = 52  # of a float, in which a table's cells are packed as its key
 
 
 class Association(NamedTuple):
@@ -35,9 +41,8 @@ class Association(NamedTuple):
 
 def _ordered_sum(values: Array) -> Array:
     """Sum each row in sorted order, so that tables equal up to relabelling tie exactly."""
-    return np.sort(values.reshape(len(values), math.prod(values.shape[1:])), axis=1).cumsum(axis=1)[
-        :, -1
-    ]
+    rows = values.reshape(len(values), math.prod(values.shape[1:]))
+    return np.sort(rows, axis=1).cumsum(axis=1)[:, -1]
 
 
 def associate(tables: Array) -> Association:
@@ -174,14 +179,14 @@ class Factors:
     def _count(self, group: Array, classes: Array, weights: Array, width: int) -> Array:
         """(data sets, factors, levels, classes). Many rows repay larger tables of counters."""
         levels = int(self.levels[group].max()) + 1
-        room = min(weights.size // 100, 4096) // width
-        copies = 8 if room >= 8 * levels else 1
+        room = min(weights.size // _ROWS_PER_COUNTER, _MOST_COUNTERS) // width
+        copies = _COPIES if room >= _COPIES * levels else 1
         size = max(int(math.log(max(room // copies, 1), levels) + 1e-9), 1)
         padded = np.resize(group, -(-group.size // size) * size)
         counts = np.zeros(
             (len(classes), padded.size // size, levels**size, width, copies), np.int64
         )
-        scratch = np.empty((2, 2048), np.uint32)
+        scratch = np.empty((2, _BLOCK), np.uint32)
         count(
             pick_columns(self.store, padded),
             self.low[padded],
@@ -200,8 +205,10 @@ class Factors:
 
 
 def _distinct(tables: Array, weights: Array) -> tuple[Array, Array]:
+    """The tables without their repeats, if that pays, and each one's place among those."""
     cells = tables[0].size
-    if len(tables) < 200 or cells * math.log2((total := float(weights.sum())) + 1) > 52:
+    total = float(weights.sum())
+    if len(tables) < _WORTH_MERGING or cells * math.log2(total + 1) > _EXACT_BITS:
         return tables, np.arange(len(tables))
     keys = tables.reshape(-1, cells) @ (total + 1) ** np.arange(cells)
     values = np.unique(keys)

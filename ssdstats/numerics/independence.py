@@ -27,6 +27,8 @@ ADJUSTMENTS = {
 SMALL_EXPECTED = 5
 _AMPLE_EXPECTED = 50  # From here the chi-square tail holds far out too.
 _WORTH_CHECKING = 0.25  # a p-value
+_MOST_PERMUTED = 2**31  # the total of a table whose like can be drawn
+_UNDERFLOW = 290  # -log10 of a p-value that is about to lose its digits
 
 
 def chi_square_p(statistic: Array, df: Array) -> Array:
@@ -37,7 +39,9 @@ def evidence(p: Array, statistic: Array, df: Array) -> Array:
     """-log10 p, continued by the chi-square tail's leading term where p underflows."""
     half, shape = np.maximum(statistic, 1.0) / 2, np.maximum(df, 1) / 2
     leading = (half - (shape - 1) * np.log(half) + gammaln(shape)) / math.log(10)
-    return np.where(p > 1e-290, 0.0 - np.log10(np.maximum(p, 1e-290)), np.maximum(leading, 290))
+    least = 10.0**-_UNDERFLOW
+    direct = 0.0 - np.log10(np.maximum(p, least))
+    return np.where(p > least, direct, np.maximum(leading, _UNDERFLOW))
 
 
 def controls_false_share(method: str | None) -> bool:
@@ -72,16 +76,20 @@ def adjusted(p: Array, tested: Array, method: str | None) -> Array:
     return np.where(tested, np.minimum(unranked, 1.0), p)
 
 
+def _enough_expected(far_tail: bool) -> int:
+    """The least expected count for the chi-square tail to hold."""
+    return _AMPLE_EXPECTED if far_tail else SMALL_EXPECTED
+
+
 def _corrected(test: Callable[..., Array], tables: Tables, *options: Any) -> Array:
     """Where the effective sample is sparse, a small p-value must also pass the test on that."""
     assert tables.corrections is not None
     far_tail = bool(options) and options[-1]
     effective = tables.effective
-    sparse = effective.distinct.least_expected < (_AMPLE_EXPECTED if far_tail else SMALL_EXPECTED)
-    p = large_sample_p(tables, "g" if "g" in options else "pearson") * (
-        tables.corrections[:, 1] > 0
-    )
-    tested = (tables.corrections[:, 1] == 0) | (sparse & (p < _WORTH_CHECKING))
+    sparse = effective.distinct.least_expected < _enough_expected(far_tail)
+    is_corrected = tables.corrections[:, 1] > 0
+    p = large_sample_p(tables, "g" if "g" in options else "pearson") * is_corrected
+    tested = ~is_corrected | (sparse & (p < _WORTH_CHECKING))
     stacks = [table * wanted for table, wanted in zip(effective.stacks, tested, strict=True)]
     return np.maximum(p, test(Tables(stacks, tables.index), *options) * tested)
 
@@ -151,7 +159,11 @@ def _conditional_p(
 
 
 def _sparse(measures: Association) -> Array:
-    return (measures.df > 1) & (measures.least_expected < SMALL_EXPECTED) & (measures.n < 2**31)
+    return (
+        (measures.df > 1)
+        & (measures.least_expected < SMALL_EXPECTED)
+        & (measures.n < _MOST_PERMUTED)
+    )
 
 
 def _permutation_p(
@@ -200,8 +212,7 @@ def exact_if_sparse_p(tables: Tables, statistic: str, far_tail: bool) -> Array:
     """
     measures = tables.distinct
     p = _chi_square_tail(measures, statistic, far_tail)
-    enough = _AMPLE_EXPECTED if far_tail else SMALL_EXPECTED
-    small = (measures.df == 1) & (measures.least_expected < enough)
+    small = (measures.df == 1) & (measures.least_expected < _enough_expected(far_tail))
     tails = _two_by_two_tails(tables, small, BY_PEARSON if statistic == "pearson" else BY_G)
     p[small] = np.minimum(tails.sum(axis=1), 1.0)
     _permutation_p(tables, statistic, 1.0, far_tail, p)
@@ -215,7 +226,7 @@ def fisher_p(tables: Tables, far_tail: bool) -> Array:
     p = _asymptotic_p(measures)
     two_by_two = measures.df == 1
     p[two_by_two] = np.minimum(_two_by_two_tails(tables, two_by_two, BY_CHANCE).sum(axis=1), 1.0)
-    for t in np.flatnonzero((measures.df > 1) & (measures.n < 2**31)).tolist():
+    for t in np.flatnonzero((measures.df > 1) & (measures.n < _MOST_PERMUTED)).tolist():
         table = tables.table(t)
         null = null_of(margins_of(table), "improbability")
         observed = float(cell_terms("improbability", table, table).sum())
