@@ -20,6 +20,8 @@ from ssdstats.numerics.regression import (
 )
 from ssdstats.numerics.whitening import Whitening, whiten
 
+_SAME_SIGNATURE = 1e-6  # Terms this close may be aliases, and get the exact check.
+
 
 @dataclass(frozen=True, eq=False)
 class Basis:
@@ -140,7 +142,7 @@ class Basis:
         sizes = self.sizes(signature)
         first_alias = np.arange(self.terms.size)
         order = np.argsort(sizes)
-        close = np.flatnonzero(np.diff(sizes[order]) < 1e-6)
+        close = np.flatnonzero(np.diff(sizes[order]) < _SAME_SIGNATURE)
         for run in np.split(close, np.flatnonzero(np.diff(close) > 1) + 1) if close.size else ():
             firsts: list[int] = []
             for i in sorted(order[run[0] : run[-1] + 2], key=lambda i: (not self.keep[i], i)):

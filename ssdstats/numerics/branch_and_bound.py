@@ -22,6 +22,9 @@ MOST_TERMS = 2000
 _WIDEST = 200  # Nodes with more columns are split without a bound.
 _BATCH = 6e8  # operations, about 50 ms
 _QUEUE_BYTES = 4e7  # Beyond this, nodes are finished depth first and the queue stops growing.
+_NODE_BYTES = 200  # besides its state
+_COLD_FITS = 20  # A batch starts with one, and should last this many to repay it,
+_LONGEST_BATCH = 8  # up to so many times the usual.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +72,7 @@ class _Tree:
         cost += space.surcharge[fixed].sum()
         bound = fit_cost(self.subsets.problem, lower) + cost
         node = _Node(bound, next(self.order), lower, state.tobytes())
-        if len(self.open) * (self.terms + 200) < _QUEUE_BYTES:
+        if len(self.open) * (self.terms + _NODE_BYTES) < _QUEUE_BYTES:
             heapq.heappush(self.open, node)
         else:
             self.overflow.append(node)
@@ -115,10 +118,8 @@ class _Tree:
     def work(self, batches: float, advance: Callable[[], object]) -> None:
         subsets = self.subsets
         stack = _new_stack(self.subsets)
-        # A batch starts with a cold fit, and should last long enough to repay it.
-        budget = float(
-            np.clip(20 * subsets.problem.y.size * len(stack.beta) ** 2, _BATCH, 8 * _BATCH)
-        )
+        cold_fit = subsets.problem.y.size * len(stack.beta) ** 2
+        budget = float(np.clip(_COLD_FITS * cold_fit, _BATCH, _LONGEST_BATCH * _BATCH))
         while batches > 0:
             with self.changed:
                 if (node := self.pop()) is None:
@@ -137,7 +138,7 @@ class _Tree:
                 for level in range(depth + 1):
                     self.push(stack.state[level], stack.lower[level])
                 self.nodes += max(nodes, 1)
-                self.busy = self.busy - 1
+                self.busy -= 1
                 self.least_failed = min(self.least_failed, least_failed)
                 self.changed.notify_all()
                 advance()
@@ -178,14 +179,15 @@ def _new_stack(subsets: Subsets) -> Stack:
 def search(subsets: Subsets, top: int, time_limit: float, run: Run) -> Search:
     """The `top` best models, proven so unless time runs out."""
     tree = _Tree(subsets, top, time_limit)
-    started = [time.monotonic()]
+    last_tick = time.monotonic()
     total = time_limit if time_limit < math.inf else None
     with run.bar("Best subset", total, bar_format="{l_bar}{bar}| {elapsed}") as tick:
 
         def advance() -> None:
+            nonlocal last_tick
             now = time.monotonic()
-            tick(now - started[0])
-            started[0] = now
+            tick(now - last_tick)
+            last_tick = now
 
         tree.walk(subsets.forced, "both")
         if subsets.thorough and subsets.criterion.gamma:  # A crowded search is seldom finished.
@@ -195,7 +197,10 @@ def search(subsets: Subsets, top: int, time_limit: float, run: Run) -> Search:
             tree.seed_thoroughly()
             try:
                 Run(0, run.n_jobs, progress=False).map(
-                    lambda *_: tree.work(math.inf, advance), range(run.workers), "", True
+                    lambda *_: tree.work(math.inf, advance),
+                    range(run.workers),
+                    "",
+                    shared_memory=True,
                 )
             finally:
                 tree.deadline = 0.0  # After Ctrl-C the workers stop at the end of their batch.

@@ -17,6 +17,8 @@ from ssdstats.numerics.ties import strongest_first
 STEPS = 40
 _SHRINK = 0.75  # of the bound, at each step after the evenly spaced ones
 _TIE_BREAK = 1e-5
+_PRIMAL_TOLERANCE = 1e-8  # in units of the bound
+_DUAL_TOLERANCE = 1e-10
 
 
 def solve_dantzig(
@@ -42,7 +44,7 @@ def solve_dantzig(
             np.append(1 + target, 1 - target)[bounded],
             bounds=np.column_stack([np.zeros(most.size), most]),
             method="highs-ds",
-            options={"presolve": False, "dual_feasibility_tolerance": 1e-10},
+            options={"presolve": False, "dual_feasibility_tolerance": _DUAL_TOLERANCE},
         )
         if not program.success:
             raise SsdError(f"The Dantzig program failed: {program.message}")
@@ -51,10 +53,10 @@ def solve_dantzig(
         marginals = np.zeros(bounded.size)
         marginals[bounded] = program.ineqlin.marginals
         dual[used] = np.subtract(*marginals.reshape(2, -1))
-        infeasible = np.abs(score - correlation @ beta) > 1 + 1e-8
-        wanted = infeasible | (np.abs(correlation @ dual) > prices + 1e-10)
+        infeasible = np.abs(score - correlation @ beta) > 1 + _PRIMAL_TOLERANCE
+        wanted = infeasible | (np.abs(correlation @ dual) > prices + _DUAL_TOLERANCE)
         if not (wanted & ~used).any():
-            return np.where(np.abs(beta) > 1e-8, beta, 0.0)
+            return np.where(np.abs(beta) > _PRIMAL_TOLERANCE, beta, 0.0)
         used |= wanted
 
 

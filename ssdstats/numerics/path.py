@@ -44,6 +44,10 @@ _WHOLE_SET = 128  # Up to this many columns, all are in the working set.
 _COARSE_ERROR = 1e-6  # of the residuals; single precision errs by a small part of this
 _LEAST_COARSE = 12  # narrow columns; with fewer it saves nothing
 _PASSES = 20  # that one lam may cost
+_GRID_SIZE = 100
+_CONVEX_LEAD_IN = 20  # lams; a concave penalty's minimum depends on the way, so it takes the grid
+_DECADES, _DECADES_IF_WIDE = 4.0, 2.0  # that a grid spans, as in glmnet
+_RAISE = 1.25  # of a first lam that lets a term in
 
 
 def empty_trace(lams: int, columns: int) -> Trace:
@@ -151,12 +155,12 @@ class PathSolver:
             beta = self.follow(np.array([lam]), self.empty_model).beta[0]
             if not self.basis.sizes(beta)[~self.basis.keep].any():
                 break
-            lam *= 1.25
+            lam *= _RAISE
         return lam
 
-    def grid(self, largest: float, count: int = 100) -> Array:
+    def grid(self, largest: float, count: int = _GRID_SIZE) -> Array:
         """With a ridge part it starts higher, so it runs further, to end where the lasso's does."""
-        decades = 2.0 if self.basis.regression.wide else 4.0
+        decades = _DECADES_IF_WIDE if self.basis.regression.wide else _DECADES
         if self.penalty.ridge:
             decades -= math.log10(max(self.penalty.slope, _LEAST_SLOPE))
         return largest * np.logspace(0, -decades, count)
@@ -165,7 +169,9 @@ class PathSolver:
         self, lams: Array, stop_early: bool, advance: Callable[[int], object] | None = None
     ) -> Trace:
         """Solutions at decreasing `lams`, reached by warm starts from the empty model."""
-        lead_in = self.grid(self.largest_lam, 100 if self.penalty.concave else 20)
+        lead_in = self.grid(
+            self.largest_lam, _GRID_SIZE if self.penalty.concave else _CONVEX_LEAD_IN
+        )
         lead_in = lead_in[lead_in > lams[0] * (1 + 1e-3)]
         start = (
             self.follow(lead_in, self.empty_model).beta[-1] if lead_in.size else self.empty_model

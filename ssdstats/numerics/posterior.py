@@ -15,6 +15,7 @@ from ssdstats.numerics.basis import Basis
 
 AGREEMENT = 1.05  # The largest R-hat of chains that have converged.
 _MOST_COLUMNS = 300
+_VARIANCE_FLOOR = 0.01  # It keeps a term that is hardly ever in from failing by R-hat.
 
 
 def _idle_weight(pool: int) -> float:
@@ -76,11 +77,10 @@ class Posterior:
 
     @property
     def rhat(self) -> Array:
-        """Of each term's indicator. The 0.01 keeps a term that is hardly ever in from failing."""
+        """Of each term's indicator."""
         shares = self.halves[:, INCLUSION].clip(0, 1)
-        return np.sqrt(
-            1 + shares.var(axis=0, ddof=1) / (np.mean(shares * (1 - shares), axis=0) + 0.01)
-        )
+        within = np.mean(shares * (1 - shares), axis=0) + _VARIANCE_FLOOR
+        return np.sqrt(1 + shares.var(axis=0, ddof=1) / within)
 
     @property
     def converged(self) -> bool:

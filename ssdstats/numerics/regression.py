@@ -27,6 +27,7 @@ from ssdstats.rows.observations import Observations
 
 _ROUNDING = 4e-15  # of the terms that a loss sums
 _LEAST_DF = 1e-9
+_CONSTANT = 2e-15  # A spread under this share of a column's mean is rounding error.
 ENTRY_COST = 10  # A pass over this many dense values takes as long as one entry of a sparse column.
 _LEAST_SPARSE_ROWS = 200
 
@@ -155,7 +156,8 @@ def column_moments(store: Columns, weights: Array) -> Moments:
     if not np.isfinite(moments).all() or underflowed.any():
         raise InfiniteValue(int(np.argmax(underflowed | ~np.isfinite(moments).all(axis=1))))
     mean, spread, signature, nonzero = moments.T.copy()
-    scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 2e-15 * np.abs(mean))
+    varies = spread > _CONSTANT * np.abs(mean)
+    scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
     return Moments(mean, scale, signature * scale, nonzero.astype(np.int64))
 
 
