@@ -56,7 +56,8 @@ def earlier_stage(
     """
     if not isinstance(text, SelectedFormula):
         return None
-    source, earlier = text.source, text.table
+    source = text.source
+    earlier = text.table
     if data is earlier:
         return EarlierStage(source, None)
     if table is None:

@@ -107,7 +107,7 @@ class Discrete:
     @cached_property
     def _coded(self) -> tuple[Factors, dict[int, Array]]:
         frame = self.frame
-        store = self.frame.store
+        store = frame.store
         ranges = np.empty((len(store.narrow), 2), np.int64)
         byte_ranges(store.narrow, ranges)
         source = frame.formula.main_effect + 1
@@ -147,7 +147,7 @@ class Discrete:
     def _term_codes(self, t: int) -> tuple[Array, Array | None]:
         """An interaction is the product of its contrasts, crossed with its larger factors."""
         frame = self.frame
-        term = self.frame.formula.terms[t]
+        term = frame.formula.terms[t]
         if len(term) == 1 and term[0] not in frame.levels:
             return cut_numbers(frame.values(term[0]), frame.frequency, self.bins)
         contrasts = {v: self._contrast(v) for v in term} if len(term) > 1 else {term[0]: None}

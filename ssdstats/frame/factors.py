@@ -132,7 +132,8 @@ def cut(
         edges = np.array(scope.learn(x, lambda present, _: _even_breaks(present, edges[0])))
     if not edges.size or not np.all(edges[1:] > edges[:-1]):
         raise ValueError("its breaks must be distinct numbers; write them out, as c(0, 2, 5)")
-    closed_right, closed_end = bool(plain(right)), bool(plain(include_lowest))
+    closed_right = bool(plain(right))
+    closed_end = bool(plain(include_lowest))
     codes = np.searchsorted(edges, numbers, "left" if closed_right else "right") - 1.0
     if closed_end:
         outer = 0 if closed_right else -1

@@ -43,7 +43,8 @@ def _expansion(spec: ModelSpec, j: int) -> Iterator[tuple[int, float]]:
     if t not in spec.centred_in:
         yield j, 1.0
         return
-    term, centred = spec.formula.terms[t], spec.centred_in[t]
+    term = spec.formula.terms[t]
+    centred = spec.centred_in[t]
     choices = [spec.choices(term, v) for v in term]
     places = np.unravel_index(j - spec.starts[t], list(map(len, choices)))
     product = {v: own[k] for v, own, k in zip(term, choices, places, strict=True)}

@@ -115,7 +115,8 @@ class Reader:
 
     def _blocks(self, variables: Sequence[Variable]) -> Iterator[Array]:
         yield np.ones((1, self.height), np.int8)
-        table, position = self.header.table, self.header.position
+        table = self.header.table
+        position = self.header.position
         numeric = [True] * table.width + [False]
         for name in table.select(pl.exclude(_NUMBER_TYPES)).columns:  # Listing all types is slower.
             numeric[position[name]] = False

@@ -51,7 +51,8 @@ def find_pilot(
         likely = frame.formula.with_parents(probabilities(measured) > 0.5)[basis.terms]
         has_residuals = frame.n - basis.positions(likely).size >= _LEAST_RESIDUAL_DF
         if has_residuals and (left := dispersion_given(basis, likely)) < dispersion:
-            terms, dispersion = None if terms is None else likely, left
+            terms = None if terms is None else likely
+            dispersion = left
     if dispersion == 1 or terms is None:
         return Pilot(terms, dispersion, dispersion)
     columns = basis.columns[basis.positions(terms)]

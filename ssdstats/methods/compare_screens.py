@@ -106,10 +106,8 @@ class ScreenComparison(ScreenResult):
 
     def _plots(self) -> Plots:
         def agreement(ax: Axes | None) -> Axes:
-            order, title = (
-                strongest_first(self.scores),
-                "Terms selected by each screen, in order of SU",
-            )
+            order = strongest_first(self.scores)
+            title = "Terms selected by each screen, in order of SU"
             return plots.grid(
                 ax, title, "", self._names(order), _HEADINGS, 0.7 * self._votes[order]
             )

@@ -41,7 +41,8 @@ def _losses(path: Path, scored: _Rows) -> Array:
     path_beta = training.basis.unwhiten(path.trace.beta)
     if rows.has_gaps:
         used = path_beta.any(axis=0) | (columns == 0)
-        columns, path_beta = columns[used], np.ascontiguousarray(path_beta[:, used])
+        columns = columns[used]
+        path_beta = np.ascontiguousarray(path_beta[:, used])
         missing = training.spec.missing(rows.store, rows.gaps, columns)
         problem = filled(problem, columns, missing, fill_covariance(regression, columns))
         columns = np.arange(columns.size)

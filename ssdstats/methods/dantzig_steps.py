@@ -28,7 +28,8 @@ def _candidates(frame: ModelFrame, products: Array, signs: Array) -> Array:
     Mostly it is one of them. But a factor brings the indicator of every level, the reference
     too, so that no level is special; in an interaction, of every combination of levels.
     """
-    basis, spec = frame.basis, frame.spec
+    basis = frame.basis
+    spec = frame.spec
     first = basis.first_alias
     free = ~basis.keep & ((first == np.arange(first.size)) | (signs[basis.terms[first]] != 0))
     scale = frame.regression.problem.scale
@@ -62,7 +63,7 @@ def program_of(
     """
     regression = frame.regression
     basis = frame.basis
-    problem = frame.regression.problem
+    problem = regression.problem
     columns = np.arange(regression.owner.size)
     products = cross_products(problem, columns) / problem.total
     score = evaluate(problem, columns, np.zeros(columns.size)).score / problem.total

@@ -281,7 +281,8 @@ def trace_path(
     frame: ModelFrame, options: PathOptions, lams: Array | None, stop_early: bool, run: Run
 ) -> Path:
     """Fit `lams`, given in the data's units, or else the default grid."""
-    regression, basis = frame.regression, frame.basis
+    regression = frame.regression
+    basis = frame.basis
     penalty = replace(PENALTIES[options.penalty], by_degree=options.heredity)
     if options.l1_ratio is not None:
         penalty = penalty.mixed(options.l1_ratio)

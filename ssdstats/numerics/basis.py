@@ -161,7 +161,8 @@ class Basis:
 
 
 def make_basis(regression: Regression) -> Basis:
-    columns, problem = regression.varying, regression.problem
+    columns = regression.varying
+    problem = regression.problem
     owner = regression.owner[columns]
     starts = np.append(np.flatnonzero(np.diff(owner)) + 1, columns.size)
     usable = np.ones(columns.size, bool)

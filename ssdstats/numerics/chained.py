@@ -42,7 +42,8 @@ class _Coded:
     def __init__(self, variable: Variable, weights: Array) -> None:
         values = variable.values
         self.missing = np.isnan(values)
-        known, self.weights = values[~self.missing], weights[~self.missing]
+        known = values[~self.missing]
+        self.weights = weights[~self.missing]
         self.levels: Array | None = None
         if variable.is_factor or ((known == known.min()) | (known == known.max())).all():
             levels, codes = np.unique(known, return_inverse=True)
@@ -158,7 +159,8 @@ class _Refiner:
 
     def _redraw(self, v: int, covariates: Array, beta: Array, expected: Array) -> None:
         """Each gap chooses by likelihood, among its present value and some from the covariates."""
-        chain, coded = self.chain, self.chain.coded[v]
+        chain = self.chain
+        coded = self.chain.coded[v]
         gaps = np.flatnonzero(coded.missing)
         present = chain.x[chain.span(v)] + coded.means
         model = coded.model(present, chain.weights)

@@ -36,7 +36,8 @@ def store_blocks(blocks: Iterable[Array], count: int, rows: int) -> tuple[Column
     store = Columns(
         np.empty((count, rows), np.int8), np.empty((count, rows)), np.empty(count, np.int64)
     )
-    filled, gaps = np.zeros(2, np.int64), np.zeros(count, bool)
+    filled = np.zeros(2, np.int64)
+    gaps = np.zeros(count, bool)
     for block in blocks:
         kind = block.dtype if block.dtype in (np.int64, np.int8) else np.float64
         view = np.ascontiguousarray(block, kind).view()

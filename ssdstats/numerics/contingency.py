@@ -156,7 +156,8 @@ class Factors:
         if classes.min() < 0:
             weights = weights * (classes >= 0).all(axis=0)
             classes = np.maximum(classes, 0)
-        classes, width = np.ascontiguousarray(classes, np.int64), int(classes.max()) + 1
+        classes = np.ascontiguousarray(classes, np.int64)
+        width = int(classes.max()) + 1
         if int(self.levels.sum()) * width * len(classes) > _MOST_CELLS:
             raise SsdError(
                 f"Crossing factors of up to {self.levels.max():,} levels with {width:,} classes "

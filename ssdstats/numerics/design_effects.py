@@ -127,7 +127,8 @@ class _Pilot:
         """Of a score's variance to its information, as if its column were fitted too."""
         observations = self.basis.regression.observations
         blocks = observations.blocks
-        scores, shares = blocks.sums(parts.scores), blocks.sums(parts.roots**2)
+        scores = blocks.sums(parts.scores)
+        shares = blocks.sums(parts.roots**2)
         information = shares @ blocks.repeats
         usable = information > _NO_INFORMATION * observations.total
         information[~usable] = np.inf

@@ -42,7 +42,8 @@ def firth_objective(family: Family, problem: Problem, columns: Array) -> Objecti
         inverse = inverse_of(hessian)
         if family.censored:
             whitened = factor.T @ inverse @ dense(problem, columns)
-            added, inflation = AtRisk(problem, variance).firth_residuals(whitened), np.ones(1)
+            added = AtRisk(problem, variance).firth_residuals(whitened)
+            inflation = np.ones(1)
         else:
             hat = leverage(problem, columns, factor.T @ inverse, variance)
             added, inflation = family.firth_terms(problem.y - residual, hat)

@@ -37,7 +37,8 @@ def chi_square_p(statistic: Array, df: Array) -> Array:
 
 def evidence(p: Array, statistic: Array, df: Array) -> Array:
     """-log10 p, continued by the chi-square tail's leading term where p underflows."""
-    half, shape = np.maximum(statistic, 1.0) / 2, np.maximum(df, 1) / 2
+    half = np.maximum(statistic, 1.0) / 2
+    shape = np.maximum(df, 1) / 2
     leading = (half - (shape - 1) * np.log(half) + gammaln(shape)) / math.log(10)
     least = 10.0**-_UNDERFLOW
     direct = 0.0 - np.log10(np.maximum(p, least))

@@ -55,7 +55,9 @@ def iterate(
     solver: PathSolver, lam: float, start: Array, tolerance: float
 ) -> tuple[Array, float, float, int]:
     """Ridge-like Newton steps at one lam. Returns coefficients, loss, violation and steps."""
-    basis, problem, penalty = solver.basis, solver.problem, solver.penalty
+    basis = solver.basis
+    problem = solver.problem
+    penalty = solver.penalty
     columns = np.arange(start.size)
     beta = start.copy()
     lams = np.append(0.0, lam * solver.factors)

@@ -25,7 +25,8 @@ def proportionality_tests(regression: Regression, estimate: Estimate, groups: li
 
     Returns the statistics and the p-values.
     """
-    problem, columns = regression.problem, estimate.columns
+    problem = regression.problem
+    columns = estimate.columns
     fitted = evaluate(problem, columns, estimate.beta)
     scale = _time_scale(regression.observations)
 

@@ -33,7 +33,8 @@ class RowSpace:
         values /= roots[:, None]
         variances, scores = np.linalg.eigh(values.T @ values)
         large = variances > _NEGLIGIBLE * variances[-1]
-        lengths, scores = np.sqrt(variances[large, None]), scores[:, large].T
+        lengths = np.sqrt(variances[large, None])
+        scores = scores[:, large].T
         columns = np.concatenate([dense(problem, fixed), lengths * scores])
         count = len(columns) - 1
         terms = Terms(

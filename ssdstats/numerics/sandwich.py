@@ -126,7 +126,8 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     basis = solver.basis
     beta = point.beta[0]
     loss = float(point.loss[0])
-    regression, problem = basis.regression, basis.orthonormal
+    regression = basis.regression
+    problem = basis.orthonormal
     active, hessian, bread = _bread(solver, lam, beta)
     columns = basis.columns[active]
     if diverging_columns(problem, basis.positions(unshrunk_terms(solver, lam, beta))).size:

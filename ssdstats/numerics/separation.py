@@ -97,7 +97,8 @@ def separating_terms(
     regression: Regression, columns: Array, maximum: Maximum | None = None
 ) -> Array:
     """The terms to name for separation: those that do it alone, then those that do it together."""
-    problem, owner = regression.problem, regression.owner
+    problem = regression.problem
+    owner = regression.owner
     suspects = np.unique(owner[diverging_columns(problem, columns, maximum)])
     alone = [
         term

@@ -54,7 +54,8 @@ def events_in_rare_groups(regression: Regression, columns: Array) -> tuple[Array
     """
     observations = regression.observations
     events = observations.counts * observations.y
-    found, sides = np.full(columns.size, np.inf), np.ones(columns.size)
+    found = np.full(columns.size, np.inf)
+    sides = np.ones(columns.size)
     first_rows = np.sort(dense(regression.problem, columns, count=_GLANCE), axis=1)
     for k in np.flatnonzero(np.count_nonzero(np.diff(first_rows, axis=1), axis=1) < 2):
         (values,) = dense(regression.problem, columns[k : k + 1])
