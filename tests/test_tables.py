@@ -214,6 +214,16 @@ def test_an_identifier_is_judged_on_the_whole_stream(monkeypatch):
     assert streamed.cautions == eager.cautions and "SEQN" not in eager.tidy()["term"]
 
 
+def test_a_stream_finds_aliases_among_the_bins_that_were_asked_for(monkeypatch):
+    monkeypatch.setattr(stream, "HEAD_CELLS", 1)
+    i = np.arange(42_000)
+    data = pl.DataFrame({"y": (i % 7 < 3) | (i % 20 > 16), "a": i % 20, "b": i % 20 >= 10})
+    assert ssd.su_screen("y ~ .", data.lazy(), bins=2).tidy()["aliased_with"].to_list() == [
+        "b",
+        "a",
+    ]
+
+
 DAYS = [3, 10, 40, 41, 100] * 4
 START = dt.datetime(1970, 1, 1)
 AS_NUMBERS = {

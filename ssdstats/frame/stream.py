@@ -43,6 +43,7 @@ class Stream:
 
     held: HeldTable[pl.LazyFrame]
     options: DataOptions
+    bins: int | None = None
 
     @classmethod
     def open(
@@ -123,7 +124,7 @@ class Stream:
             )
             yield from (next(tallies) if tallied else None for tallied in few)
 
-    def count(self, bins: int | None, run: Run) -> tuple[Sample, Counted]:
+    def count(self, run: Run) -> tuple[Sample, Counted]:
         groups = [[t] for t in range(len(self.formula.terms))]
         sample = self._sample()
         notes = dict.fromkeys(sample.notes)
@@ -137,7 +138,7 @@ class Stream:
                 set_aside |= frame.set_aside
                 if frame.formula.terms:
                     notes |= dict.fromkeys(frame.notes)
-                    counted = Discrete.of(frame, bins).counted
+                    counted = Discrete.of(frame, self.bins).counted
                     notes |= dict.fromkeys(counted.notes)
                     cuts |= {len(usable): term_cuts for term_cuts in counted.cuts.values()}
                     usable += terms
@@ -156,4 +157,6 @@ class Stream:
     def partitions(self, terms: list[int]) -> Iterator[bytes]:
         """As `Discrete.partitions`, on the distinct combinations of these terms' values."""
         distinct = self._tally(terms).collect(engine="streaming")
-        return Discrete.of(self._frame(terms, distinct)).partitions(list(range(len(terms))))
+        return Discrete.of(self._frame(terms, distinct), self.bins).partitions(
+            list(range(len(terms)))
+        )

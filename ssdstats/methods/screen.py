@@ -75,15 +75,15 @@ def screened(
             stream = Stream.open(formula, data, head, options)
             del head
             earlier = earlier_stage(formula, stream.formula, data, None)
-            return _streamed(stream, earlier, bins, run)
+            return _streamed(replace(stream, bins=bins), earlier, run)
         data = head
     frame = read_predictors(read_outcomes(formula, data, options))
     origin = partial(read_again, frame.held, options, frame.earlier)
     return replace(Screened.of(frame, bins, run), origin=origin)
 
 
-def _streamed(stream: Stream, earlier: EarlierStage | None, bins: int | None, run: Run) -> Screened:
-    sample, counted = stream.count(bins, run)
+def _streamed(stream: Stream, earlier: EarlierStage | None, run: Run) -> Screened:
+    sample, counted = stream.count(run)
     held = replace(stream.held, formula=sample.formula)
     return Screened(
         sample=replace(sample, earlier=earlier),
