@@ -50,12 +50,13 @@ def balanced_plans(
     else:
         half = other = max(min(usual_runs(population) // 2, scarce.size // count), LEAST_RUNS // 2)
     if half * count > scarce.size or other * count > plentiful.size:
-        what = "rows on each side of the median"
+        short, each = (scarce, half) if half * count > scarce.size else (plentiful, other)
+        what = "rows on one side of the median"
         if binary:
-            what = "events" if scarce is strata[0] else "non-events"
+            what = "events" if short is strata[0] else "non-events"
         raise SsdError(
-            f"{count} plans of {half + other} rows need {other * count:,} {what}, but the data "
-            f"have {scarce.size:,}. Use fewer plans or runs, or analyse all the rows."
+            f"{count} plans of {half + other} rows need {each * count:,} {what}, but the data "
+            f"have {short.size:,}. Use fewer plans or runs, or analyse all the rows."
         )
     parts = [
         rng.permutation(stratum)[: size * count].reshape(count, size)

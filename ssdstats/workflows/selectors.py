@@ -52,8 +52,8 @@ def selector(name: str, **options: Any) -> Selector:
 
     Args:
         name: "su", "pearson", "lr", "fisher", "fcbf", "cmim", "bayes", "glm", "lasso", "scad",
-            "hard", "mcp", "best_subset", "stepwise", "dantzig", "sequential", "ssd" or
-            "stability". A function's full name, such as "su_screen", works too.
+            "hard", "mcp", "ridge", "enet", "best_subset", "stepwise", "dantzig", "sequential",
+            "ssd" or "stability". A function's full name, such as "su_screen", works too.
         options: The method's own. Those about the data (`family`, `keep`) and the run (`seed`)
             belong to the call that uses the selector.
 
