@@ -19,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 from tabulate import tabulate
 
 import ssdstats as ssd
+from benchmarks.applied import applied_checks
 from benchmarks.audit import Check, Limit, logged_audit, worst_cells
 from benchmarks.studies import (
     BETA_TRIALS,
@@ -491,7 +492,7 @@ def checks():
     names = {repr(ssd.selector(name)): name for name in promising}.values()
     screens = [name for name in names if isinstance(ssd.selector(name), MarginalScreen)]
     others = (check for name in names if name not in screens for check in selector_checks(name))
-    return [*judgement_checks(), *screen_checks(screens), *others]
+    return [*judgement_checks(), *applied_checks(), *screen_checks(screens), *others]
 
 
 if __name__ == "__main__":

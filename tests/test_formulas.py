@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
-from support import B, r_results
+from support import B, r_results, text
 
 import ssdstats as ssd
 from ssdstats.frame.functions import FUNCTIONS
@@ -140,7 +140,7 @@ def test_scale_counts_weights():
 def test_natural_splines():
     fit = ssd.glm("y ~ ns(x, 3)", CURVE, family="gaussian")
     assert list(fit.coef.values()) == approx([1.073594, 1.494816, 3.237515, 1.724840], abs=1e-6)
-    assert "4.66667, 8.33333 (boundary 1, 12)" in str(fit.summary())
+    assert "4.66667, 8.33333 (boundary 1, 12)" in text(fit)
     fit = ssd.glm("y ~ ns(x, knots = c(4, 8))", CURVE, family="gaussian")
     assert same(fit.predict({"x": [-5, 6, 20]}), [-0.960423, 2.480831, 4.710980], 1e-6)
 

@@ -102,7 +102,7 @@ def test_a_factors_p_value_is_printed_once():
     result = inferred(mixed_table(2, 120))
     lines = [line.split() for line in str(result.summary()).splitlines() if line.startswith("site")]
     own = result.tidy().filter(factor="site")["p_value"][0]
-    assert [len(line) for line in lines] == [3, 6, 6] and float(lines[0][-1]) == approx(
+    assert [len(line) for line in lines] == [3, 4, 8, 8] and float(lines[0][-1]) == approx(
         own, abs=0.006
     )
 

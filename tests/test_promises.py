@@ -23,6 +23,8 @@ SLICE = {
     "glm: 300x25 independent, censored, three strong": 100,
     "glm: 300x6 independent, gaussian, three strong, gaps": 50,
     "adjusted screens: 300x25 rare, binomial, nothing, weighted clusters": 40,
+    "validate on new rows: 300x6 independent, binomial, many weak": 20,
+    "effect: 300x6 independent, binomial, three strong": 20,
     "stability: 300x25 independent, binomial, nothing": 8,
     "bayes: 24x22 independent, gaussian, its prior": 40,
     "bayes: 100x14 pairs, binomial, nothing": 10,

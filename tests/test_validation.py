@@ -42,6 +42,17 @@ def test_the_calibration_curve_and_its_band_against_rms(pima):
         assert (y[end], band.min(), band.max()) == approx(expected, abs=1e-5)
 
 
+def test_the_band_stays_narrow_where_no_one_has_the_event():
+    x = np.random.default_rng(0).normal(size=(2, 1000))
+    old, new = (
+        pl.DataFrame({"x": own, "y": np.random.default_rng(1).random(1000) < expit(4 * own - 4)})
+        for own in x
+    )
+    outline = ssd.validate(ssd.glm("y ~ x", old), new).plot("calibration").collections[0]
+    predicted, band = outline.get_paths()[0].vertices.T
+    assert band[predicted < 0.01].max() < 0.05
+
+
 def test_the_decision_curve(pima):
     fit, new = pima
     risk, y = fit.predict(new).to_numpy(), (new["type"] == "Yes").to_numpy()
@@ -151,8 +162,9 @@ def test_each_centre_is_scored_by_a_fit_to_the_others():
         expected = outside.tidy().select("corrected", "conf_low", "conf_high").to_numpy()
         assert found.folds.filter(fold=site)[:, -3:].to_numpy() == approx(expected)
         assert site in text(found)
+    n, events, areas = found.folds.filter(metric="auc")["n", "events", "estimate"].to_numpy().T
     assert found.glance()["auc"].item() == approx(
-        found.folds.filter(metric="auc")["estimate"].mean()
+        np.average(areas, weights=events * (1 - events / n))
     )
 
 

@@ -189,6 +189,9 @@ class GlmResult(ModelResult):
         alpha = self.selector.alpha
         found = [term for term, own in p.items() if own is not None and own < alpha]
         found.sort(key=p.__getitem__)
+        if len(self.selected) == 1:
+            verdict = "is" if found else "is not"
+            return f"{names_of(self.selected)} {verdict} associated with the response at p < {alpha:g}."
         if not found:
             return f"Of {fitted}, none is associated with the response at p < {alpha:g}."
         verb = "is" if len(found) == 1 else "are"

@@ -23,7 +23,10 @@ from ssdstats.rows.quantiles import weighted_quantiles
 UPPER = 0.975  # the quantile at the top of an interval
 _KNOTS_FROM = (0, 0, 0, 100, 500)  # events or rows
 _LEAST_FOR_A_CURVE = 7  # distinct predictions
+_LEAST_KNOTS = 3
+_FEW = 3  # rows
 _GRID = 100
+_NEGLIGIBLE = 1e-6  # of an interval's width
 _TRIMMED = 0.005  # of the rows at each end
 _UNKNOWN = (np.nan, np.nan, np.nan)
 
@@ -85,7 +88,11 @@ def calibration_intercept(link: Array, observations: Observations, family: Famil
     shifted = replace(observations, offset=link)
     if not observations.varies or (family.least_squares and not np.ptp(observations.y - link)):
         return np.array(_UNKNOWN)
-    return _fitted_at(_regression(np.empty((0, link.size)), shifted, family), np.ones((1, 1)))[:, 0]
+    figures = _fitted_at(_regression(np.empty((0, link.size)), shifted, family), np.ones((1, 1)))[
+        :, 0
+    ]
+    # On the fitted rows it is 0, to the solver's tolerance.
+    return np.where(np.abs(figures) < _NEGLIGIBLE * np.ptp(figures), 0.0, figures)
 
 
 class Curve(NamedTuple):
@@ -98,7 +105,24 @@ class Curve(NamedTuple):
     is_smooth: bool  # or else a point for each of a few predictions
 
 
-def _smoother(link: Array, observations: Observations) -> tuple[Array, Callable[[Array], Array]]:
+def _informed(
+    knots: tuple[float, ...], link: Array, observations: Observations, family: Family
+) -> tuple[float, ...]:
+    """Less any outer knot near which all outcomes are alike, for the curve would run off there."""
+    lowest, highest = family.mean_range
+    while len(knots) >= _LEAST_KNOTS:
+        if observations.frequency @ ((link < knots[1]) & (observations.y > lowest)) < _FEW:
+            knots = knots[1:]
+        elif observations.frequency @ ((link > knots[-2]) & (observations.y < highest)) < _FEW:
+            knots = knots[:-1]
+        else:
+            return knots
+    return ()
+
+
+def _smoother(
+    link: Array, observations: Observations, family: Family
+) -> tuple[Array, Callable[[Array], Array]]:
     """Where to draw the curve, and its columns: a restricted cubic spline, as Harrell advises."""
     distinct = np.unique(link)
     if distinct.size < _LEAST_FOR_A_CURVE:
@@ -108,9 +132,11 @@ def _smoother(link: Array, observations: Observations) -> tuple[Array, Callable[
     grid = np.linspace(first, last, _GRID)
     count = int(np.searchsorted(_KNOTS_FROM, observations.scarcest[0], side="right"))
     try:
-        return grid, RestrictedSplines.learn(link, observations.frequency, count).columns
+        knots = RestrictedSplines.learn(link, observations.frequency, count).knots
     except ValueError:  # Most predictions are tied.
-        return grid, lambda x: x[None]
+        knots = ()
+    knots = _informed(knots, link, observations, family)
+    return grid, RestrictedSplines(knots).columns if knots else lambda x: x[None]
 
 
 def calibration_curve(
@@ -119,7 +145,7 @@ def calibration_curve(
     """If each row appears in several `copies`, the band is as wide as one would leave it."""
     link = link if family.least_squares else link.round(LINK_DECIMALS)
     observations = replace(observations, offset=None)
-    grid, columns = _smoother(link, observations)
+    grid, columns = _smoother(link, observations, family)
     if not observations.varies:
         unknown = np.full(grid.size, np.nan)
         return Curve(family.mean(grid), unknown, unknown, unknown, is_smooth=False)

@@ -16,6 +16,7 @@ from ssdstats.rows.observations import Observations
 from ssdstats.workflows.scoring import Scored
 
 _SIDES = np.array([-1, 1])
+_ROUNDING = 1e-12
 
 
 def _reach(influence: Array, observations: Observations) -> Array:
@@ -39,11 +40,17 @@ def _ratio_reach(top: Array, bottom: Array, observations: Observations) -> Array
 
 
 def _auc(samples: list[Scored]) -> float:
-    """Averaged over samples, since pooling would compare different models' scales."""
+    """Averaged over samples by their information. Pooling would compare different models."""
     if samples[0].observations.cluster is not None:
         return _concordance(samples)
-    areas = [area(*points) for sample in samples if (points := sample.roc())]
-    return float(np.mean(areas)) if areas else np.nan
+    areas = []
+    weights = []
+    for sample in samples:
+        if points := sample.roc():
+            share = sample.observations.mean
+            areas.append(area(*points))
+            weights.append(sample.observations.total * share * (1 - share))
+    return float(np.average(areas, weights=weights)) if areas else np.nan
 
 
 def _concordance(samples: list[Scored]) -> float:
@@ -57,6 +64,10 @@ def _concordance(samples: list[Scored]) -> float:
 
 
 def _concordance_ends(sample: Scored, value: float) -> Array:
+    if (
+        abs(value - 0.5) > 0.5 - _ROUNDING
+    ):  # With no pair out of order, there is no spread to go by.
+        return np.full(2, np.nan)
     observations = sample.observations
     influence = concordance_influence(sample.link, observations)
     if observations.binary and observations.time is None and observations.cluster is None:

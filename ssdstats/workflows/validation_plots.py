@@ -56,7 +56,8 @@ def calibration_plot(samples: list[Scored], rows: int, ax: Axes | None) -> Axes:
         heights, edges, fill=True, color=plots.GREY, transform=ax.get_xaxis_transform(), zorder=0
     )
     ax.set_xlim(*span)
-    low, high = np.nanmin([*curve.observed, least]), np.nanmax([*curve.observed, most])
+    drawn = curve.observed if curve.is_smooth else [*curve.low, *curve.high]
+    low, high = np.nanmin([*drawn, least]), np.nanmax([*drawn, most])
     room = (high - low) or margin
     ax.set_ylim(low - 0.2 * room, high + 0.15 * room)
     # The room below is for the spread, and no outcome can lie there.

@@ -41,6 +41,10 @@ _MOST_TERMS_SHOWN = 30
 _ENOUGH_EVENTS = 100  # for a precise external validation (Collins and others 2016)
 
 
+def _in_a_sentence(label: str) -> str:
+    return label if label.isupper() else label.lower()
+
+
 def _cells(row: dict[str, Any]) -> list[str]:
     figures = (row[name] for name in ("estimate", "conf_low", "conf_high"))
     return with_interval(*(np.nan if own is None else own for own in figures))
@@ -76,7 +80,7 @@ class Judgement(Result):
     def _leading(self) -> str:
         """The first metric, by name and value."""
         name, value = next(iter(self.corrected.items()))
-        return f"{METRICS[name].label} {number(value)}"
+        return f"{_in_a_sentence(METRICS[name].label)} {number(value)}"
 
     def _label(self, metric: str) -> str:
         time = self.held_out[0].horizon
@@ -156,7 +160,7 @@ class ExternalValidation(Judgement):
         observations = self.held_out[0].observations
         rows = self.intervals.to_dicts()
         value, interval = _cells(rows[0])
-        figure = f"{self._label(rows[0]['metric'])} {value} (95% CI {interval})"
+        figure = f"{_in_a_sentence(self._label(rows[0]['metric']))} {value} (95% CI {interval})"
         answer = f"On {counted(observations.n, 'new row')}, predictions have {figure}."
         yield f"{answer} {self._calibration_verdict()}".strip()
         count, what = observations.scarcest
@@ -259,16 +263,15 @@ class Validation(Judgement):
         return Table.whole_in_documents(caption, headers, len(parts), row)
 
     def _blocks(self) -> Iterable[Block]:
-        how = f"{METHODS[self.scheme]}: {len(self.held_out):,} repeats of the whole selection"
+        count = len(self.held_out)
+        how = f"By {METHODS[self.scheme]}: {count:,} repeats of the whole selection"
         where = "On new rows"
         if self.fold_column is not None:
             where = f"In a new {labelled(self.fold_column)}"
-            how = f"leaving out each of {len(self.held_out):,} in turn, with the selection repeated"
+            how = f"Each of {count:,} was left out in turn, and the whole analysis repeated"
         apparent = number(next(iter(self.apparent.values())))
-        yield (
-            f"{where}, expect {self._leading}, against {apparent} on the rows fitted. By {how}, "
-            f"{self.failed} failed."
-        )
+        failed = f"; {self.failed} failed" * (self.failed > 0)
+        yield f"{where}, expect {self._leading}, against {apparent} on the rows fitted. {how}{failed}."
         rows = [
             [self._label(name), number(value), number(self.corrected[name])]
             for name, value in self.apparent.items()
