@@ -100,11 +100,14 @@ def separating_terms(
     problem = regression.problem
     owner = regression.owner
     suspects = np.unique(owner[diverging_columns(problem, columns, maximum)])
-    alone = [
-        term
-        for term in suspects
-        if diverging_columns(problem, columns[np.isin(owner[columns], (-1, term))]).size
-    ]
+
+    def separates(term: int) -> bool:
+        own = columns[np.isin(owner[columns], (-1, term))]
+        # A rare column mostly shows it without a fit. Risk sets may ignore its rows.
+        is_plain = not problem.censored and one_sided_columns(problem, own).size
+        return bool(is_plain or diverging_columns(problem, own).size)
+
+    alone = list(filter(separates, suspects))
     if not alone:
         return suspects
     others = columns[~np.isin(owner[columns], alone)]
