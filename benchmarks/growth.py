@@ -10,9 +10,11 @@ import tempfile
 import time
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
+from matplotlib import pyplot
 
 import ssdstats as ssd
 from benchmarks.calls import FITS, SCREENS
@@ -21,6 +23,7 @@ from benchmarks.common import correlated, duration, report, seconds
 SEED = int(os.environ.get("SEED", 1))
 ROWS, COLUMNS = 5000, 20
 SHAPES = ((ROWS, COLUMNS), (10 * ROWS, COLUMNS), (ROWS, 10 * COLUMNS))
+SCRATCH = tempfile.TemporaryDirectory()
 TICK = 0.02  # seconds
 
 
@@ -45,6 +48,8 @@ def saved_and_loaded(fit):
 def analyses(rows, columns):
     data = correlated(rows, columns, SEED)
     fit = ssd.penalized("y ~ .", data)
+    full = ssd.glm("y ~ .", data)
+    by_centre = ssd.glm("y ~ . - centre", data.with_columns(centre=pl.int_range(rows) % 8))
     calls = {screen.__name__: partial(screen, "y ~ .", data) for screen in SCREENS}
     calls |= {name: partial(call, "y ~ .", data) for name, call in FITS.items()}
     return calls | {
@@ -54,8 +59,14 @@ def analyses(rows, columns):
         "lasso, path table": lambda: ssd.penalized("y ~ .", data, penalty="lasso").path,
         "validate": partial(ssd.validate, fit, seed=1),
         "infer": partial(ssd.infer, fit, seed=1),
-        "compare": partial(ssd.compare, scad=fit, full=ssd.glm("y ~ .", data)),
+        "compare": partial(ssd.compare, scad=fit, full=full),
         "draw_plans": partial(ssd.draw_plans, "y", data, runs=40, seed=1),
+        "validate, new rows": partial(ssd.validate, fit, data),
+        "validate, by centre": partial(ssd.validate, by_centre, folds="centre"),
+        "effect": partial(full.effect, "x1"),
+        "effect, plot": lambda: pyplot.close(full.plot("effect", term="x1").figure),
+        "augment, intervals": partial(full.augment, data, interval=True),
+        "summary, to_docx": lambda: full.summary().to_docx(Path(SCRATCH.name, "paper.docx")),
         "predict": partial(fit.predict, data),
         "save, load_model": partial(saved_and_loaded, fit),
     }
@@ -63,10 +74,14 @@ def analyses(rows, columns):
 
 def experiments(runs, factors):
     design = ssd.make_design(runs, factors, seed=SEED)
+    three_levels = {f"x{j}": range(3) for j in range(factors)}
+    both_high = (pl.col("x1") > 0) & (pl.col("x2") > 0)
     scenario = ssd.Scenario(design, active=3, size=2)
     result = ssd.bayes_screen("y ~ .", scenario.generate(SEED), seed=1)
     return {
         "make_design": partial(ssd.make_design, runs, factors, seed=SEED),
+        "make_design, three levels": partial(ssd.make_design, runs, three_levels, seed=SEED),
+        "make_design, blocks": partial(ssd.make_design, runs, factors, blocks=2, forbid=both_high),
         "make_design, bayes_d": partial(ssd.make_design, runs, factors, criterion="bayes_d"),
         "evaluate_design": partial(ssd.evaluate_design, design.data),
         "simulate": partial(ssd.simulate, scenario, "su", seed=1),

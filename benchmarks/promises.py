@@ -6,8 +6,10 @@ Words are regular expressions, and pick the checks whose names match them all. S
 data. The exit status is 1 if a promise fails.
 """
 
+import os
 import re
 import sys
+import zlib
 from dataclasses import replace
 from functools import partial
 
@@ -47,6 +49,7 @@ from ssdstats.numerics.regression import evaluate
 from ssdstats.parallel import Run
 from ssdstats.workflows.selectors import method_table
 
+ONE_IN = int(os.environ.get("ONE_IN", 1))  # checks, picked by their names
 SEARCH_SECONDS = 0.05  # best_subset's own limit, a minute a data set, would take weeks.
 UNSEEN_ROWS = 5000
 FALSE_SHARE = 0.1
@@ -499,6 +502,7 @@ if __name__ == "__main__":
     wanted = [
         check for check in checks() if all(re.search(word, str(check)) for word in sys.argv[1:])
     ]
+    wanted = [check for check in wanted if zlib.crc32(str(check).encode()) % ONE_IN == 0]
     results = Parallel(-1, batch_size=1)(map(delayed(logged_audit), wanted))
     everything = [finding for found in results for finding in found]
     headers = ["Figure", "Promise", "Worst (SE)", "Where", "Checks that hold"]

@@ -191,7 +191,8 @@ class GlmResult(ModelResult):
         found.sort(key=p.__getitem__)
         if len(self.selected) == 1:
             verdict = "is" if found else "is not"
-            return f"{names_of(self.selected)} {verdict} associated with the response at p < {alpha:g}."
+            name = names_of(self.selected)
+            return f"{name} {verdict} associated with the response at p < {alpha:g}."
         if not found:
             return f"Of {fitted}, none is associated with the response at p < {alpha:g}."
         verb = "is" if len(found) == 1 else "are"

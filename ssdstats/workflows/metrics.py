@@ -141,7 +141,8 @@ def _observed_over_expected(samples: list[Scored]) -> float:
     observed, expected = (
         _mean(own, pooled.observations) for own in (pooled.observed, pooled.expected)
     )
-    return observed / expected if observed >= 0 and expected > 0 else np.nan
+    has_a_zero = pooled.observed.min(initial=0) >= 0  # A ratio needs a scale that starts there.
+    return observed / expected if has_a_zero and expected > 0 else np.nan
 
 
 def _oe_ends(sample: Scored, value: float) -> Array:

@@ -270,8 +270,8 @@ class Validation(Judgement):
             where = f"In a new {labelled(self.fold_column)}"
             how = f"Each of {count:,} was left out in turn, and the whole analysis repeated"
         apparent = number(next(iter(self.apparent.values())))
-        failed = f"; {self.failed} failed" * (self.failed > 0)
-        yield f"{where}, expect {self._leading}, against {apparent} on the rows fitted. {how}{failed}."
+        how += f"; {self.failed} failed" * (self.failed > 0)
+        yield f"{where}, expect {self._leading}, against {apparent} on the rows fitted. {how}."
         rows = [
             [self._label(name), number(value), number(self.corrected[name])]
             for name, value in self.apparent.items()
