@@ -1,6 +1,7 @@
 """The model file: it predicts as its model did, holds no rows, and lasts."""
 
 import errno
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -104,6 +105,13 @@ def test_every_stored_file_still_opens(path):
         assert risk == approx(np.array(own["risk"], float), rel=1e-10, nan_ok=True)
     assert loaded.coef == own["coef"] and "used" in text(loaded)
     assert dict(loaded.tidy()["term", "estimate"].rows()).items() <= own["coef"].items()
+
+
+@pytest.mark.parametrize("version, digest", [(1, "76c8a33ba02ec8e9")])
+def test_released_files_are_frozen(version, digest):
+    files = sorted((Path(__file__).parent / "saved" / f"version-{version}").glob("*.json"))
+    stored = b"".join(path.read_bytes().strip() for path in files)
+    assert hashlib.sha256(stored).hexdigest().startswith(digest)
 
 
 def test_todays_version_has_stored_files():
