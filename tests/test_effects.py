@@ -187,3 +187,20 @@ def test_the_equation_of_a_saved_cox_model(tmp_path):
     assert evaluated(equation, data)["link"] == approx(
         fit.predict(data, "link").to_numpy(), abs=1e-4
     )
+
+
+def test_intervals_cover_when_the_large_counts_vary_the_most():
+    """Negative binomial counts: one dispersion for all rows would understate the large means'."""
+    rng = np.random.default_rng(3)
+
+    def covered():
+        x = rng.normal(size=(3, 300))
+        means = np.exp(1 + 0.7 * x.sum(axis=0))
+        data = pl.DataFrame(x, list("abc")).with_columns(
+            y=rng.negative_binomial(2, 2 / (2 + means))
+        )
+        rows = ssd.glm("y ~ .", data, family="poisson").augment(interval=True)
+        low, high = rows["conf_low", "conf_high"].to_numpy().T
+        return ((low <= means) & (means <= high))[means > np.quantile(means, 0.9)].mean()
+
+    assert np.mean([covered() for _ in range(300)]) == approx(0.95, abs=0.02)

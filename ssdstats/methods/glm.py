@@ -112,7 +112,7 @@ class GlmResult(ModelResult):
     def _uncertainty(self) -> Uncertainty | None:
         if self.sample.earlier or not self.converged:
             return None
-        return Uncertainty(self.intervals.covariance, self.selector.alpha)
+        return self.intervals.uncertainty
 
     @property
     def _term_widths(self) -> Array:

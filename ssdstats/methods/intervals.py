@@ -6,8 +6,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.models.effects import Uncertainty
 from ssdstats.models.fitted import FittedModel
-from ssdstats.numerics.cautious import cautious_covariance, uneven_variances
+from ssdstats.numerics.cautious import cautious_covariance, covariance_for_means, uneven_covariance
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.profile import Profile
@@ -62,7 +63,7 @@ class Intervals:
     @cached_property
     def widened(self) -> bool:
         """Whether the rows that tell most are also the most overdispersed."""
-        return not self.kind and uneven_variances(self.regression, self.estimate) is not None
+        return not self.kind and uneven_covariance(self.regression, self.estimate) is not None
 
     @property
     def profiled(self) -> bool:
@@ -72,15 +73,22 @@ class Intervals:
         return wanted and self.by_likelihood and not self.model.family.least_squares
 
     @cached_property
-    def covariance(self) -> Covariance:
+    def _covariance(self) -> Covariance:
         """interval="wald" asks for the textbook's."""
         if self.kind:
             return self.estimate.covariance
         return cautious_covariance(self.regression, self.estimate)
 
     @cached_property
+    def uncertainty(self) -> Uncertainty:
+        """Of predictions and effects."""
+        if self.kind:
+            return Uncertainty(self.estimate.covariance, self.alpha)
+        return Uncertainty(covariance_for_means(self.regression, self.estimate), self.alpha)
+
+    @cached_property
     def _wald_tests(self) -> tuple[Array, Array]:
-        return wald_tests(self.regression, self.estimate, self.covariance)
+        return wald_tests(self.regression, self.estimate, self._covariance)
 
     @cached_property
     def _profile(self) -> Profile:
@@ -117,7 +125,7 @@ class Intervals:
         few = np.flatnonzero(events < _FEW_EVENTS)
         if not few.size:
             return
-        model = replace(self.model, covariance=self.covariance)
+        model = replace(self.model, covariance=self._covariance)
         estimate, error = (own[few] for own in model.estimates(standardized))
         df, side = 2 * np.maximum(events[few], 1), side[few]
         limit = estimate - side * quantile(1 - self.alpha / 2, df) * error
@@ -145,7 +153,7 @@ class Intervals:
         return np.array([p, low * factor, high * factor])
 
     def _wald_figures(self, standardized: bool) -> Array:
-        model = replace(self.model, covariance=self.covariance)
+        model = replace(self.model, covariance=self._covariance)
         divergence = np.zeros(model.places.size)
         if self.estimate.firth and not self.kind:
             signs = np.zeros(self.regression.owner.size)
@@ -155,7 +163,7 @@ class Intervals:
         z = tempered(estimate / error, divergence)
         bias = self.material_bias(standardized)
         toward_zero = np.maximum(np.abs(z) - np.maximum(np.sign(z) * bias, 0), 0)
-        df = self.covariance.degrees_of_freedom(model.contrasts(standardized)[0])
+        df = self._covariance.degrees_of_freedom(model.contrasts(standardized)[0])
         p = tail(toward_zero**2, 1, df)
         reach = reaches(quantile(1 - self.alpha / 2, df), divergence)
         below, above = (reach + np.maximum([bias, -bias], 0)) * error

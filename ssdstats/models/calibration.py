@@ -9,7 +9,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.families.family import Family
 from ssdstats.frame.bases import RestrictedSplines
-from ssdstats.numerics.cautious import cautious_covariance
+from ssdstats.numerics.cautious import covariance_for_means
 from ssdstats.numerics.columns import store_blocks
 from ssdstats.numerics.concordance import LINK_DECIMALS
 from ssdstats.numerics.likelihood import fit
@@ -46,7 +46,7 @@ def _fitted_at(regression: Regression, points: Array) -> Array:
     contrasts = (points[:, columns] - points[:, :1] * problem.center[columns]) * problem.scale[
         columns
     ]
-    covariance = cautious_covariance(regression, estimate)
+    covariance = covariance_for_means(regression, estimate)
     errors = np.sqrt(np.maximum(covariance.variances(contrasts), 0))
     reach = quantile(UPPER, covariance.degrees_of_freedom(contrasts)) * errors
     values = contrasts @ estimate.beta + np.outer([0, -1, 1], reach)

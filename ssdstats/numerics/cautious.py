@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ssdstats.arrays import Array
 from ssdstats.numerics.clustered import SmallSampleCovariance
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.covariance import Covariance, score_covariance
@@ -20,6 +19,7 @@ from ssdstats.numerics.regression import (
     lower_factor,
 )
 from ssdstats.numerics.variation import fitted_rows, row_parts
+from ssdstats.rows.units import effective_rows
 
 # Quasi-likelihood's variances stand unless the rows' own dispersions raise them by more than this.
 _TOLERABLE_SHORTFALL = 1.1
@@ -29,6 +29,14 @@ _CROWDED, _MOST_CROWDED = 0.05, 0.9  # columns an event
 def cautious_covariance(regression: Regression, estimate: Estimate) -> Covariance:
     """What tests rest on. It is the estimate's own, unless that is known to be too small."""
     return _pooled(_cautious_within_copies(regression, estimate), estimate)
+
+
+def covariance_for_means(regression: Regression, estimate: Estimate) -> Covariance:
+    """A mean prediction rests on the correlations too, which uneven dispersion changes."""
+    uneven = uneven_covariance(regression, estimate)
+    return (
+        cautious_covariance(regression, estimate) if uneven is None else _pooled(uneven, estimate)
+    )
 
 
 def _pooled(covariance: Covariance, estimate: Estimate) -> Covariance:
@@ -47,8 +55,8 @@ def _cautious_within_copies(regression: Regression, estimate: Estimate) -> Covar
         covariance = _by_information(regression, estimate).scaled(estimate.dispersion)
     if (factor := crowding(regression, estimate)) > 1:
         covariance = covariance.scaled(Dispersion(factor, covariance.df))
-    variances = uneven_variances(regression, estimate)
-    return covariance if variances is None else covariance.at_least(variances)
+    uneven = uneven_covariance(regression, estimate)
+    return covariance if uneven is None else covariance.at_least(uneven.errors**2)
 
 
 def crowding(regression: Regression, estimate: Estimate) -> float:
@@ -66,16 +74,20 @@ def _by_information(regression: Regression, estimate: Estimate) -> Covariance:
     return coordinates.covariance(own)
 
 
-def uneven_variances(regression: Regression, estimate: Estimate) -> Array | None:
-    """The estimates' variances under each row's own dispersion, if they are clearly larger."""
+def uneven_covariance(regression: Regression, estimate: Estimate) -> Covariance | None:
+    """Under each row's own dispersion, if the variances are then clearly larger."""
     if not (estimate.dispersion.value > 1 and is_estimated(regression)):
         return None
     fitted = fitted_rows(regression, estimate)
     variance = fitted.variance * row_dispersions(regression, fitted, estimate.columns.size)
     meat = cross_products(regression.problem, estimate.columns, variance)
-    variances = Covariance.sandwich(estimate.bread, meat).errors ** 2
-    shortfall = np.mean(variances / np.maximum(estimate.covariance.within.errors**2, 1e-300))
-    return variances if shortfall > _TOLERABLE_SHORTFALL else None
+    observations = regression.observations
+    # The rows that tell the most decide how large it is, and may be few.
+    deciding = effective_rows(observations.weights * fitted.variance, observations.frequency)
+    df = min(estimate.dispersion.df, deciding)
+    uneven = replace(Covariance.sandwich(estimate.bread, meat), df=df)
+    usual = np.maximum(estimate.covariance.within.errors**2, 1e-300)
+    return uneven if np.mean(uneven.errors**2 / usual) > _TOLERABLE_SHORTFALL else None
 
 
 def robust_with_own_df(regression: Regression, estimate: Estimate) -> Covariance:
