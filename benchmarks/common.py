@@ -1,5 +1,6 @@
 """Inputs, timing and tables for the benchmarks."""
 
+import os
 import sys
 import time
 import warnings
@@ -12,6 +13,9 @@ from tabulate import tabulate
 import ssdstats as ssd
 
 warnings.simplefilter("ignore")
+
+# adelie and abess need an older Python than ours.
+PEERS_PYTHON = os.environ.get("PEERS_PYTHON", ".peers/bin/python")
 
 
 def trauma(n, seed):

@@ -21,7 +21,7 @@ from scipy import sparse
 from tabulate import tabulate
 
 import ssdstats as ssd
-from benchmarks.common import duration
+from benchmarks.common import PEERS_PYTHON, duration
 from benchmarks.problems import FAMILIES, genotypes, problems, simulated
 from ssdstats.frame.build import model_frame
 from ssdstats.numerics.path import PathSolver
@@ -31,7 +31,7 @@ SEED = int(os.environ.get("SEED", 1))
 HERE = Path(__file__).parent
 PEERS = {
     "glmnet": ["Rscript", HERE / "peer_path.R"],
-    "adelie": [os.environ.get("ADELIE_PYTHON", ".peers/bin/python"), HERE / "peer_adelie.py"],
+    "adelie": [PEERS_PYTHON, HERE / "peer_adelie.py"],
 }
 OTHERS = {
     "SCAD": {"penalty": "scad"},

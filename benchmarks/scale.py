@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 import ssdstats as ssd
-from benchmarks.common import correlated, duration, report, seconds, trauma
+from benchmarks.common import PEERS_PYTHON, correlated, duration, report, seconds, trauma
 from benchmarks.problems import coded, genotypes, table
 
 SEED = int(os.environ.get("SEED", 1))
@@ -137,19 +137,19 @@ def subsets():
     )
 
 
-def aic_search():
-    from abess import LogisticRegression
+def abess_terms(data):
+    with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+        np.save(file.name, data.to_numpy().astype(float))
+        chosen = subprocess.check_output([PEERS_PYTHON, "benchmarks/peer_abess.py", file.name])
+    return [data.columns[1 + int(place)] for place in chosen.split()]
 
+
+def aic_search():
     leads = {"abess": [], "stepwise": []}
     for data in (trauma(7000, SEED + k) for k in range(5)):
         ours = ssd.best_subset("y ~ .", data, criterion="aic", time_limit=5).glance()["aic"].item()
-        peer = LogisticRegression(ic_type="aic", support_size=range(71)).fit(
-            data.drop("y").to_numpy().astype(float), data["y"].to_numpy()
-        )
         rivals = {
-            "abess": [
-                ssd.glm("y ~ " + " + ".join(np.array(data.columns[1:])[peer.coef_ != 0]), data)
-            ],
+            "abess": [ssd.glm("y ~ " + " + ".join(abess_terms(data)), data)],
             "stepwise": [
                 ssd.stepwise("y ~ .", data, criterion="aic", direction=way)
                 for way in ("forward", "backward", "both")
