@@ -14,6 +14,9 @@ from support import FAMILIES, blocks_of, least_deviance, matrix_table, mixed_tab
 
 import ssdstats as ssd
 from ssdstats.numerics import branch_and_bound
+from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.regression import evaluate, information
+from ssdstats.numerics.removals import Removals
 
 
 def criterion_of(blocks, y, family, criterion, pool, free):
@@ -187,3 +190,23 @@ def test_compare_uses_the_same_rows():
     assert both.selected == ("a",)
     with pytest.raises(ssd.SsdError, match="same rows"):
         ssd.compare(ssd.glm("y ~ a", data), ssd.glm("y ~ a", data, event=0))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("seed", range(8))
+def test_bounds_on_the_loss_without_a_column(family, seed):
+    """They hold on skewed and rare columns, and are near enough to rule strong terms out."""
+    rng = np.random.default_rng(seed)
+    x = np.column_stack(
+        [rng.normal(size=(400, 3)), rng.exponential(size=(400, 2)), rng.random((400, 2)) < 0.04]
+    )
+    y = respond(x @ [1, 0.1, 0, -0.5, 0, 1.5, 0], family, rng)
+    problem = ssd.glm("y ~ .", matrix_table(x, y), family=family).frame.basis.problem
+    columns = np.arange(8)
+    beta = maximize(problem, columns, tolerance=1e-4).beta
+    at = evaluate(problem, columns, beta)
+    hessian = information(problem, columns, at.variance)
+    floors = Removals(problem).least_losses(columns, beta, at, hessian)[1:]
+    losses = np.array([maximize(problem, np.delete(columns, j)).loss for j in columns[1:]])
+    assert (floors <= losses + 1e-9).all()
+    assert floors[0] - at.loss > (losses[0] - at.loss) / 8

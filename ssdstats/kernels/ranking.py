@@ -138,12 +138,19 @@ def _start_from(surrogate: Surrogate, columns: Array, known: Curvature, score: A
 
 @kernel
 def offer(
-    problem: Problem, space: Space, surrogate: Surrogate, states: Array, best: Best, rows: Array
+    problem: Problem,
+    space: Space,
+    surrogate: Surrogate,
+    candidates: tuple[Array, Array],
+    best: Best,
+    rows: Array,
 ) -> tuple[float, bool]:
     """Fit each model until it is proven too poor for `best`, or else record it there.
 
-    Returns the work done, and whether any fit failed.
+    The candidates are states, and bounds under their losses if any are known. Returns the work
+    done, and whether any fit failed.
     """
+    states, floors = candidates
     listed = np.empty(space.owner.size, np.int64)
     work = 0.0
     failed = False
@@ -159,6 +166,9 @@ def offer(
         cost += space.size_cost[terms]
         if count - 1 > space.most_columns or cost == math.inf:
             continue
+        allowed = loss_allowed(problem, best.value[-1] + TIE - cost)
+        if floors.size and floors[m] > allowed:
+            continue
         columns = listed[:count]
         beta = np.empty(count)
         known = Curvature(np.empty((count, count)), np.empty((count, count)), surrogate.variance)
@@ -170,7 +180,7 @@ def offer(
         else:
             fill(beta, 0.0)
             beta[0] = problem.null_intercept
-        goal = Goal(TOLERANCE, loss_allowed(problem, best.value[-1] + TIE - cost), -math.inf)
+        goal = Goal(TOLERANCE, allowed, -math.inf)
         outcome = newton(problem, columns, beta, known, goal, Workspace(rows, rows[SPARE]))
         if outcome.status == CONVERGED:
             record(best, fit_cost(problem, outcome.loss) + cost, outcome.loss, state)

@@ -199,7 +199,8 @@ def _solve_leaf(
     known = _curvature(stack, depth, width)
     multiply(known.hessian, stack.beta[width, :width], stack.score[:width])
     surrogate = Surrogate(stack.columns[width, :width], known.hessian, stack.score, known.variance)
-    return offer(problem, space, surrogate, stack.state[depth : depth + 1], best, stack.rows)
+    candidate = stack.state[depth : depth + 1], stack.score[:0]
+    return offer(problem, space, surrogate, candidate, best, stack.rows)
 
 
 @inlined

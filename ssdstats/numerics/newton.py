@@ -58,8 +58,11 @@ def maximize(
     )
 
 
-def maximize_among(problem: Problem, columns: Array, tolerance: float = _TOLERANCE) -> Array:
+def maximize_among(
+    problem: Problem, columns: Array, tolerance: float = _TOLERANCE, start: Array | None = None
+) -> Array:
     """A coefficient for each of the problem's columns: the fit of these, and 0 for the others."""
     beta = np.zeros(problem.slot.size)
-    beta[columns] = maximize(problem, columns, tolerance=tolerance).beta
+    own_start = None if start is None else start[columns]
+    beta[columns] = maximize(problem, columns, own_start, tolerance=tolerance).beta
     return beta

@@ -16,11 +16,13 @@ from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.least_squares import compress
 from ssdstats.numerics.newton import maximize_among, null_start
 from ssdstats.numerics.regression import evaluate, information
+from ssdstats.numerics.removals import Removals
 
 _BATCH_TERMS = 96  # Candidates that share one Hessian.
 _DETOUR, _CROWDED_DETOUR = 2, 4  # Steps that may fail to pay, with ample rows and without.
 _SMALL = 1500  # rows times terms, in a design where a wider search costs little
 _FIRST_STEPS = 6
+_LEAST_FOR_FLOORS = 12  # columns, all in the fit; with fewer, bounds cost more than they save
 _START_TOLERANCE = 1e-4  # for the fit that candidates start from
 
 
@@ -102,15 +104,18 @@ class Subsets:
         null_loss = self.problem.null_loss
         return value + self.criterion.value(null_loss, 1) - fit_cost(self.problem, null_loss)
 
-    def rank(self, around: Array, changes: Array, best: Best) -> Iterator[None]:
+    def fit(self, state: Array, start: Array | None = None) -> Array:
+        """Roughly, with a coefficient for every column."""
+        return maximize_among(self.problem, self.basis.positions(state), _START_TOLERANCE, start)
+
+    def rank(self, around: Array, beta: Array, changes: Array, best: Best) -> Iterator[None]:
         """Offer `best` the models that differ from `around` in the terms of each row of `changes`.
 
-        A change of -1 is none. Yields between batches, so the caller may stop.
+        `beta` is its fit. A change of -1 is none. Yields between batches, so the caller may stop.
         """
         basis = self.basis
         problem = self.problem
         inside = basis.positions(around)
-        beta = maximize_among(problem, inside, _START_TOLERANCE)
         rows = row_scratch(problem)
         batch = int(np.clip(4e9 / (problem.y.size * (inside.size + 20.0) * 8), 4, _BATCH_TERMS))
         for first in range(0, len(changes), batch):
@@ -123,11 +128,22 @@ class Subsets:
                 term, parent = self._links
                 states = states[~(states[:, term] & ~states[:, parent]).any(axis=1)]
             columns = basis.positions(states.any(axis=0) | around)
-            _, score, _, variance = evaluate(problem, columns, beta[columns])
-            hessian = information(problem, columns, variance)
-            surrogate = Surrogate(columns, hessian, score + hessian @ beta[columns], variance)
-            offer(problem, self.space, surrogate, states.astype(np.int8, order="C"), best, rows)
+            at = evaluate(problem, columns, beta[columns])
+            hessian = information(problem, columns, at.variance)
+            surrogate = Surrogate(columns, hessian, at.score + hessian @ beta[columns], at.variance)
+            floors = np.full(len(states), -math.inf)
+            if columns.size == inside.size >= _LEAST_FOR_FLOORS:
+                without = self._removals.least_losses(columns, beta[columns], at, hessian)[1:]
+                lacks = ~states[:, basis.owner[columns[1:]]]
+                floors = np.where(lacks, without, -math.inf).max(axis=1)
+            order = np.argsort(floors, kind="stable")  # A good model found early rules out more.
+            candidates = states[order].astype(np.int8, order="C"), floors[order]
+            offer(problem, self.space, surrogate, candidates, best, rows)
             yield
+
+    @cached_property
+    def _removals(self) -> Removals:
+        return Removals(self.problem)
 
     @cached_property
     def _links(self) -> Array:
@@ -175,8 +191,9 @@ class Subsets:
         around = start
         value = math.inf
         changes = np.array([[-1]])
+        beta = self.fit(around)
         while True:
-            finished = all(keep_going() for _ in self.rank(around, changes, best))
+            finished = all(keep_going() for _ in self.rank(around, beta, changes, best))
             if not best.value[0] < value - TIE:
                 return
             around = best.state[0].astype(bool)
@@ -184,6 +201,7 @@ class Subsets:
             yield best
             if not finished:
                 return
+            beta = self.fit(around, beta)
             changes = self.moves(around, direction)
 
     def steps(self, start: Array, direction: str) -> Iterator[Step]:
@@ -200,7 +218,7 @@ class Subsets:
     def _best_moves(self, around: Array, direction: str, count: int = 1) -> list[Step]:
         """Whether or not they lower the criterion."""
         best = no_models(count, around.size)
-        for _ in self.rank(around, self.moves(around, direction), best):
+        for _ in self.rank(around, self.fit(around), self.moves(around, direction), best):
             pass
         return [Step.of(best, place) for place in range(np.isfinite(best.value).sum())]
 
