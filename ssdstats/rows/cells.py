@@ -230,9 +230,9 @@ def _spellings(column: pl.Series) -> Values:
         levels = column.dtype.categories.to_list()
     else:
         column = column.cast(pl.String) if column.dtype == pl.Binary else column
-        levels = sorted(column.unique().drop_nulls().to_list(), key=alphabetical)
+        levels = sorted(set(column.unique().to_list()) - {None}, key=alphabetical)
         column = column.cast(pl.Enum(levels))
-    return Values(column.to_physical().cast(pl.Float64).to_numpy(), tuple(levels))
+    return Values(column.to_physical().to_numpy().astype(float), tuple(levels))
 
 
 def _trimmed(spelt: Values) -> pl.Series:
@@ -252,9 +252,9 @@ def _declared_text(spelt: Values) -> Values:
 
 
 def _truth_values(text: pl.Series) -> Array | None:
-    lower = text.str.to_lowercase()
-    is_logical = len(text) and lower.is_in(["true", "false"]).all()
-    return (lower == "true").to_numpy() if is_logical else None
+    lower = [label.lower() for label in text.to_list()]
+    is_logical = lower and set(lower) <= {"true", "false"}
+    return np.array(lower) == "true" if is_logical else None
 
 
 def _guessed_text(name: str, spelt: Values, counts: Array) -> Values:

@@ -14,7 +14,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 
-_MISSING = r"^(|NA|\.|\?|(?i:#?n/a|nan))$"
+_MISSING = r"^\s*(|NA|\.|\?|(?i:#?n/a|nan))\s*$"
 # Beside one of these, NA may well be North America.
 _REGIONS = ("EU", "EUR", "EMEA", "APAC", "APJ", "LATAM", "MEA", "MENA", "ANZ", "ROW", "OC")
 _INVISIBLE = re.compile("[\0\u200b\ufeff]")
@@ -50,11 +50,13 @@ class NumberStyle(NamedTuple):
 
 
 def marks_missing(text: pl.Series) -> Array:
-    return text.str.strip_chars().str.contains(_MISSING).fill_null(True).to_numpy()
+    marked = text.str.contains(_MISSING)
+    return (marked.fill_null(True) if marked.has_nulls() else marked).to_numpy()
 
 
 def may_be_north_america(text: pl.Series) -> bool:
-    return "NA" in text and bool(text.is_in(_REGIONS).any())
+    labels = set(text.to_list())
+    return "NA" in labels and not labels.isdisjoint(_REGIONS)
 
 
 def level_key(label: str) -> str:
