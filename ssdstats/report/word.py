@@ -23,7 +23,7 @@ except ImportError:
 
 _POINTS = 9.5  # of a table's text
 _POINTS_A_CHARACTER = 5.6
-_PADDING = 12  # points, in a cell
+_PADDING = 15  # points: a cell's margins, and room for a sign that is wider than a digit
 _LONGEST_CELL = 40  # characters; a longer one wraps
 _DOTS_AN_INCH = 200
 
