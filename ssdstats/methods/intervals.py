@@ -82,9 +82,9 @@ class Intervals:
     @cached_property
     def uncertainty(self) -> Uncertainty:
         """Of predictions and effects."""
-        if self.kind:
-            return Uncertainty(self.estimate.covariance, self.alpha)
-        return Uncertainty(covariance_for_means(self.regression, self.estimate), self.alpha)
+        if self.widened:
+            return Uncertainty(covariance_for_means(self.regression, self.estimate), self.alpha)
+        return Uncertainty(self._covariance, self.alpha)
 
     @cached_property
     def _wald_tests(self) -> tuple[Array, Array]:

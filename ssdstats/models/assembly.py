@@ -55,7 +55,7 @@ def signed_variables(frame: ModelFrame, terms: Array) -> frozenset[str]:
     return frozenset(
         formula.variable_labels[v]
         for v in numbers[(np.abs(first_rows) == 1).all(axis=1)].tolist()
-        if not (np.abs(frame.values(v) ** 2 - 1) > 0).any()  # A gap compares as False.
+        if not (np.abs(np.abs(frame.values(v)) - 1) > 0).any()  # A gap compares as False.
     )
 
 

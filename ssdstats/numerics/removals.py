@@ -29,14 +29,17 @@ class Removals:
 
     def least_losses(self, columns: Array, beta: Array, at: Evaluation, hessian: Array) -> Array:
         """Under the least loss without each column in turn, from a point near the fit of all."""
+        unknown = np.full(columns.size, -np.inf)
+        if self.problem.censored:  # Hazards have no range to stay in.
+            return unknown
         inverse = inverse_of(hessian)
         variances = inverse.diagonal()
         largest = self._largest(columns)
         step = inverse @ at.score
         room = 1 - np.abs(step) @ largest
-        # Another column could stand in for a dependent one, and hazards have no range to stay in.
-        if self.problem.censored or not (variances > 0).all() or not room > 0:
-            return np.full(columns.size, -np.inf)
+        # A dependent column could stand in for the one removed.
+        if not (variances > 0).all() or not room > 0:
+            return unknown
         slope = np.abs(beta + 2 * step)
         length = np.minimum(slope / (2 * variances), room / (np.abs(inverse) @ largest))
         return at.loss - step @ at.score + _SAFETY * length * (slope - length * variances)
