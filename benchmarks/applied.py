@@ -7,11 +7,10 @@ import numpy as np
 import polars as pl
 
 import ssdstats as ssd
-from benchmarks.audit import Check, Limit
+from benchmarks.audit import COVERAGE, Check
 from benchmarks.studies import CENSORED, CLUSTERS, GAMMA_COUNTS, GAPS, SURVEY, TRIALS, Cell
 
 NEW_ROWS, AMPLE_ROWS = 500, 20_000
-COVERS = Limit(low=0.93, is_rate=True)
 METRICS = ("auc", "concordance", "brier", "mse", "r2", "slope", "intercept", "oe")
 TIME = 0.5
 KINDS = [
@@ -64,8 +63,8 @@ def effects(cell, rng):
 
 def applied_checks():
     for kind in KINDS:
-        limits = {f"coverage, {name}": COVERS for name in METRICS}
+        limits = {f"coverage, {name}": COVERAGE for name in METRICS}
         yield Check("validate on new rows", Cell(300, 6, "many weak", **kind), on_new_rows, limits)
         if kind.get("sampling") != GAPS:  # The rows to average over are not all known.
-            limits = dict.fromkeys(["coverage, effect", "coverage, prediction"], COVERS)
+            limits = dict.fromkeys(["coverage, effect", "coverage, prediction"], COVERAGE)
             yield Check("effect", Cell(300, 6, "three strong", **kind), effects, limits)

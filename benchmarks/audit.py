@@ -33,6 +33,9 @@ class Limit(NamedTuple):
         return f"at most {self.high:.3g}" if np.isfinite(self.high) else f"at least {self.low:g}"
 
 
+COVERAGE = Limit(low=0.93, is_rate=True)  # of any 95% interval
+
+
 @dataclass(frozen=True)
 class Check:
     """`measure(cell, rng)` gives the figures of one data set; NaN where one does not apply."""

@@ -17,7 +17,7 @@ from tabulate import tabulate
 
 import ssdstats as ssd
 from benchmarks.applied import applied_checks
-from benchmarks.audit import Check, Limit, logged_audit, worst_cells
+from benchmarks.audit import COVERAGE, Check, Limit, logged_audit, worst_cells
 from benchmarks.cells import (
     BINOMIAL,
     FDR_CELLS,
@@ -76,7 +76,7 @@ def family_wise(cell):
     return Limit(high=0.07 if cell.scarce else 0.05, is_rate=True)
 
 
-COVERS = dict.fromkeys(["coverage, idle", "coverage, active"], Limit(low=0.93, is_rate=True))
+COVERS = dict.fromkeys(["coverage, idle", "coverage, active"], COVERAGE)
 FEW_FALSE = {"false share": Limit(high=0.12, is_rate=True)}
 NO_PROMISE = {"fcbf", "cmim", "ssd"}  # They state no error rate.
 REFUSED = {

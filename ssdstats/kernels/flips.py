@@ -10,6 +10,8 @@ from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import add_scaled, dot, multiply
 
 UNBALANCED, VARIANCE, BAYES = 0, 1, 2
+_LEAST_MEAN = 0.01  # of s, which Var(s+) wants positive
+_CHARGE = 10  # for each unit by which that criterion's limits are broken
 
 
 @helper
@@ -18,7 +20,8 @@ def _spread_cost(criterion: int, first: float, second: float, pairs: float, limi
     mean, mean_square = first / pairs, second / pairs
     if criterion == UNBALANCED:
         return mean_square
-    return mean_square - mean * mean + 10 * (max(mean_square - limit, 0.0) + max(0.01 - mean, 0.0))
+    broken_by = max(mean_square - limit, 0.0) + max(_LEAST_MEAN - mean, 0.0)
+    return mean_square - mean * mean + _CHARGE * broken_by
 
 
 @kernel

@@ -199,7 +199,8 @@ def _solve_leaf(
     known = _curvature(stack, depth, width)
     multiply(known.hessian, stack.beta[width, :width], stack.score[:width])
     surrogate = Surrogate(stack.columns[width, :width], known.hessian, stack.score, known.variance)
-    candidate = stack.state[depth : depth + 1], stack.score[:0]
+    no_floors = stack.score[:0]
+    candidate = stack.state[depth : depth + 1], no_floors
     return offer(problem, space, surrogate, candidate, best, stack.rows)
 
 
