@@ -16,7 +16,8 @@ def install(tmp_path):
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(ssd.__file__).parent, package, ignore=ignore)
     (package / "kernels" / "callee.py").write_text(
-        "from ssdstats.kernels.compiler import helper\n@helper\ndef inner(): return 1\n"
+        "from ssdstats.kernels.compiler import helper, leaf\n@leaf\ndef innermost(): return 1\n"
+        "@helper\ndef inner(): return innermost()\n"
     )
     (package / "kernels" / "caller.py").write_text(
         "from ssdstats.kernels.callee import inner\nfrom ssdstats.kernels.compiler import leaf\n"
@@ -46,13 +47,22 @@ def test_a_read_only_install_runs_the_new_code_after_an_upgrade(install, tmp_pat
 
 
 @pytest.mark.parametrize("suffix, kept_bytes", [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 500)])
-def test_a_damaged_cache_file_is_replaced(install, tmp_path, suffix, kept_bytes):
+@pytest.mark.parametrize("kernel", ["caller", "callee"])
+def test_a_damaged_cache_file_is_replaced(install, tmp_path, kernel, suffix, kept_bytes):
     home = tmp_path / "home"
     call_kernel(install, home)
-    (damaged,) = home.rglob(f"*.{suffix}")
+    (damaged,) = home.rglob(f"{kernel}.*.{suffix}")
     damaged.write_bytes(damaged.read_bytes()[:kept_bytes])
     assert call_kernel(install, home) == (1, True)
     assert call_kernel(install, home) == (1, False)
+
+
+def test_a_caller_is_compiled_again_if_its_callee_has_another_name(install, tmp_path):
+    home = tmp_path / "home"
+    call_kernel(install, home)
+    (caller,) = home.rglob("caller.*.nbc")
+    caller.write_bytes(caller.read_bytes().replace(b"innermostB2v0", b"innermostB2v7"))
+    assert call_kernel(install, home) == (1, True)
 
 
 def test_nowhere_to_write_a_cache(install):

@@ -20,6 +20,7 @@ def test_numba_keeps_its_cache_where_we_replace_it():
         (caching.Cache.load_overload, ["self", "sig", "target_context"]),
         (caching.Cache.save_overload, ["self", "sig", "data"]),
         (caching.Cache.flush, ["self"]),
+        (numba.core.compiler.Compiler._compile_bytecode, ["self"]),
     ]:
         assert list(inspect.signature(method).parameters) == parameters
 

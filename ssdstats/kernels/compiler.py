@@ -21,6 +21,7 @@ _OPTIONS = {
     "nogil": True,
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "forceinline": False,  # Left unset, it would be taken from whichever caller came first.
     # Sums may be reordered so that they vectorize; NaN and infinity keep their meaning.
     "fastmath": {"reassoc", "contract", "nsz"},
 }
@@ -70,7 +71,7 @@ def step[Function: Callable[..., Any]](function: Function) -> Function:
 
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper for inner loops whose arguments are too many arrays to pass cheaply."""
-    return cast(Function, numba.njit(function, forceinline=True, **_HELPER_OPTIONS))
+    return cast(Function, numba.njit(function, **_HELPER_OPTIONS | {"forceinline": True}))
 
 
 def in_kernels[Function: Callable[..., Any]](stand_in: Function) -> Callable[[Function], Function]:

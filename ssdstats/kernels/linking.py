@@ -2,8 +2,8 @@
 
 numba would optimize a function alone, and again in every caller up the chain, which takes half of
 the time to compile. Here a helper is optimized only within the kernels that call it, and a kernel
-joins its callers after they are optimized. This builds on numba's private classes, and
-tests/test_dependencies.py pins what it assumes.
+is not copied into its callers: they find its machine code by name. This builds on numba's private
+classes, and tests/test_dependencies.py pins what it assumes.
 """
 
 from typing import Any
@@ -48,8 +48,6 @@ class _KernelLibrary(_Library):
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
-        for kernel in self.kernels:
-            self._final_module.link_in(kernel._get_module_for_linking(), preserve=True)
 
 
 def _is_kernel(library: Any) -> bool:
@@ -62,6 +60,10 @@ class KernelCompiler(compiler.Compiler):
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), name)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+    def _compile_bytecode(self) -> Any:
+        self.state.func_id.unique_id = 0  # Its name must be the same in every process.
+        return super()._compile_bytecode()
 
 
 class HelperCompiler(compiler.Compiler):
