@@ -172,6 +172,28 @@ def test_idle_p_values_are_uniform_on_wide_data():
     assert p.median() == approx(0.5, abs=0.07)
 
 
+def test_idle_terms_that_separate_the_outcomes_do_not_inflate_the_real_ones():
+    """The peer is told which terms are active."""
+    ratios, covered = [], []
+    for seed in range(30):
+        data = noise(seed, 100, 50, [3, 3, 3])
+        fit = ssd.penalized("y ~ .", data)
+        if len(fit.selected) < 5:
+            continue
+        table = ssd.infer(fit).tidy()[:3]
+        peer = smf.logit("y ~ x1 + x2 + x3", data.to_pandas()).fit(disp=0).params[1:].to_numpy()
+        ratios += list(table["estimate"].to_numpy() / peer)
+        covered += list((table["conf_low"] < 3) & (table["conf_high"] > 3))
+    assert len(covered) >= 15 and np.mean(covered) >= 0.93
+    assert 0.8 < np.median(ratios) < 1.25 and max(ratios) < 2
+
+
+def test_real_terms_that_separate_the_outcomes_are_not_held_back():
+    result = inferred(noise(0, 100, 30).with_columns(y=pl.col("x1") + pl.col("x2") > 0))
+    assert result.selected == ("x1", "x2")
+    assert result.tidy()["conf_high"][:2].min() > 30  # The true slopes are infinite.
+
+
 def test_a_kept_term_has_firths_estimate_from_the_full_model():
     data = noise(0, 200, 30, [1, 0.3, 0.3])
     first = ssd.stepwise("y ~ .", data, keep="x1")

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.aliasing import estimable, identified
@@ -14,7 +15,12 @@ from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.line_tests import Anchor, Planes
 from ssdstats.numerics.regression import Regression, cross_products
 from ssdstats.numerics.term_tests import LikelihoodTests, WaldTests
-from ssdstats.numerics.wald import first_order_bias
+from ssdstats.numerics.ties import first_least
+from ssdstats.numerics.wald import first_order_bias, wald_tests
+
+# Coefficients for each effective row. A fit that separates the outcomes has about 0.3 or more.
+_SATURATED = 0.25
+_BEYOND_CHANCE = 1e-8  # a p-value that the best of thousands of idle terms seldom reaches
 
 
 class Finding(NamedTuple):
@@ -50,9 +56,36 @@ class OutcomeFit:
             return estimate.beta
         return estimate.beta - first_order_bias(self.regression, estimate)
 
+    @property
+    def is_saturated(self) -> bool:
+        """Whether so few outcomes are left in doubt that a line from here misses the profile."""
+        return self.anchor.overfit * self.estimate.columns.size > _SATURATED
+
     def without(self, columns: Array) -> OutcomeFit:
         rest = np.setdiff1d(self.estimate.columns, columns)
         return OutcomeFit(self.regression, fit(self.regression, rest))
+
+    def unsaturated(self) -> OutcomeFit:
+        """By backward elimination, which spares the kept terms and the last of the others.
+
+        Among many candidates a search can find idle terms that explain away the last few
+        outcomes. Every coefficient then grows severalfold. If real terms do so, the fit stands.
+        """
+        regression = self.regression
+        outcome = self
+        while outcome.has_known_variance and outcome.is_saturated:
+            free = np.flatnonzero(regression.terms_of(outcome.estimate.columns) & ~regression.keep)
+            if free.size <= 1:
+                break
+            _, p = wald_tests(regression, outcome.estimate)
+            weakest = free[first_least(-p[free])]
+            columns = np.flatnonzero(regression.owner == weakest)
+            smaller = outcome.without(columns)
+            ratio = 2 * (smaller.estimate.loss - outcome.estimate.loss)
+            if chdtrc(columns.size, ratio) < _BEYOND_CHANCE:
+                break
+            outcome = smaller
+        return outcome
 
     def at(self, columns: Array, values: Array) -> Array:
         """Values by the estimate's columns, for these columns; 0 for one that it lacks."""

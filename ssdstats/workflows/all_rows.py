@@ -7,7 +7,7 @@ the rows allow, nothing is left out.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy.special import chdtrc, chdtri
@@ -72,14 +72,16 @@ def _outcome_model(
 @dataclass(frozen=True, eq=False)
 class _DoubleSelection:
     frame: ModelFrame
-    outcome: OutcomeFit
+    predictors: Array  # flags the terms that every test is adjusted for
+    outcome: OutcomeFit  # of as many of those as the rows can bear
     confounders: Confounders
     alpha: float
 
     @classmethod
     def of(cls, frame: ModelFrame, alpha: float, run: Run) -> _DoubleSelection:
         frame, outcome = _outcome_model(frame, partial(_of_predictors, run))
-        return cls(frame, outcome, Confounders.of(frame.basis), alpha)
+        predictors = frame.regression.terms_of(outcome.estimate.columns)
+        return cls(frame, predictors, outcome.unsaturated(), Confounders.of(frame.basis), alpha)
 
     def __call__(self, terms: Sequence[int], run: Run) -> list[Finding]:
         basis = self.frame.basis
@@ -100,7 +102,8 @@ class _DoubleSelection:
         They shrink by about the share of variance that it would explain. The tests of the terms
         left out show that share, and each interval's outer end is stretched to match.
         """
-        left_out = [own for own in findings if not self._predictors[own.term]]
+        fitted = self.frame.regression.terms_of(self.outcome.estimate.columns)
+        left_out = [own for own in findings if not fitted[own.term]]
         p = np.maximum([own.p for own in left_out], 1e-300)
         df = np.array([own.columns.size for own in left_out])
         excess = np.sum((chdtri(df, p) - df)[p < _TELLING])
@@ -112,15 +115,11 @@ class _DoubleSelection:
             high[high > 0] /= 1 - share
         return findings
 
-    @cached_property
-    def _predictors(self) -> Array:
-        return self.frame.regression.terms_of(self.outcome.estimate.columns)
-
     def _model(self, term: int, neighbours: Array) -> AdjustedModel:
         """The components are one more term, and the first to go if the columns are dependent."""
         whole = self.frame.regression
         with_parents = self.frame.formula.with_parents
-        flags = self._predictors.copy()
+        flags = self.predictors.copy()
         flags[term] = True
         needed = with_parents(flags)
         flags = needed.copy()
