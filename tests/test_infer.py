@@ -3,15 +3,19 @@
 import numpy as np
 import polars as pl
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
-from scipy import stats
+from scipy import optimize, stats
 from statsmodels.stats.multitest import multipletests
 from support import matrix_table, mixed_table, noise, respond, text
 
 import ssdstats as ssd
 from benchmarks import studies
 from benchmarks.common import chain, shared
+from ssdstats.frame.build import model_frame
+from ssdstats.numerics import likelihood
+from ssdstats.numerics.adjusted_model import AdjustedModel, OutcomeFit
 
 FIGURES = ["estimate", "conf_low", "conf_high", "p_unadjusted"]
 
@@ -192,6 +196,27 @@ def test_real_terms_that_separate_the_outcomes_are_not_held_back():
     result = inferred(noise(0, 100, 30).with_columns(y=pl.col("x1") + pl.col("x2") > 0))
     assert result.selected == ("x1", "x2")
     assert result.tidy()["conf_high"][:2].min() > 30  # The true slopes are infinite.
+
+
+def test_a_term_that_the_search_missed_gets_the_profiles_outer_limit():
+    data = noise(0, 600, 3, [1.5, 1.5, 1.5])
+    whole, own = (model_frame("y ~ .", data, family="binomial").regression for _ in range(2))
+    every = np.arange(4)
+    lacking_x3 = OutcomeFit(whole, likelihood.fit(whole, every[:-1]))
+    model = AdjustedModel(own, every, np.zeros(4, bool), lacking_x3, alpha=0.05)
+    estimate, _, high, _ = next(model.findings([2])).figures[:, 0]
+
+    y = data["y"].to_numpy()
+    x = sm.add_constant(data.drop("y").to_numpy())
+    peer = sm.Logit(y, x).fit(disp=0)
+
+    def beyond_limit(slope):
+        held = sm.Logit(y, x[:, :-1], offset=slope * x[:, -1]).fit(disp=0)
+        return 2 * (peer.llf - held.llf) - stats.chi2.isf(0.05, 1)
+
+    # The peer keeps its first-order bias, of about 2%.
+    assert estimate == approx(peer.params[-1], rel=0.03)
+    assert high == approx(optimize.brentq(beyond_limit, peer.params[-1], 3), rel=0.03)
 
 
 def test_a_kept_term_has_firths_estimate_from_the_full_model():

@@ -65,6 +65,10 @@ class OutcomeFit:
         rest = np.setdiff1d(self.estimate.columns, columns)
         return OutcomeFit(self.regression, fit(self.regression, rest))
 
+    def including(self, columns: Array) -> OutcomeFit:
+        more = np.union1d(self.estimate.columns, columns)
+        return OutcomeFit(self.regression, fit(self.regression, more))
+
     def unsaturated(self) -> OutcomeFit:
         """By backward elimination, which spares the kept terms and the last of the others.
 
@@ -147,12 +151,19 @@ class AdjustedModel:
         reduced = self._start.without(self.source[self._columns[places]])
         return self._planes(reduced, reduced.estimate.beta)
 
+    def _including(self, places: Array) -> Planes | None:
+        """None if the larger fit would be no anchor."""
+        larger = self._start.including(self.source[self._columns[places]])
+        if larger.estimate.firth or not larger.estimate.converged or larger.is_saturated:
+            return None
+        return self._planes(larger, larger.unbiased)
+
     @cached_property
     def _tests(self) -> LikelihoodTests | WaldTests:
         if not self.outcome.has_known_variance:
             return WaldTests(self.regression, self._estimate, self.alpha)
         planes = self._planes(self._start, self._start.unbiased)
-        return LikelihoodTests(planes, self._without, self.alpha)
+        return LikelihoodTests(planes, self._without, self._including, self.alpha)
 
     @cached_property
     def _owner(self) -> Array:

@@ -100,7 +100,15 @@ class Plane:
     @property
     def distance_from_zero(self) -> float:
         """The most that any row's link differs between the anchor and coefficients of 0."""
-        return float(np.abs(self.start @ self.problem.wide[1:]).max())
+        return self._longest_shift(self.start)
+
+    @property
+    def distance_from_peak(self) -> float:
+        """The same, between the anchor and the estimates."""
+        return self._longest_shift(self._peak[1:])
+
+    def _longest_shift(self, move: Array) -> float:
+        return float(np.abs(move @ self.problem.wide[1:]).max())
 
     @cached_property
     def _information(self) -> float:

@@ -20,6 +20,7 @@ from ssdstats.numerics.wald import joint_test, widest_intervals
 
 # Between these likelihood ratios, a p-value is worth a fit without its term.
 _UNREMARKABLE, _BEYOND_DOUBT = 2.0, 64.0
+_TELLING = 4.0  # From this ratio, an estimate is worth a fit with its term.
 _NEAR = 0.5  # in a row's link; up to there the weights hardly change, and a line is exact enough
 _AMPLE_DF = 40  # for a variance that is measured in the residuals alone
 
@@ -64,26 +65,39 @@ class LikelihoodTests:
 
     A line is accurate near its anchor. So where the fit holds a term, its p-value and any limit
     near zero come from a second anchor: the fit that `without` gives, with those places left out.
+    Where the fit lacks a term, its estimate and outer limit come from the fit `including` it.
     """
 
     planes: Planes
     without: Callable[[Array], Planes]
+    including: Callable[[Array], Planes | None]
     alpha: float
 
     def of(self, places: Array) -> tuple[Array, float]:
-        figures = np.array([self._column(places[k : k + 1]) for k in range(places.size)]).T
+        plane = self.planes.moving(places)
+        at_peak = self._nearer_peak(plane, places)
         if places.size == 1:
+            figures = np.array([self._column(places, plane, at_peak)]).T
             return figures, float(figures[3, 0])
-        return figures, self._nearest_zero(self.planes.moving(places), places).p_value
+        each = [self._column(own, self.planes.moving(own), at_peak) for own in places[:, None]]
+        return np.array(each).T, self._nearest_zero(plane, places).p_value
+
+    def _nearer_peak(self, plane: Plane, places: Array) -> Planes | None:
+        """A strong term makes the others' coefficients grow, which a line cannot follow."""
+        is_left_out = not plane.start.any()
+        if is_left_out and plane.distance_from_peak > _NEAR and plane.statistic > _TELLING:
+            return self.including(places)
+        return None
 
     def _nearest_zero(self, plane: Plane, places: Array) -> Plane:
         if plane.distance_from_zero > _NEAR and _UNREMARKABLE < plane.statistic < _BEYOND_DOUBT:
             return self.without(places).moving(places)
         return plane
 
-    def _column(self, place: Array) -> list[float]:
-        line = self.planes.moving(place)
+    def _column(self, place: Array, line: Plane, at_peak: Planes | None) -> list[float]:
         at_zero = self._nearest_zero(line, place)
+        if at_peak is not None:
+            line = at_peak.moving(place)
         if at_zero.estimate * line.estimate < 0:
             line = at_zero
         side = 1.0 if line.estimate > 0 else -1.0
