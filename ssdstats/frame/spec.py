@@ -23,6 +23,7 @@ from ssdstats.numerics.columns import (
     store_blocks,
 )
 from ssdstats.numerics.regression import with_intercept
+from ssdstats.rows.cells import as_codes
 
 _MANY_LEVELS = 8  # From this many columns, a factor's are sparse.
 
@@ -43,7 +44,7 @@ class Factor:
         """A gap, or a level that the training rows lack, is taken for their commonest."""
         lookup = np.full(len(self.levels) + 1, self.commonest)
         lookup[list(self.seen)] = self.seen
-        return lookup[np.nan_to_num(values, nan=-1).astype(np.int64)]
+        return lookup[as_codes(values, -1)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -36,7 +36,8 @@ _NUMBER_TYPES = [
     pl.UInt16,
     pl.UInt8,
 ]
-_TALL = 2000  # From this many rows, columns are read in place one by one, not copied in blocks.
+_TALL = 10_000  # From this many rows, columns are read in place one by one, not copied in blocks.
+_BLOCK_CELLS = 2_000_000  # Taking any block from a table costs time for each of its columns.
 
 
 @dataclass(eq=False)
@@ -131,10 +132,10 @@ class Reader:
                 columns = (table.to_series(place).to_numpy() for place in places[start:stop])
                 yield from ((c if self.rows is None else c[self.rows])[None] for c in columns)
             else:
-                width = 100_000 // max(table.height, 1)
+                width = _BLOCK_CELLS // max(table.height, 1)
                 for first in range(start, stop, width):
-                    block = table[names[first : min(first + width, stop)]].to_numpy()
-                    yield (block if self.rows is None else block[self.rows]).T
+                    block = table[names[first : min(first + width, stop)]].to_numpy().T
+                    yield block if self.rows is None else block.take(self.rows, axis=1)
             start = stop
 
     def _general(self, v: int, variable: Variable) -> Array:

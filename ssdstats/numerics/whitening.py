@@ -57,14 +57,24 @@ def _of_levels(problem: Problem, columns: Array, levels: Array) -> Whitening:
     pivot = 1 + int(np.bincount(levels)[1:].argmin())
     others = np.delete(np.arange(count + 1), pivot)
     center = roots[others] / (1 + roots[pivot])
-    values = np.append(1 / roots[others], -center / roots[pivot])
-    places = (np.append(others, np.full(count, pivot)), np.tile(np.arange(count), 2))
-    by_level = sparse.csr_array((values, places))
-    by_row = by_level[levels].tocsc()
-    entries = as_entries(by_row.indices, by_row.data)
-    contrasts = by_level[1:] - by_level[np.zeros(count, np.int64)]
+    own, from_pivot = 1 / roots[others], -center / roots[pivot]
+
+    plain, pivotal = np.flatnonzero(levels != pivot), np.flatnonzero(levels == pivot)
+    owners = levels[plain] - (levels[plain] > pivot)
+    values = np.append(own[owners], from_pivot.repeat(pivotal.size))
+    rows = np.append(plain, np.tile(pivotal, count))
+    owners = np.append(owners, np.arange(count).repeat(pivotal.size))
+    order = np.argsort(owners * levels.size + rows)
+    entries = as_entries(rows[order], values[order])
+
+    # A level's coefficient is its row of values, less the reference's, which has only column 0.
+    every = np.arange(count)
+    coefficients = np.concatenate([others[1:] - 1, np.full(count, pivot - 1), every])
+    orthonormal = np.concatenate([every[1:], every, np.zeros(count, np.int64)])
+    contrasts = np.concatenate([own[1:], from_pivot, np.full(count, -own[0])])
+    contrasts /= problem.scale[columns[coefficients]]
     return Whitening(
-        matrix=sparse.diags_array(1 / problem.scale[columns]) @ contrasts,
-        columns=sparse_store(entries, np.diff(by_row.indptr), levels.size),
+        matrix=sparse.csr_array((contrasts, (coefficients, orthonormal))),
+        columns=sparse_store(entries, np.bincount(owners), levels.size),
         center=center,
     )

@@ -46,7 +46,7 @@ class Values:
 
     def recoded(self, codes: Array) -> Array:
         """Each row's entry in `codes`, which has one for each level."""
-        return np.append(codes, np.nan)[np.nan_to_num(self.numbers, nan=-1).astype(np.int64)]
+        return np.append(codes, np.nan)[as_codes(self.numbers, -1)]
 
 
 class NotAVariable(SsdError):
@@ -59,6 +59,10 @@ class NotAVariable(SsdError):
 
     def __str__(self) -> str:
         return f"Column {self.name!r} is {self.kind}. Turn it into a number or a factor first."
+
+
+def as_codes(numbers: Array, missing: int) -> Array:
+    return np.where(np.isnan(numbers), missing, numbers).astype(np.int64)
 
 
 def number_label(number: float) -> str:
@@ -124,7 +128,7 @@ def read_column(column: pl.Series, as_factor: bool = False, counts: Array | None
         return replace(spelt, declared=True, ordered=column.dtype == pl.Enum)
     if as_factor:
         return _declared_text(spelt)
-    rows = np.nan_to_num(spelt.numbers, nan=len(spelt.levels or ())).astype(np.int64)
+    rows = as_codes(spelt.numbers, len(spelt.levels or ()))
     values = _guessed_text(name, spelt, np.bincount(rows, counts))
     check_finite(name, values.numbers)
     return values
@@ -236,7 +240,7 @@ def _spellings(column: pl.Series) -> Values:
 
 
 def _trimmed(spelt: Values) -> pl.Series:
-    return pl.Series(spelt.levels, dtype=pl.String).str.strip_chars()
+    return pl.Series([level.strip() for level in spelt.levels or ()], dtype=pl.String)
 
 
 def _declared_text(spelt: Values) -> Values:
@@ -269,7 +273,7 @@ def _guessed_text(name: str, spelt: Values, counts: Array) -> Values:
     lookup = np.full(len(text), np.nan)
     usable = ~marks_missing(text)
     counts = counts[: len(text)][usable]
-    text = text.filter(usable)
+    text = text if usable.all() else text.filter(usable)
     if (truths := _truth_values(text)) is not None:
         lookup[usable] = truths
         return Values(spelt.recoded(lookup), logical=True)
