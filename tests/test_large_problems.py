@@ -212,7 +212,7 @@ def test_cross_products_of_mixed_storage_extend_a_known_block(known):
     expected = values * problem.weights * variance @ values.T
     out = np.full((30, 30), np.nan)
     out[:known, :known] = expected[:known, :known]
-    gram(problem, columns, variance, out, known)
+    gram(problem, columns, variance, out, known, False)
     assert out[: columns.size, : columns.size] == approx(expected, abs=1e-9)
 
 

@@ -12,15 +12,15 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper
-from ssdstats.kernels.linalg import add_scaled, assign, dot
+from ssdstats.kernels.groups import convex_curvature, violations
+from ssdstats.kernels.linalg import add_scaled, assign, dot, solve_pair
 from ssdstats.kernels.model import GRADIENT, Quadratic
-from ssdstats.kernels.penalty import Shape, convex_curvature, penalized_score
+from ssdstats.kernels.penalty import Shape
 
 # A point is a (2, columns) array of these rows.
 BETA, SCORE = range(2)
 _SOLUTIONS = 3  # A parabola goes through them.
 _MOST_WEIGHT = 5.0  # of any one point in a mix
-_LEAST_ANGLE = 1e-3  # as its squared sine, between two steps that are both used
 
 
 class History(NamedTuple):
@@ -106,9 +106,7 @@ def _curvature_between(
 ) -> float:
     """Of the objective, along two steps."""
     of_loss = -(dot(left[BETA], right[SCORE]) + dot(right[BETA], left[SCORE])) / 2
-    return of_loss + convex_curvature(
-        shape, model.lams, model.starts, beta, left[BETA], right[BETA]
-    )
+    return of_loss + convex_curvature(shape, model.charges, beta, left[BETA], right[BETA])
 
 
 @helper
@@ -116,19 +114,15 @@ def accelerate(history: History, model: Quadratic, shape: Shape, anchor: Array) 
     """Move the anchor to the least objective in the plane of the last two steps, if it can."""
     beta = anchor[BETA]
     gradient = model.vectors[GRADIENT]
-    penalized_score(shape, model.lams, model.starts, beta, anchor[SCORE], gradient)
+    violations(shape, model.charges, beta, anchor[SCORE], gradient)
     last, before = history.steps[0], history.steps[1]
     own = _curvature_between(model, shape, beta, last, last)
     if not own > 0:
         return False
-    shared = _curvature_between(model, shape, beta, last, before) / own
+    shared = _curvature_between(model, shape, beta, last, before)
     other = _curvature_between(model, shape, beta, before, before)
-    left = other - shared * shared * own
-    slope = dot(gradient, last[BETA])
-    of_before = 0.0
-    if left > _LEAST_ANGLE * other > 0:
-        of_before = (dot(gradient, before[BETA]) - shared * slope) / left
-    of_last = slope / own - shared * of_before
+    slopes = dot(gradient, last[BETA]), dot(gradient, before[BETA])
+    of_last, of_before = solve_pair((own, shared, other), slopes[0], slopes[1])
     shrink = min(1.0, _MOST_WEIGHT / max(abs(of_last), abs(of_before)))
     for row in range(2):
         add_scaled(anchor[row], shrink * of_last, last[row])

@@ -64,6 +64,29 @@ def pack(block: Array, store: Columns, filled: Array, gaps: Array) -> int:
 
 
 @helper
+def _count_nonzero(values: Array, most: int) -> int:
+    count = 0
+    for start in range(0, values.size, most + 1):
+        piece = values[start : start + most + 1]
+        for i in range(piece.size):
+            count += piece[i] != 0
+        if count > most:
+            break
+    return count
+
+
+@leaf
+def count_nonzero(store: Columns, most: int, out: Array) -> None:
+    """Of each dense column. Counting stops once it is past `most`."""
+    for j in range(store.slot.size):
+        slot = store.slot[j]
+        if slot < 0:
+            out[j] = _count_nonzero(store.wide[~slot], most)
+        elif slot < SPARSE:
+            out[j] = _count_nonzero(store.narrow[slot], most)
+
+
+@helper
 def _describe(values: Array, weights: Array, total: float, probe: Array, out: Array) -> None:
     # Measuring from the first value keeps a timestamp's digits, and a constant's spread at 0.
     origin = 1.0 * values[0]
@@ -72,16 +95,13 @@ def _describe(values: Array, weights: Array, total: float, probe: Array, out: Ar
         mean += weights[i] * (values[i] - origin)
     mean = origin + mean / total
     square = signature = 0.0
-    nonzero = 0
     for i in range(values.size):
-        nonzero += values[i] != 0
         deviation = values[i] - mean
         square += weights[i] * deviation * deviation
         signature += probe[i] * deviation
     out[0] = mean
     out[1] = math.sqrt(square / total)
     out[2] = signature
-    out[3] = nonzero
 
 
 @helper
@@ -102,14 +122,11 @@ def _describe_sparse(
     out[0] = mean
     out[1] = math.sqrt(square / total)
     out[2] = signature - mean * probe_total
-    out[3] = entries.size
 
 
 @leaf
 def describe(store: Columns, weights: Array, total: float, probe: Array, out: Array) -> None:
-    """Each column's mean, standard deviation (divisor n), centred product with `probe`, and count
-    of values that are not zero.
-    """
+    """Each column's mean, standard deviation (divisor n) and centred product with `probe`."""
     probe_total = 0.0
     for value in probe:
         probe_total += value

@@ -16,6 +16,7 @@ from ssdstats.kernels.linking import HelperCompiler, KernelCompiler
 
 # Passing a literal would have numba compile the callee once more, for that value alone.
 as_variable = cast(Callable[[int], int], np.int64)
+as_flag = cast(Callable[[bool], bool], np.bool_)
 
 _OPTIONS = {
     "nogil": True,

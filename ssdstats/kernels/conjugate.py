@@ -9,6 +9,18 @@ import math
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, inlined
 from ssdstats.kernels.curvature import multiply
+from ssdstats.kernels.groups import (
+    LAM,
+    SHARE,
+    SIGN,
+    SIZES,
+    SUMS,
+    convex_curvature,
+    measure,
+    overlap,
+    total_penalty,
+    violations,
+)
 from ssdstats.kernels.linalg import BACKTRACK, add_scaled, assign, dot
 from ssdstats.kernels.model import (
     CHANGE,
@@ -24,16 +36,7 @@ from ssdstats.kernels.model import (
     Quadratic,
 )
 from ssdstats.kernels.passes import Problem
-from ssdstats.kernels.penalty import (
-    NEVER,
-    Shape,
-    concavity,
-    convex_curvature,
-    norm,
-    penalized_score,
-    total_penalty,
-    violation,
-)
+from ssdstats.kernels.penalty import NEVER, Shape, concavity
 from ssdstats.kernels.preconditioner import precondition
 
 _MOST_ITERATIONS = 60  # in a row, besides those that take a group to zero
@@ -54,33 +57,33 @@ def _lengths(model: Quadratic, shape: Shape, curvature: float) -> tuple[float, f
     """
     move = model.vectors[STEP]
     kinks = model.vectors[KINKS]
-    concave = 0.0
+    own = model.charges.values
+    lams, signs, sizes, outward = own[LAM], own[SIGN], own[SIZES], own[SUMS]
+    measure(model.charges, model.beta, sizes)
+    overlap(model.charges, model.beta, move, outward)
+    for j in range(move.size):
+        has_corner = (shape.slope * lams[j] > 0) | (signs[j] != 0)
+        kink = -sizes[j] * sizes[j] / outward[j]
+        kinks[j] = kink if has_corner & (outward[j] < 0) else math.inf
     nearest = math.inf
-    for g in range(1, model.lams.size):
-        lam = model.lams[g]
-        outward = square = 0.0
-        for j in range(model.starts[g], model.starts[g + 1]):
-            outward += model.beta[j] * move[j]
-            square += model.beta[j] * model.beta[j]
-        has_corner = shape.slope * lam > 0 or model.signs[g] != 0
-        kinks[g] = -square / outward if has_corner and outward < 0 else math.inf
-        nearest = min(nearest, kinks[g])
-        if square and shape.bend < NEVER:
-            concave += concavity(shape, lam, math.sqrt(square)) * outward * outward / square
-    curvature += convex_curvature(shape, model.lams, model.starts, model.beta, move, move)
+    for j in range(move.size):
+        nearest = kinks[j] if kinks[j] < nearest else nearest
+    concave = 0.0
+    for j in range(move.size if shape.bend < NEVER else 0):
+        bend = concavity(shape, lams[j], sizes[j]) * own[SHARE, j]
+        concave += bend * (outward[j] / sizes[j]) * (outward[j] / sizes[j]) if bend else 0.0
+    curvature += convex_curvature(shape, model.charges, model.beta, move, move)
     stiffness = max(curvature - concave, _LEAST_STIFFNESS * curvature, 1e-300)
     return dot(move, model.vectors[GRADIENT]) / stiffness, nearest
 
 
 @helper
-def _project(starts: Array, vectors: Array, length: float) -> None:
+def _project(vectors: Array, length: float) -> None:
     """Set to zero the trial's groups that have passed it, and note what that adds to the step."""
-    vectors[CORRECTION, 0] = 0.0
-    for g in range(1, starts.size - 1):
-        passed = length >= vectors[KINKS, g]
-        for j in range(starts[g], starts[g + 1]):
-            vectors[CORRECTION, j] = -vectors[TRIAL, j] if passed else 0.0
-            vectors[TRIAL, j] += vectors[CORRECTION, j]
+    kinks, trial, correction = vectors[KINKS], vectors[TRIAL], vectors[CORRECTION]
+    for j in range(trial.size):
+        correction[j] = -trial[j] * (length >= kinks[j])
+        trial[j] += correction[j]
 
 
 @inlined
@@ -95,18 +98,18 @@ def _advance(problem: Problem, model: Quadratic, shape: Shape) -> int:
     gain = dot(move, model.score)
     curvature = dot(move, change)
     length, nearest = _lengths(model, shape, curvature)
-    before = total_penalty(shape, model.lams, model.starts, model.beta)
+    before = total_penalty(shape, model.charges, model.beta)
     for attempt in range(_MOST_BACKTRACKS):
         assign(trial, model.beta)
         add_scaled(trial, length, move)
         fall = length * (gain - 0.5 * length * curvature)
         blocked = length >= nearest
         if blocked:
-            _project(model.starts, model.vectors, length)
+            _project(model.vectors, length)
             multiply(problem, model.curvature, correction, as_variable(1), move.size, rebound)
             fall += dot(correction, model.score) - length * dot(correction, change)
             fall -= 0.5 * dot(correction, rebound)
-        rise = total_penalty(shape, model.lams, model.starts, trial) - before
+        rise = total_penalty(shape, model.charges, trial) - before
         if rise - fall <= _ROUNDING * before:
             assign(model.beta, trial)
             add_scaled(model.score, -length, change)
@@ -122,8 +125,10 @@ def _advance(problem: Problem, model: Quadratic, shape: Shape) -> int:
 @helper
 def _is_bent(model: Quadratic, shape: Shape) -> bool:
     """Whether some group's penalty is concave where it stands, which no factor allows for."""
-    for g in range(1, model.lams.size if shape.bend < NEVER else 0):
-        if concavity(shape, model.lams[g], norm(model.beta[model.starts[g] : model.starts[g + 1]])):
+    own = model.charges.values
+    measure(model.charges, model.beta, own[SIZES])
+    for j in range(model.beta.size if shape.bend < NEVER else 0):
+        if concavity(shape, own[LAM, j], own[SIZES, j]):
             return True
     return False
 
@@ -139,18 +144,14 @@ def minimize_nonzero(problem: Problem, model: Quadratic, shape: Shape, tolerance
     last_decrement = math.inf
     while iterations < _MOST_ITERATIONS and model.factor.counts[LEFT] > 0:
         model.factor.counts[LEFT] -= 1
-        worst = penalized_score(shape, model.lams, model.starts, model.beta, model.score, gradient)
-        if worst <= tolerance:
-            return True
-        if run and worst < _GIVE_WAY * violation(
-            shape, model.lams, model.signs, model.starts, model.beta, model.score
-        ):
+        of_any, worst = violations(shape, model.charges, model.beta, model.score, gradient)
+        if worst <= tolerance or (run and worst < _GIVE_WAY * of_any):
             return True
         model.factor.counts[WASTED] += run >= _USUAL_ITERATIONS and not _is_bent(model, shape)
-        overlap = dot(gradient, solved)
+        shared = dot(gradient, solved)
         precondition(model, shape, solved)
         decrement = dot(gradient, solved)
-        kept = max(decrement - overlap, 0.0) / last_decrement if run else 0.0  # Polak and Ribiere
+        kept = max(decrement - shared, 0.0) / last_decrement if run else 0.0  # Polak and Ribiere
         if not kept or not decrement + kept * dot(gradient, move) > 0:
             assign(move, solved)
         else:

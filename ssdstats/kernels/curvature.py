@@ -11,6 +11,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.blas import add_symmetric_product
+from ssdstats.kernels.coarse import Coarse, add_coarse_predictor, add_coarse_products
 from ssdstats.kernels.columns import SPARSE
 from ssdstats.kernels.compiler import as_variable, helper, inlined
 from ssdstats.kernels.hessian import form_hessian
@@ -41,6 +42,7 @@ class ModelHessian(NamedTuple):
     """Of the loss over some columns, the first of which is the intercept."""
 
     columns: Array
+    coarse: Coarse
     matrix: Array  # with room for more columns; or empty
     edges: Array
     adjustments: Array
@@ -49,9 +51,10 @@ class ModelHessian(NamedTuple):
     held: Array
 
 
-def new_curvature(problem: Problem, columns: Array, matrix: Array) -> ModelHessian:
+def new_curvature(problem: Problem, columns: Array, coarse: Coarse, matrix: Array) -> ModelHessian:
     return ModelHessian(
         columns=columns,
+        coarse=coarse,
         matrix=matrix,
         edges=np.empty((2, columns.size)),
         adjustments=np.zeros(2),
@@ -60,13 +63,13 @@ def new_curvature(problem: Problem, columns: Array, matrix: Array) -> ModelHessi
 
 
 @helper
-def form(problem: Problem, own: ModelHessian, rows: Array, known: int) -> None:
+def form(problem: Problem, own: ModelHessian, rows: Array, known: int, single: bool) -> None:
     """For the columns from `known` on. If that is 0, the earlier point becomes the present one."""
     variance = own.held[VARIANCE]
     if not known:
         floored_variance(problem, rows, variance)
     if own.matrix.size:
-        form_hessian(problem, own.columns, variance, own.matrix, known)
+        form_hessian(problem, own.columns, variance, own.matrix, known, single)
         for j in range(own.columns.size):
             own.edges[FIRST, j] = own.matrix[0, j]
             own.edges[DIAGONAL, j] = own.matrix[j, j]
@@ -140,7 +143,8 @@ def column_curvature(edges: Array, adjustments: Array, j: int) -> float:
 def _multiply_by_rows(problem: Problem, own: ModelHessian, move: Array, out: Array) -> None:
     shift = own.held[RESIDUAL]
     product = own.held[SPARE]
-    predictor(problem, own.columns, move, as_variable(0), shift)
+    predictor(problem, own.coarse.exact, move, as_variable(0), shift)
+    add_coarse_predictor(own.coarse, problem.narrow, move, as_variable(0), shift)
     for i in range(shift.size):
         shift[i] *= own.adjustments[SCALE]
         product[i] = shift[i] * own.held[WEIGHTED, i]
@@ -148,7 +152,8 @@ def _multiply_by_rows(problem: Problem, own: ModelHessian, move: Array, out: Arr
     subtract_risk_means(
         problem.risk_sets, problem.weights, own.held[VARIANCE], shift, room, product
     )
-    add_products(problem, own.columns, as_variable(0), product, out)
+    add_products(problem, own.coarse.exact, as_variable(0), product, out)
+    add_coarse_products(own.coarse, problem.narrow, as_variable(0), product, out)
     allow_interrupt(float(shift.size * out.size))
 
 

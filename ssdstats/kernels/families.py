@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import helper, inlined
+from ssdstats.kernels.compiler import inlined, leaf
 
 BINOMIAL, GAUSSIAN, POISSON = 0, 1, 2
 COX = 3  # Its loss is no sum over rows; see risk_sets.py.
@@ -55,7 +55,7 @@ def _log1p_unit(x: float) -> float:
     return ratio * _series(_ATANH_SERIES, ratio * ratio)
 
 
-@helper
+@leaf
 def respond(
     family: int, y: Array, log_y: Array, weights: Array, residual: Array, variance: Array
 ) -> float:

@@ -11,24 +11,29 @@ from ssdstats.kernels.compiler import as_variable, helper, kernel
 from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import DEPENDENT, fill
 from ssdstats.kernels.passes import Problem, add_products, entries_of, read_rows
+from ssdstats.kernels.prefetch import prefetch
 from ssdstats.kernels.risk_sets import RiskSets, sum_at_risk, sum_while_at_risk
 
 _TILE = 256  # rows
+_SINGLE_RIDGE = 2e-6  # of the diagonal; rounding error must not make any curvature negative
+_AHEAD = 8  # entries
 _STRIP = 32  # columns that are mirrored together, to stay in the cache
 
 
 @kernel
-def gram(problem: Problem, columns: Array, variance: Array, out: Array, known: int) -> None:
-    """Z' diag(weights * variance) Z, in the leading block. That of `known` columns is there."""
+def gram(
+    problem: Problem, columns: Array, variance: Array, out: Array, known: int, single: bool
+) -> None:
+    """Z' diag(weights * variance) Z, in the leading block. That of `known` columns is there.
+
+    With `single`, the products of dense columns are in single precision.
+    """
     size = columns.size
     places = np.empty(size, np.int64)  # of the dense columns, and then of the sparse ones
     ordered = np.empty(size, np.int64)
     count, known_dense = _sort_by_storage(problem.slot, columns, known, places, ordered)
     for i in range(known, size if count < size else 0):
         fill(out[i, : i + 1], 0.0)
-    block = out if count == size else np.empty((count, count))
-    tile = np.empty((count + 1, _TILE + 8))  # The padding spreads rows over cache sets.
-    _form_dense(problem, ordered[:count], variance, known_dense, tile, block)
     if count < size:
         rows = variance.size
         spans = np.empty((rows, 2), np.int64)
@@ -37,7 +42,12 @@ def gram(problem: Problem, columns: Array, variance: Array, out: Array, known: i
         for i in range(rows):
             scratch[0, i] = problem.weights[i] * variance[i]
         _add_sparse_pairs(problem, columns, known, (spans, by_row), scratch, out)
-        _add_dense_rows(problem, (ordered, places, count), known_dense, block, scratch, out)
+        _add_mixed_pairs(problem, (ordered, places, count), scratch, out)
+    dense = ordered[:count], places, known_dense
+    if single:
+        _add_dense_pairs(problem, dense, variance, np.float32, out)
+    else:
+        _add_dense_pairs(problem, dense, variance, np.float64, out)
     _mirror(out, size, known)
 
 
@@ -67,45 +77,46 @@ def _mirror(matrix: Array, size: int, known: int) -> None:
                 matrix[j, i] = matrix[i, j]
 
 
-@helper
-def _form_dense(
-    problem: Problem, columns: Array, variance: Array, known: int, tile: Array, out: Array
+@kernel
+def _add_dense_pairs(
+    problem: Problem, layout: tuple[Array, Array, int], variance: Array, real: type, out: Array
 ) -> None:
-    """The lower triangle, from row `known` on."""
+    """To the lower triangle. The layout is the columns, their places, and how many are known."""
+    columns, places, known = layout
     size = columns.size
-    for i in range(known, size):
-        fill(out[i, : i + 1], 0.0)
+    block: Array = np.empty((size - known, size), real)
+    tile: Array = np.empty((size, _TILE + 16), real)  # The padding spreads rows over cache sets.
+    roots = np.empty(_TILE)
+    for k in range(len(block)):
+        fill(block[k], 0.0)
     operations = 0.0
     for start in range(0, variance.size if known < size else 0, _TILE):
         operations = allow_interrupt(operations + _TILE * size * size / 16)
-        block = variance[start : start + _TILE]
+        own = variance[start : start + _TILE]
         weights = problem.weights[start:]
-        root = tile[size, : block.size]
-        for i in range(block.size):
-            root[i] = math.sqrt(weights[i] * block[i])
-        read_rows(problem, columns, start, root, tile)
-        new = tile[known:size, : block.size]
-        add_own_products(out[known:, known:], 1.0, new)
+        for i in range(own.size):
+            roots[i] = math.sqrt(weights[i] * own[i])
+        read_rows(problem, columns, start, roots[: own.size], tile)
+        new = tile[known:, : own.size]
+        add_own_products(block[:, known:], 1.0, new)
         if known:
-            add_row_products(out[known:, :known], 1.0, new, tile[:known, : block.size])
+            add_row_products(block[:, :known], 1.0, new, tile[:known, : own.size])
+    for k in range(known, size):
+        for m in range(k + 1):
+            out[places[k], places[m]] = block[k - known, m]
+        if block.itemsize < out.itemsize:
+            out[places[k], places[k]] *= 1 + _SINGLE_RIDGE
 
 
 @helper
-def _add_dense_rows(
-    problem: Problem,
-    layout: tuple[Array, Array, int],
-    known: int,
-    block: Array,
-    scratch: Array,
-    out: Array,
+def _add_mixed_pairs(
+    problem: Problem, layout: tuple[Array, Array, int], scratch: Array, out: Array
 ) -> None:
-    """Put the dense columns' block in its places, with their products with the sparse ones."""
+    """The products of dense columns with sparse ones. The layout ends with a count of the dense."""
     columns, places, count = layout
     sums = scratch[2, : columns.size - count]
     rows = problem.y.size
     for k in range(count):
-        for m in range(k + 1 if k >= known else 0):
-            out[places[k], places[m]] = block[k, m]
         read_rows(problem, columns[k : k + 1], as_variable(0), scratch[0, :rows], scratch[1:])
         fill(sums, 0.0)
         add_products(problem, columns[count:], as_variable(0), scratch[1, :rows], sums)
@@ -150,7 +161,19 @@ def _add_sparse_pairs(
         if problem.slot[columns[k]] < SPARSE:
             continue
         products = out[k]
-        for entry in entries_of(problem, columns[k]):
+        entries = entries_of(problem, columns[k])
+        for e, entry in enumerate(entries):
+            # Rows lie far apart, so waiting for each would take most of the time.
+            ahead = entries[min(e + _AHEAD, entries.size - 1)]["index"]
+            start, end = spans[ahead, 0], spans[ahead, 1]
+            for place in (
+                start,
+                (3 * start + end) >> 2,
+                (start + end) >> 1,
+                (start + 3 * end) >> 2,
+                end,
+            ):
+                prefetch(by_row, place if k >= known else end)
             i = entry["index"]
             end = spans[i, 1] = spans[i, 1] + 1
             by_row[end - 1]["index"] = k
@@ -170,17 +193,19 @@ def _add_sparse_pairs(
 
 
 @kernel
-def form_hessian(problem: Problem, columns: Array, variance: Array, out: Array, known: int) -> None:
-    """Of the loss, given the rows' variances. `known` is as in `gram`."""
+def form_hessian(
+    problem: Problem, columns: Array, variance: Array, out: Array, known: int, single: bool
+) -> None:
+    """Of the loss, given the rows' variances. The last two are as in `gram`."""
     if problem.censored:
-        _sum_covariances(problem, problem.risk_sets, columns, variance, out)
+        _sum_covariances(problem, problem.risk_sets, columns, variance, out, single)
     else:
-        gram(problem, columns, variance, out, known)
+        gram(problem, columns, variance, out, known, single)
 
 
 @kernel
 def _sum_covariances(
-    problem: Problem, sets: RiskSets, columns: Array, variance: Array, out: Array
+    problem: Problem, sets: RiskSets, columns: Array, variance: Array, out: Array, single: bool
 ) -> None:
     """Over the risk sets: the mean cross products, less those of the means."""
     if sets is None:
@@ -199,26 +224,37 @@ def _sum_covariances(
     sum_while_at_risk(sets, bins, expected)
     for i in range(variance.size):
         expected[i] *= variance[i]
-    gram(problem, columns, expected, out, as_variable(0))
+    gram(problem, columns, expected, out, as_variable(0), single)
 
-    means = np.empty((columns.size, count))
-    values = np.empty((1, variance.size))
-    for k in range(columns.size):
-        read_rows(problem, columns[k : k + 1], as_variable(0), weighted, values)
-        sum_at_risk(sets, values[0], bins)
-        for s in range(count):
-            means[k, s] = bins[s] * factors[s]
-    _subtract_products(means, np.empty(columns.size), out)
+    if single:
+        _subtract_means(problem, columns, (weighted, factors, bins), np.float32, out)
+    else:
+        _subtract_means(problem, columns, (weighted, factors, bins), np.float64, out)
 
 
-@helper
-def _subtract_products(means: Array, before: Array, out: Array) -> None:
+@kernel
+def _subtract_means(
+    problem: Problem, columns: Array, given: tuple[Array, Array, Array], real: type, out: Array
+) -> None:
     """A column that does not vary within any risk set is left with zeros, not rounding error."""
-    size = before.size
+    weighted, factors, bins = given
+    size = columns.size
+    means: Array = np.empty((size, factors.size), real)
+    products: Array = np.empty((size, size), real)
+    values = np.empty((1, weighted.size))
+    for k in range(size):
+        read_rows(problem, columns[k : k + 1], as_variable(0), weighted, values)
+        sum_at_risk(problem.risk_sets, values[0], bins)
+        for s in range(factors.size):
+            means[k, s] = bins[s] * factors[s]
+        fill(products[k], 0.0)
+    add_own_products(products, 1.0, means)
+    rounding = DEPENDENT if products.itemsize == out.itemsize else 4 * _SINGLE_RIDGE
+    varies = np.empty(size)
     for i in range(size):
-        before[i] = out[i, i]
-    add_own_products(out, -1.0, means)
-    for i in range(size):
-        varies = out[i, i] > DEPENDENT * before[i]
+        varies[i] = out[i, i] - products[i, i] > rounding * out[i, i]
         for j in range(i + 1):
-            out[i, j] = out[j, i] = out[i, j] if varies and out[j, j] > 0 else 0.0
+            out[i, j] = (out[i, j] - products[i, j]) * varies[i] * varies[j]
+        if products.itemsize < out.itemsize:
+            out[i, i] += _SINGLE_RIDGE * products[i, i] * varies[i]
+    _mirror(out, size, as_variable(0))

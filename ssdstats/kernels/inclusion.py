@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, inlined, step
+from ssdstats.kernels.compiler import as_flag, as_variable, helper, inlined, step
 from ssdstats.kernels.hessian import gram
 from ssdstats.kernels.linalg import cholesky, dot, fill, solve_lower
 from ssdstats.kernels.passes import Problem, add_products, read_rows
@@ -112,7 +112,7 @@ def set_row_weights(problem: Problem, prior: Prior, model: Conditional, omega: A
     """Empty the cache, or if it has room for every column, fill it at once."""
     columns = model.every.size
     if len(model.products) == columns:
-        gram(problem, model.every, omega, model.products, as_variable(0))
+        gram(problem, model.every, omega, model.products, as_variable(0), as_flag(False))
         model.cached_at[0] = 0
         for j in range(1, columns):
             model.cached_at[j] = j

@@ -1,27 +1,39 @@
 """Small dense linear algebra that steps over dependent columns instead of failing on them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.blas import add_row_products, invert_from_factor
+from ssdstats.kernels.blas import add_row_products, invert_from_factor, solve_rows
 from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, leaf
 from ssdstats.kernels.interrupts import allow_interrupt
 
 # A column is dependent when the earlier ones leave less than this share of its square.
 DEPENDENT = 1e-11
 BACKTRACK = 0.4  # What a line search leaves of a step that was too long.
+_LEAST_ANGLE = 1e-3  # as its squared sine, between two directions that are both used
 _PANEL = 48  # columns of a Cholesky factor that are brought up to date by one matrix product
+_FEW_ROWS = 4  # A product for so few costs more to set up than it saves.
 
 
 @inlined
 def dot(a: Array, b: Array) -> float:
     """Inner product over the length of `a`."""
-    total = 0.0
+    total: Any = np.float32(0.0)  # It takes the precision of the products.
     for i in range(a.size):
         total += a[i] * b[i]
     return total
+
+
+@helper
+def largest(values: Array) -> float:
+    """Or 0 if that is more. Positive floats sort as their bits do, whose maximum vectorizes."""
+    bits: Any = 0
+    for i in range(values.size):
+        bits = max(bits, np.float64(values[i]).view(np.int64))
+    return np.int64(bits).view(np.float64)
 
 
 @inlined
@@ -49,30 +61,56 @@ def multiply(matrix: Array, vector: Array, out: Array) -> None:
         out[i] = dot(vector, matrix[i])
 
 
+@helper
+def solve_pair(
+    matrix: tuple[float, float, float], first: float, second: float
+) -> tuple[float, float]:
+    """Two equations, given a symmetric matrix's lower triangle. What is near dependent gets 0."""
+    own, shared, other = matrix
+    if not own > 0:
+        return 0.0, 0.0
+    share = shared / own
+    left = other - share * shared
+    of_second = (second - share * first) / left if left > _LEAST_ANGLE * other > 0 else 0.0
+    return first / own - share * of_second, of_second
+
+
+@helper
+def _solve_rows(factor: Array, rows: Array) -> None:
+    """BLAS wants the diagonal itself. That of a dependent column is infinite, and gives zeros."""
+    for j in range(len(factor)):
+        factor[j, j] = 1 / factor[j, j] if factor[j, j] else math.inf
+    solve_rows(factor, rows)
+    for j in range(len(factor)):
+        factor[j, j] = 1 / factor[j, j]
+
+
 @leaf
 def cholesky(matrix: Array, size: int, done: int) -> None:
     """Overwrite the lower triangle of the leading block with its factor, from row `done` on.
 
     The diagonal holds reciprocals, and 0 for a dependent column. The upper triangle is spoilt.
     """
-    for first in range(0, size, _PANEL):
-        last = min(first + _PANEL, size)
+    panel = _PANEL if size - done > _FEW_ROWS else size + 1
+    for first in range(0, size, panel):
+        last = min(first + panel, size)
         top = max(done, first)
         if first:
             allow_interrupt(float((size - top) * first * _PANEL))
             earlier = matrix[first:last, :first]
             add_row_products(matrix[top:size, first:last], -1.0, matrix[top:size, :first], earlier)
-        for i in range(top, size):
+        for i in range(top, last):
             row = matrix[i]
-            for j in range(first, min(i, last)):
+            for j in range(first, i):
                 row[j] = (row[j] - dot(row[first:j], matrix[j, first:])) * matrix[j, j]
-            if i < last:
-                left = row[i] - dot(row[first:i], row[first:])
-                square = abs(row[i] + dot(row[:first], row))
-                row[i] = 1 / math.sqrt(left) if left > max(DEPENDENT * square, 1e-290) else 0.0
+            left = row[i] - dot(row[first:i], row[first:])
+            square = abs(row[i] + dot(row[:first], row))
+            row[i] = 1 / math.sqrt(left) if left > max(DEPENDENT * square, 1e-290) else 0.0
+        if last < size:
+            _solve_rows(matrix[first:last, first:last], matrix[max(top, last) : size, first:last])
 
 
-@helper
+@leaf
 def drop_from_factor(factor: Array, size: int, place: int, scratch: Array) -> None:
     """Take a row and column out of the matrix, by Givens rotations. `scratch` has two rows."""
     cosine = scratch[0, place + 1 :]
@@ -92,13 +130,13 @@ def drop_from_factor(factor: Array, size: int, place: int, scratch: Array) -> No
         target[source.size] = reciprocal
 
 
-@helper
+@leaf
 def solve_lower(factor: Array, vector: Array) -> None:
     for i in range(vector.size):
         vector[i] = (vector[i] - dot(vector[:i], factor[i])) * factor[i, i]
 
 
-@helper
+@leaf
 def solve_upper(factor: Array, vector: Array) -> None:
     for i in range(vector.size - 1, -1, -1):
         vector[i] *= factor[i, i]

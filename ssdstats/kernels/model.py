@@ -5,27 +5,24 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import helper, inlined
 from ssdstats.kernels.curvature import ModelHessian
-
-
-class Groups(NamedTuple):
-    """Some groups of a problem's columns, side by side. Group 0 is the intercept."""
-
-    columns: Array
-    starts: Array  # group g has columns[starts[g]:starts[g + 1]]
-    factors: Array  # a group's lam, over the path's
-    signs: Array  # that a group of one column must have; 0 if either will do
+from ssdstats.kernels.groups import Charges, Groups, charges_of, violations
+from ssdstats.kernels.penalty import Shape
 
 
 class Factor(NamedTuple):
     """The Cholesky factor of an earlier Newton system."""
 
-    lower: Array  # empty if the model has no matrix
+    lower: Array  # and two rows of scratch; empty if the model has no matrix
+    single: Array  # the same memory, in single precision
     columns: Array  # in its order
-    counts: Array  # its size; the iterations that its age has cost; and those left for this model
+    counts: Array
 
 
-SIZE, WASTED, LEFT = range(3)
+# Its size; the iterations that its age has cost; those left for this model; and 1 while it may be
+# in single precision.
+SIZE, WASTED, LEFT, IS_SINGLE = range(4)
 # The rows of `Quadratic.vectors`, which are scratch.
 STEP, CHANGE, TRIAL, GRADIENT, SOLVED, KINKS, CORRECTION, REBOUND = range(8)
 
@@ -37,16 +34,24 @@ class Quadratic(NamedTuple):
     factor: Factor
     score: Array  # at `beta`
     beta: Array
-    starts: Array  # This and the next are as in Groups.
-    signs: Array
-    lams: Array  # of each group
+    starts: Array  # as in Groups
+    charges: Charges
     may_jump: Array  # groups that go to their global minimum, not just downhill
     jumped: Array  # groups that did
     vectors: Array
 
 
-def new_factor(room: int) -> Factor:
-    return Factor(np.empty((room, room)), np.empty(room, np.int64), np.zeros(3, np.int64))
+def new_factor(room: int, is_single: bool) -> Factor:
+    lower = np.empty((room + 2, room))
+    counts = np.array([0, 0, 0, is_single], np.int64)
+    return Factor(lower, lower.view(np.float32), np.empty(room, np.int64), counts)
+
+
+@helper
+def use_double_precision(factor: Factor) -> None:
+    """For good. The factor starts afresh."""
+    if factor.counts[IS_SINGLE]:
+        factor.counts[IS_SINGLE] = factor.counts[SIZE] = 0
 
 
 def new_model(curvature: ModelHessian, factor: Factor, groups: Groups) -> Quadratic:
@@ -58,9 +63,14 @@ def new_model(curvature: ModelHessian, factor: Factor, groups: Groups) -> Quadra
         score=np.empty(size),
         beta=np.empty(size),
         starts=groups.starts,
-        signs=groups.signs,
-        lams=np.empty(count),
+        charges=charges_of(groups),
         may_jump=np.empty(count, np.bool_),
         jumped=np.empty(count, np.bool_),
         vectors=np.zeros((REBOUND + 1, size)),
     )
+
+
+@inlined
+def violation_at(model: Quadratic, shape: Shape, beta: Array, score: Array) -> float:
+    """The largest departure of any group from its optimality condition."""
+    return violations(shape, model.charges, beta, score, model.vectors[GRADIENT])[0]

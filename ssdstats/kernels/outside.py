@@ -1,113 +1,133 @@
 """Checking that the groups outside the penalized solver's working set are optimal at zero.
 
-Each one's score has a proven cap. Only where that is too high are its columns read: first in a
-coarse copy, which takes a quarter of the memory, and then exactly.
+Now and then a *survey* reads every column, in a coarse copy that takes a quarter of the memory.
+Between surveys the residuals move mostly as they did before, which predicts each score to within
+a proven bound. Only where that leaves a doubt is a column read exactly.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_variable, helper, inlined, leaf
-from ssdstats.kernels.linalg import assign, dot, fill
-from ssdstats.kernels.model import Groups
-from ssdstats.kernels.passes import (
-    RESIDUAL,
-    VARIANCE,
-    WEIGHTED,
-    Problem,
-    add_products,
-    coarse_product,
-)
-from ssdstats.kernels.penalty import Shape, entry_score, norm
+from ssdstats.kernels.coarse import Coarse, add_coarse_products
+from ssdstats.kernels.compiler import as_variable, helper, leaf
+from ssdstats.kernels.groups import FACTOR, SIGN, SIZES, SUMS, Charges, measure
+from ssdstats.kernels.linalg import dot, fill, largest, solve_pair
+from ssdstats.kernels.passes import RESIDUAL, VARIANCE, WEIGHTED, Problem, add_products
+from ssdstats.kernels.penalty import Shape, allowed, entry_score
 
-_DRIFT_MARGIN = 1e-7  # of lam, for rounding error
+_ROUNDING = 1e-10  # of the squared change in the residuals
 _LARGEST_CODE = 32_000
-SINGLE_ROUNDING = 4e-4  # the most that `coarse_product` can lose
+_SURVEY_SHARE = 0.4  # of its cost. Exact readings that cost more are spared by a survey.
+# The rows of `Outside.residuals` and `Outside.scores`: at the last survey, the change that led up
+# to it, and the change before that. The last is scratch.
+SURVEYED, LATEST, EARLIER, PRESENT = range(4)
 
 
 class Sketch(NamedTuple):
-    """The wide columns, standardized, in two bytes a value. Narrow ones are their own sketch."""
+    """How a survey reads the columns. Its copies are in two bytes a value."""
 
-    codes: Array  # by slot
-    units: Array  # of each column's codes
-    slack: Array  # each group's greatest error in a score, over the residuals' size; may be inf
+    coarse: Coarse
+    slack: Array  # the greatest error in the score of each column's group, over the residuals' size
+    costs: Array  # of reading each column exactly, over that of a survey
 
 
 class Outside(NamedTuple):
-    groups: Groups  # all of them
-    watched: Array  # those that may enter, and are not in the working set
-    sizes: Array  # of their scores when last seen; 0 for a score against the group's sign
-    bounds: Array  # on those, when the residuals were the next
-    residual: Array
+    charges: Charges  # of all the groups; a FACTOR is infinite unless the group is watched
     sketch: Sketch
-    coarse: Array  # This and the rest are scratch.
-    listed: Array
-    score: Array
+    residuals: Array
+    scores: Array  # per unit of weight
+    travelled: Array  # one number: the sum of the sizes of the changes that were surveyed
+    due: Array  # scratch
 
 
 @leaf
-def encode(problem: Problem, codes: Array, units: Array) -> None:
-    for j in range(problem.slot.size):
-        if problem.slot[j] < 0:
-            values = problem.wide[~problem.slot[j]]
-            own = codes[~problem.slot[j]]
-            center = problem.center[j]
-            # Positive floats sort as their bits do, and a maximum of those vectorizes.
-            reach: Any = 0
-            for i in range(values.size):
-                reach = max(reach, np.float64(abs(values[i] - center)).view(np.int64))
-            unit = max(np.int64(reach).view(np.float64), 1e-300) / _LARGEST_CODE
-            for i in range(values.size):
-                own[i] = np.int32(np.rint((values[i] - center) * (1 / unit)))
-            units[j] = unit * problem.scale[j]
+def encode(problem: Problem, columns: Array, codes: Array, units: Array, scratch: Array) -> None:
+    """Wide columns as whole multiples of a unit each, when standardized."""
+    for k, j in enumerate(columns):
+        values = problem.wide[~problem.slot[j]]
+        center = problem.center[j]
+        for i in range(values.size):
+            scratch[i] = abs(values[i] - center)
+        unit = max(largest(scratch), 1e-300) / _LARGEST_CODE
+        own = codes[k]
+        for i in range(values.size):
+            own[i] = np.int32(np.rint((values[i] - center) * (1 / unit)))
+        units[k] = unit * problem.scale[j]
 
 
-@inlined
-def _coarse_products(problem: Problem, outside: Outside, columns: Array, weighted: Array) -> None:
-    """Over the total weight, which also keeps them within single precision's range."""
-    total = 0.0
-    for i in range(weighted.size):
-        outside.coarse[i] = weighted[i] / problem.total
-        total += weighted[i] / problem.total
-    for k in range(columns.size):
-        j = columns[k]
-        slot = problem.slot[j]
-        if slot >= 0:
-            product = coarse_product(problem.narrow[slot], problem.center[j], outside.coarse, total)
-            product *= problem.scale[j]
-        else:
-            product = coarse_product(outside.sketch.codes[~slot], 0.0, outside.coarse, total)
-            product *= outside.sketch.units[j]
-        outside.score[k] = product * problem.total
+@helper
+def _predict(problem: Problem, outside: Outside, residual: Array) -> tuple[float, float]:
+    """The present scores. Returns the drift, and the size of the residuals that were read coarsely.
 
-
-@inlined
-def _loosen_bounds(problem: Problem, outside: Outside, lam: float, rows: Array) -> None:
-    """The residuals are a multiple of the last call's, plus a drift.
-
-    By Cauchy-Schwarz a score moves no further than that drift.
+    The drift is what the last two changes do not explain. By Cauchy-Schwarz, no score errs by more.
     """
-    last = outside.residual
-    last_square = 1e-300
-    for i in range(last.size):
-        last_square += problem.weights[i] * last[i] * last[i]
-    overlap = dot(rows[WEIGHTED], last)
-    multiple = overlap / last_square
-    unexplained = max(dot(rows[WEIGHTED], rows[RESIDUAL]) - multiple * overlap, 0.0)
-    drift = math.sqrt(unexplained / problem.total) + _DRIFT_MARGIN * lam
-    assign(last, rows[RESIDUAL])
-    for g in range(outside.bounds.size):
-        outside.bounds[g] = abs(multiple) * outside.bounds[g] + drift
-        outside.sizes[g] *= abs(multiple)
+    surveyed, latest, earlier = outside.residuals[0], outside.residuals[1], outside.residuals[2]
+    own = shared = other = on_latest = on_earlier = square = 0.0
+    for i in range(residual.size):
+        weight = problem.weights[i] * (1 / problem.total)
+        change = residual[i] - surveyed[i]
+        own += weight * latest[i] * latest[i]
+        shared += weight * latest[i] * earlier[i]
+        other += weight * earlier[i] * earlier[i]
+        on_latest += weight * latest[i] * change
+        on_earlier += weight * earlier[i] * change
+        square += weight * change * change
+    a, b = solve_pair((own, shared, other), on_latest, on_earlier)
+    scores = outside.scores
+    for j in range(scores.shape[1]):
+        scores[PRESENT, j] = scores[SURVEYED, j] + a * scores[LATEST, j] + b * scores[EARLIER, j]
+    unexplained = max(square - a * on_latest - b * on_earlier, 0.0) + _ROUNDING * square
+    read = outside.travelled[0] + abs(a) * math.sqrt(own) + abs(b) * math.sqrt(other)
+    return math.sqrt(unexplained), read
 
 
-@inlined
-def _is_due(outside: Outside, g: int, entry: float, exact: bool) -> bool:
-    doubtful = outside.watched[g] & (outside.bounds[g] > entry * outside.groups.factors[g])
-    return doubtful and (exact or outside.sketch.slack[g] < math.inf)
+@helper
+def _survey(problem: Problem, outside: Outside, residual: Array) -> None:
+    """Only the change since the last is read, so errors are in proportion to that."""
+    residuals, scores = outside.residuals, outside.scores
+    weighted, change = residuals[PRESENT], scores[PRESENT]
+    for i in range(residual.size):
+        residuals[EARLIER, i] = residuals[LATEST, i]
+        residuals[LATEST, i] = residual[i] - residuals[SURVEYED, i]
+        residuals[SURVEYED, i] = residual[i]
+    for i in range(residual.size):
+        weighted[i] = problem.weights[i] * residuals[LATEST, i] * (1 / problem.total)
+    outside.travelled[0] += math.sqrt(dot(weighted, residuals[LATEST]))
+    coarse = outside.sketch.coarse
+    fill(change, 0.0)
+    add_products(problem, coarse.exact, as_variable(0), weighted, change)
+    add_coarse_products(coarse, problem.narrow, as_variable(0), weighted, change)
+    for j in range(change.size):
+        scores[EARLIER, j] = scores[LATEST, j]
+        scores[LATEST, j] = change[j]
+        scores[SURVEYED, j] += change[j]
+
+
+@helper
+def _measure_scores(outside: Outside) -> None:
+    """Into SIZES. A score against its group's sign counts as 0."""
+    own = outside.charges.values
+    for j in range(own.shape[1]):
+        own[SUMS, j] = allowed(own[SIGN, j], outside.scores[PRESENT, j])
+    measure(outside.charges, own[SUMS], own[SIZES])
+
+
+@helper
+def _list_due(outside: Outside, entry: float, drift: float, read: float) -> tuple[int, float]:
+    """The columns of the groups that might want to enter. Returns their number and their cost."""
+    _measure_scores(outside)
+    own = outside.charges.values
+    count = 0
+    cost = 0.0
+    for j in range(own.shape[1]):
+        if own[SIZES, j] + drift + read * outside.sketch.slack[j] > entry * own[FACTOR, j]:
+            outside.due[count] = j
+            cost += outside.sketch.costs[j]
+            count += 1
+    return count, cost
 
 
 @helper
@@ -115,38 +135,25 @@ def check_outside(
     problem: Problem, outside: Outside, shape: Shape, lam: float, rows: Array
 ) -> tuple[float, bool]:
     """How far the watched groups are from optimal, and whether one of them would jump."""
-    _loosen_bounds(problem, outside, lam, rows)
-    groups = outside.groups
-    spread = math.sqrt(dot(rows[WEIGHTED], rows[RESIDUAL]) / problem.total)
     entry = lam * entry_score(shape, dot(problem.weights, rows[VARIANCE]) / problem.total)
+    count = 0
+    for has_surveyed in range(2):
+        drift, read = _predict(problem, outside, rows[RESIDUAL])
+        count, cost = _list_due(outside, entry, drift, read)
+        if has_surveyed or cost <= _SURVEY_SHARE:
+            break
+        _survey(problem, outside, rows[RESIDUAL])
+
+    own = outside.charges.values
+    due, exact = outside.due[:count], own[SUMS, :count]
+    fill(exact, 0.0)
+    add_products(problem, due, as_variable(0), rows[WEIGHTED], exact)
+    for k, j in enumerate(due):
+        outside.scores[PRESENT, j] = exact[k] / problem.total
+    _measure_scores(outside)
     excess = -math.inf
     jumps = False
-    for stage in range(2):
-        exact = stage == 1
-        count = 0
-        for g in range(groups.factors.size):
-            if _is_due(outside, g, entry, exact):
-                for j in range(groups.starts[g], groups.starts[g + 1]):
-                    outside.listed[count] = j
-                    count += 1
-        if not count:
-            continue
-        if exact:
-            fill(outside.score[:count], 0.0)
-            add_products(
-                problem, outside.listed[:count], as_variable(0), rows[WEIGHTED], outside.score
-            )
-        else:
-            _coarse_products(problem, outside, outside.listed[:count], rows[WEIGHTED])
-        count = 0
-        for g in range(groups.factors.size):
-            if _is_due(outside, g, entry, exact):
-                score = outside.score[count : count + groups.starts[g + 1] - groups.starts[g]]
-                count += score.size
-                size = norm(score) / problem.total
-                outside.bounds[g] = size if exact else size + outside.sketch.slack[g] * spread
-                outside.sizes[g] = 0.0 if groups.signs[g] * score[0] < 0 else size
-                if exact:
-                    excess = max(excess, outside.sizes[g] - shape.slope * lam * groups.factors[g])
-                    jumps |= outside.sizes[g] > entry * groups.factors[g]
+    for j in due:
+        excess = max(excess, own[SIZES, j] - shape.slope * lam * own[FACTOR, j])
+        jumps |= own[SIZES, j] > entry * own[FACTOR, j]
     return excess, jumps

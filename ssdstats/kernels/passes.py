@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.coarse import BLOCK, EXACT, Coarse, add_coarse_predictor, add_coarse_products
 from ssdstats.kernels.columns import SPARSE
-from ssdstats.kernels.compiler import helper, leaf, step
+from ssdstats.kernels.compiler import helper, inlined, leaf, step
 from ssdstats.kernels.families import respond
 from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import assign, fill
 from ssdstats.kernels.risk_sets import RiskSets, respond_at_risk
 
-_BLOCK = 2048  # Rows whose predictor stays in the first-level cache.
 # The rows of the array that `sweep` fills. The last is the caller's own.
 LINK, RESIDUAL, VARIANCE, WEIGHTED, SPARE = range(5)
 ROW_VALUES = 5  # Any further rows are the bins of risk sets.
@@ -72,28 +72,26 @@ def _column_product(values: Array, center: float, other: Array) -> float:
     return total
 
 
-@helper
-def _add_coarsely(values: Array, center: float, factor: float, out: Array) -> float:
-    """In single precision. Returns a constant that is still to be added."""
-    origin = np.int32(np.rint(center))
-    for i in range(out.size):
-        out[i] += np.float32(factor) * np.float32(np.int32(values[i] - origin))
-    return np.float32(factor) * (origin - center)
+@inlined
+def _term(entries: Array, k: int, start: int, other: Array) -> float:
+    entry = entries[np.uint64(k)]
+    return entry["value"] * other[np.uint64(entry["index"] - start)]
 
 
-@helper
-def coarse_product(values: Array, center: float, other: Array, total: float) -> float:
-    """Of whole numbers with `other`, which is in single precision and sums to `total`."""
-    origin = np.int32(np.rint(center))
-    product = (origin - center) * total
-    for start in range(0, other.size, _BLOCK):
-        block = other[start : start + _BLOCK]
-        own = values[start:]
-        part = np.float32(0.0)
-        for i in range(block.size):
-            part += np.float32(np.int32(own[i] - origin)) * block[i]
-        product += part
-    return product
+@inlined
+def _sparse_product(entries: Array, start: int, other: Array) -> float:
+    """In pairs of pairs, so that each sum need not wait for the last."""
+    rest = entries.size % 4
+    total = 0.0
+    for k in range(rest):
+        total += _term(entries, k, start, other)
+    second = third = fourth = 0.0
+    for k in range(rest, entries.size, 4):
+        total += _term(entries, k, start, other)
+        second += _term(entries, k + 1, start, other)
+        third += _term(entries, k + 2, start, other)
+        fourth += _term(entries, k + 3, start, other)
+    return total + second + third + fourth
 
 
 @step
@@ -118,80 +116,73 @@ def _count_before(entries: Array, row: int) -> int:
 
 
 @step
-def _within(entries: Array, start: int, count: int) -> Array:
+def _within(problem: Problem, j: int, start: int, count: int) -> Array:
+    entries = entries_of(problem, j)
+    if count == problem.y.size:
+        return entries
     return entries[_count_before(entries, start) : _count_before(entries, start + count)]
 
 
-@helper
-def add_predictor(
-    problem: Problem, columns: Array, beta: Array, start: int, out: Array, coarse: Array
-) -> None:
-    """To the `out.size` rows from `start` on. `coarse` is as in `move_rows`."""
+@leaf
+def add_predictor(problem: Problem, columns: Array, beta: Array, start: int, out: Array) -> None:
+    """To the `out.size` rows from `start` on. A column of -1 is passed over."""
     constant = 0.0
-    coarse = coarse[: out.size]
-    fill(coarse, 0.0)
     for k in range(columns.size):
-        if beta[k] != 0.0:
-            j = columns[k]
+        j = columns[k]
+        if beta[k] != 0.0 and j >= 0:
             slot = problem.slot[j]
             center = problem.center[j]
             factor = beta[k] * problem.scale[j]
             if slot >= SPARSE:
                 constant -= factor * center
-                for entry in _within(entries_of(problem, j), start, out.size):
+                for entry in _within(problem, j, start, out.size):
                     out[np.uint64(entry["index"] - start)] += factor * entry["value"]
             elif slot < 0:
                 _add_column(problem.wide[~slot, start:], center, factor, out)
-            elif coarse.size:
-                constant += _add_coarsely(problem.narrow[slot, start:], center, factor, coarse)
             else:
                 _add_column(problem.narrow[slot, start:], center, factor, out)
-    for i in range(out.size if constant or coarse.size else 0):
-        out[i] += constant + (coarse[i] if coarse.size else 0.0)
+    for i in range(out.size if constant else 0):
+        out[i] += constant
 
 
 @leaf
-def add_products_with(
-    problem: Problem, columns: Array, start: int, other: Array, out: Array, coarse: Array
-) -> None:
-    """As `add_products`, with `coarse` as in `move_rows`."""
+def add_products(problem: Problem, columns: Array, start: int, other: Array, out: Array) -> None:
+    """Add to `out` each column's product with `other`, over the rows from `start` on.
+
+    A column of -1 is passed over.
+    """
     total = 0.0
-    for i in range(other.size if problem.starts.size > 1 or coarse.size else 0):
+    for i in range(other.size if problem.starts.size > 1 else 0):
         total += other[i]
-    coarse = coarse[: other.size]
-    assign(coarse, other)
     for k in range(columns.size):
         j = columns[k]
+        if j < 0:
+            continue
         slot, center = problem.slot[j], problem.center[j]
         if slot >= SPARSE:
-            product = -center * total
-            for entry in _within(entries_of(problem, j), start, other.size):
-                product += entry["value"] * other[np.uint64(entry["index"] - start)]
+            entries = _within(problem, j, start, other.size)
+            product = _sparse_product(entries, start, other) - center * total
         elif slot < 0:
             product = _column_product(problem.wide[~slot, start:], center, other)
-        elif coarse.size:
-            product = coarse_product(problem.narrow[slot, start:], center, coarse, total)
         else:
             product = _column_product(problem.narrow[slot, start:], center, other)
         out[k] += product * problem.scale[j]
 
 
-@leaf
+@helper
 def move_rows(
-    problem: Problem, columns: Array, move: Array, score: Array, rows: Array, coarse: Array
+    problem: Problem, columns: Array, move: Array, score: Array, rows: Array, coarse: Coarse
 ) -> float:
     """Bring `rows`, and the first `score.size` scores, up to date with a move. Returns the loss.
 
-    Blocks of rows are finished one at a time, so the data come from memory once. Risk sets need
-    all the rows, and sparse columns are too short to cut up.
-
-    `coarse` is empty, or has a single-precision place for each row. Narrow columns are then read
-    twice as fast, with an error that is in proportion to the move.
+    `columns` are read exactly, and `coarse` lists any others. Blocks of rows are finished one at a
+    time, so the data come from memory once. Risk sets need all the rows, and sparse columns are
+    too short to cut up.
     """
     allow_interrupt(float(problem.y.size * columns.size))
     loss = -problem.saturated_loss
     mostly_sparse = 2 * problem.starts.size > problem.slot.size + 2
-    piece = problem.y.size if mostly_sparse else _BLOCK
+    piece = problem.y.size if mostly_sparse else BLOCK
     block = problem.y.size if problem.censored else piece
     for start in range(0, problem.y.size, block):
         stop = start + block
@@ -202,7 +193,8 @@ def move_rows(
         y = problem.y[start:stop]
         weights = problem.weights[start:]
         for first in range(0, y.size, piece):
-            add_predictor(problem, columns, move, start + first, link[first:][:piece], coarse)
+            add_predictor(problem, columns, move, start + first, link[first:][:piece])
+        add_coarse_predictor(coarse, problem.narrow, move, start, link)
         assign(residual, link)
         if problem.censored:
             room = rows[ROW_VALUES:]
@@ -211,7 +203,8 @@ def move_rows(
             loss += respond(problem.family, y, problem.log_y[start:], weights, residual, variance)
         for i in range(y.size):  # For the moment, just the change.
             weighted[i] = weights[i] * residual[i] - weighted[i]
-        add_products_with(problem, columns[: score.size], start, weighted, score, coarse)
+        add_products(problem, columns[: score.size], start, weighted, score)
+        add_coarse_products(coarse, problem.narrow, start, weighted, score)
         for i in range(y.size):
             weighted[i] = weights[i] * residual[i]
     if problem.censored:
@@ -219,17 +212,11 @@ def move_rows(
     return loss
 
 
-@leaf
+@step
 def predictor(problem: Problem, columns: Array, beta: Array, start: int, out: Array) -> None:
     """The linear predictor, less any offset, of the `out.size` rows from `start` on."""
     fill(out, 0.0)
-    add_predictor(problem, columns, beta, start, out, out[:0].view(np.float32))
-
-
-@leaf
-def add_products(problem: Problem, columns: Array, start: int, other: Array, out: Array) -> None:
-    """Add to `out` each column's product with `other`, over the rows from `start` on."""
-    add_products_with(problem, columns, start, other, out, out[:0].view(np.float32))
+    add_predictor(problem, columns, beta, start, out)
 
 
 @leaf
@@ -239,7 +226,7 @@ def sweep(problem: Problem, columns: Array, beta: Array, score: Array, rows: Arr
     fill(rows[WEIGHTED], 0.0)
     fill(rows[LINK], 0.0)
     assign(rows[LINK, : problem.offset.size], problem.offset)
-    return move_rows(problem, columns, beta, score, rows, score[:0].view(np.float32))
+    return move_rows(problem, columns, beta, score, rows, EXACT)
 
 
 @helper
@@ -258,7 +245,7 @@ def read_rows(problem: Problem, columns: Array, start: int, factor: Array, out: 
             values = out[k]
             for i in range(factor.size):
                 values[i] = -center * scale * factor[i]
-            for entry in _within(entries_of(problem, j), start, factor.size):
+            for entry in _within(problem, j, start, factor.size):
                 i = entry["index"] - start
                 values[i] = (entry["value"] - center) * scale * factor[i]
         elif slot >= 0:

@@ -19,10 +19,11 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.anchor import BETA, SCORE, forget, record_solution, record_step
 from ssdstats.kernels.compiler import helper, leaf
 from ssdstats.kernels.curvature import adjust
-from ssdstats.kernels.model import LEFT
+from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
+from ssdstats.kernels.model import LEFT, use_double_precision, violation_at
 from ssdstats.kernels.outside import Outside, check_outside
 from ssdstats.kernels.passes import VARIANCE, Problem, sweep
-from ssdstats.kernels.penalty import NEVER, Shape, total_penalty, violation
+from ssdstats.kernels.penalty import NEVER, Shape
 from ssdstats.kernels.risk_sets import least_event_risk
 from ssdstats.kernels.steps import (
     KNOWN,
@@ -85,8 +86,10 @@ def _start_model(working: WorkingSet, shape: Shape, lam: float, attempt: int) ->
     """At the present point. A lam that resists gets more iterations, and in the end no jumps."""
     model = working.model
     copy_point(working.trial, working.point)
+    if attempt >= _LAST_JUMP:
+        use_double_precision(model.factor)
     model.factor.counts[LEFT] = working.patience * (1 + attempt // _STEPS_PER_PATIENCE) ** 2
-    for g in range(model.lams.size):
+    for g in range(model.jumped.size):
         is_due = lam < working.jump_below[g] and attempt < _LAST_JUMP
         model.may_jump[g] = is_due and shape.bend < NEVER
         model.jumped[g] = False
@@ -98,9 +101,8 @@ def _has_run_off(problem: Problem, working: WorkingSet, shape: Shape, attempt: i
     if not problem.censored:
         return False
     is_held = shape.bend == NEVER
-    for g in range(working.model.lams.size):
-        is_intercept = working.groups.columns[working.model.starts[g]] == 0
-        is_held &= is_intercept or working.model.lams[g] > 0
+    for j in range(1, working.groups.columns.size):
+        is_held &= working.model.charges.values[LAM, j] > 0
     floor = _LEAST_RISK if attempt < _LAST_JUMP else _LEAST_RISK_IF_SLOW
     return not is_held and least_event_risk(problem.y, working.rows[VARIANCE]) < floor
 
@@ -117,7 +119,7 @@ def _solve_squares(
     worst = math.inf
     steps = 0
     for attempt in range(_LAST_JUMP + 2):
-        worst = violation(shape, model.lams, model.signs, model.starts, point[BETA], point[SCORE])
+        worst = violation_at(model, shape, point[BETA], point[SCORE])
         if attempt > _LAST_JUMP or (worst <= goal.tolerance and shape.bend == NEVER):
             break
         _start_model(working, shape, goal.lam, attempt)
@@ -147,7 +149,7 @@ def _solve_at(
     worst = math.inf
     may_anchor = follows_on
     for attempt in range(_MOST_STEPS):
-        worst = violation(shape, model.lams, model.signs, model.starts, beta, point[SCORE])
+        worst = violation_at(model, shape, beta, point[SCORE])
         if worst <= tolerance and not concave:
             break
         if _has_run_off(problem, working, shape, attempt):
@@ -167,7 +169,7 @@ def _solve_at(
             break
 
         noise = problem.noise / problem.total
-        objective = loss + total_penalty(shape, model.lams, model.starts, beta)
+        objective = loss + total_penalty(shape, model.charges, beta)
         ceiling = objective - noise if jumps else objective + noise
         tries = 1 if anchored else _MANY_BACKTRACKS if fresh and not jumps else _FEW_BACKTRACKS
         length, loss, culprit = line_search(problem, working, shape, ceiling, tries)
@@ -214,13 +216,12 @@ def descend(
     columns = working.groups.columns
     beta = working.point[BETA]
     watching = False
-    for watched in outside.watched:
-        watching |= watched
+    for factor in outside.charges.values[FACTOR]:
+        watching |= factor < math.inf
     loss = evaluate_point(problem, columns, working.point, working.rows)
     for index in range(lams.size):
         lam = lams[index]
-        for g in range(working.model.lams.size):
-            working.model.lams[g] = lam * working.groups.factors[g]
+        set_lam(working.model.charges, lam)
         goal = _Goal(lam, stop.tolerance, index > 0)
         if problem.least_squares:
             loss, worst, steps = _solve_squares(problem, working, shape, goal, loss)

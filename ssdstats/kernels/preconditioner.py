@@ -2,17 +2,39 @@
 
 That system is the model's Hessian plus the penalty's, less its concave part. With a matrix, its
 Cholesky factor follows the groups as they come and go. Without one, its diagonal stands in.
+The factor is in single precision, which halves the memory to read, until that proves too coarse.
 """
 
+import numpy as np
+
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import helper, inlined
+from ssdstats.kernels.compiler import helper
 from ssdstats.kernels.curvature import FIRST, SCALE, column_curvature, intercept_share
-from ssdstats.kernels.linalg import cholesky, drop_from_factor, fill, solve_lower, solve_upper
-from ssdstats.kernels.model import CORRECTION, GRADIENT, REBOUND, SIZE, WASTED, Quadratic
-from ssdstats.kernels.penalty import Shape, derivative, norm
+from ssdstats.kernels.groups import LAM, SHARE, SIZES, measure
+from ssdstats.kernels.linalg import (
+    assign,
+    cholesky,
+    drop_from_factor,
+    fill,
+    solve_lower,
+    solve_upper,
+)
+from ssdstats.kernels.model import (
+    CORRECTION,
+    GRADIENT,
+    IS_SINGLE,
+    SIZE,
+    WASTED,
+    Factor,
+    Quadratic,
+    use_double_precision,
+)
+from ssdstats.kernels.penalty import Shape, derivative
 
 # Of its diagonal. Among dependent columns, a step then runs on until one of them reaches zero.
 _RIDGE = 1e-10
+_SINGLE_RIDGE = 2e-6
+_LEAST_SINGLE_PIVOT = 1e-3  # of its diagonal. Columns that are more alike need double precision.
 _LEAST_CURVATURE = 1e-14
 # A new factor costs about this many iterations, and one more for so many columns.
 _RENEWAL_COST = 3
@@ -20,14 +42,10 @@ _COLUMNS_PER_ITERATION = 20
 _COLUMNS_PER_DROP = 8  # Dropping more than one in so many costs more than a new factor.
 
 
-@inlined
-def _drop_zeros(model: Quadratic, missing: Array) -> None:
-    """Leave flagged in `missing` the columns of the non-zero groups that the factor lacks."""
-    factor = model.factor
+@helper
+def _drop_zeros(factor: Factor, lower: Array, missing: Array) -> None:
+    """`missing` has the size of each column's group, and loses those that stay in the factor."""
     size = factor.counts[SIZE]
-    for g in range(1, model.lams.size):
-        first, last = model.starts[g], model.starts[g + 1]
-        fill(missing[first:last], 1.0 if norm(model.beta[first:last]) else 0.0)
     zeros = 0
     for k in range(size):
         zeros += missing[factor.columns[k]] == 0.0
@@ -38,70 +56,96 @@ def _drop_zeros(model: Quadratic, missing: Array) -> None:
         if missing[factor.columns[k]]:
             missing[factor.columns[k]] = 0.0
         else:
-            drop_from_factor(factor.lower, size, k, model.vectors[CORRECTION : REBOUND + 1])
+            drop_from_factor(lower, size, k, lower[-2:])
             size -= 1
             for m in range(k, size):
                 factor.columns[m] = factor.columns[m + 1]
     factor.counts[SIZE] = size
 
 
-@inlined
-def _add_missing(model: Quadratic, shape: Shape, missing: Array) -> None:
-    """The penalty curves a group in one way along its coefficients, and in another across them."""
+@helper
+def _new_row(model: Quadratic, shape: Shape, g: int, j: int, size: float) -> None:
+    """Of the system, into CORRECTION. It is for column j of group g, the last in the factor.
+
+    The penalty curves a group in one way along its coefficients, and in another across them.
+    """
     factor = model.factor
     own = model.curvature
     scale = own.adjustments[SCALE]  # The factor is of the system over this, which changes.
+    first = model.starts[g]
+    lam = model.charges.values[LAM, first]
+    along = across = shape.ridge * lam / scale
+    if model.starts[g + 1] - first > 1:
+        across = derivative(shape, lam, size) / size / scale
+    row = model.vectors[CORRECTION, : factor.counts[SIZE]]
+    source, edge = own.matrix[j], own.edges[FIRST]
+    share = intercept_share(own.edges, j)
+    for k in range(row.size):
+        column = np.uint64(factor.columns[k])
+        row[k] = source[column] - share * edge[column]
+    row[-1] = column_curvature(own.edges, own.adjustments, j) / scale + across
+    for k in range(first, j + 1):
+        row[k - j - 1] += (along - across) * model.beta[j] / size * model.beta[k] / size
+    row[-1] *= 1 + (_SINGLE_RIDGE if factor.counts[IS_SINGLE] else _RIDGE)
+
+
+@helper
+def _solve(model: Quadratic, shape: Shape, lower: Array, out: Array) -> float:
+    """With the factor brought up to date. Returns its least new pivot, over its diagonal."""
+    factor = model.factor
+    missing = out
+    measure(model.charges, model.beta, missing)
+    _drop_zeros(factor, lower, missing)
     done = count = factor.counts[SIZE]
-    for g in range(1, model.lams.size):
-        first, last = model.starts[g], model.starts[g + 1]
-        if not missing[first]:
-            continue
-        size = norm(model.beta[first:last])
-        along = across = shape.ridge * model.lams[g] / scale
-        if last - first > 1:
-            across = derivative(shape, model.lams[g], size) / size / scale
-        for j in range(first, last):
+    diagonal = lower[-1]
+    for g in range(1, model.jumped.size):
+        size = missing[np.uint64(model.starts[g])]
+        for j in range(model.starts[g], model.starts[g + 1] if size else 0):
             factor.columns[count] = j
-            row = factor.lower[count]
-            source = own.matrix[j]
-            share = intercept_share(own.edges, j)
-            for k in range(count):
-                row[k] = source[factor.columns[k]] - share * own.edges[FIRST, factor.columns[k]]
-            curvature = column_curvature(own.edges, own.adjustments, j)
-            row[count] = curvature / scale * (1 + _RIDGE) + across
-            for k in range(first, j + 1):
-                row[count - j + k] += (along - across) * model.beta[j] / size * model.beta[k] / size
+            factor.counts[SIZE] = count + 1
+            _new_row(model, shape, g, j, size)
+            assign(lower[count, : count + 1], model.vectors[CORRECTION])
+            diagonal[count] = lower[count, count]
             count += 1
-    factor.counts[SIZE] = count
     if count > done:
-        cholesky(factor.lower, count, done)
+        cholesky(lower, count, done)
+    least = 1.0
+    for k in range(done, count):
+        least = min(least, 1 / (lower[k, k] * lower[k, k] * diagonal[k]) if lower[k, k] else 0.0)
+
+    solved = lower[-1, :count]
+    for k in range(count):
+        solved[k] = model.vectors[GRADIENT, factor.columns[k]]
+    solve_lower(lower, solved)
+    solve_upper(lower, solved)
+    fill(out, 0.0)
+    for k in range(count):
+        out[factor.columns[k]] = solved[k] * (1 / model.curvature.adjustments[SCALE])
+    return least
+
+
+@helper
+def _solve_by_diagonal(model: Quadratic, shape: Shape, out: Array) -> None:
+    own = model.curvature
+    charges = model.charges.values
+    measure(model.charges, model.beta, charges[SIZES])
+    for j in range(out.size):
+        size, lam = charges[SIZES, j], charges[LAM, j]
+        has_width = size and charges[SHARE, j] < 1
+        stiffness = derivative(shape, lam, size) / size if has_width else shape.ridge * lam
+        curvature = column_curvature(own.edges, own.adjustments, j) + _LEAST_CURVATURE
+        out[j] = model.vectors[GRADIENT, j] / (curvature + stiffness)
+    out[0] = 0.0
 
 
 @helper
 def precondition(model: Quadratic, shape: Shape, out: Array) -> None:
     """Solve for the gradient. `out` is 0 in the groups that are."""
-    gradient = model.vectors[GRADIENT]
-    own = model.curvature
     factor = model.factor
     if not factor.lower.size:
-        fill(out, 0.0)
-        for g in range(1, model.lams.size):
-            first, last = model.starts[g], model.starts[g + 1]
-            size = norm(model.beta[first:last])
-            stiffness = shape.ridge * model.lams[g]
-            if size and last - first > 1:
-                stiffness = derivative(shape, model.lams[g], size) / size
-            for j in range(first, last):
-                curvature = column_curvature(own.edges, own.adjustments, j) + _LEAST_CURVATURE
-                out[j] = gradient[j] / (curvature + stiffness)
-        return
-    _drop_zeros(model, out)
-    _add_missing(model, shape, out)
-    solved = model.vectors[CORRECTION, : factor.counts[SIZE]]
-    for k in range(solved.size):
-        solved[k] = gradient[factor.columns[k]]
-    solve_lower(factor.lower, solved)
-    solve_upper(factor.lower, solved)
-    fill(out, 0.0)
-    for k in range(solved.size):
-        out[factor.columns[k]] = solved[k] / own.adjustments[SCALE]
+        _solve_by_diagonal(model, shape, out)
+    elif not (
+        factor.counts[IS_SINGLE] and _solve(model, shape, factor.single, out) > _LEAST_SINGLE_PIVOT
+    ):
+        use_double_precision(factor)
+        _solve(model, shape, factor.lower, out)

@@ -4,11 +4,14 @@ Thresholding decides which groups are non-zero, and conjugate gradients then mov
 once (conjugate.py). Coordinate descent would crawl among correlated columns.
 """
 
-from ssdstats.kernels.compiler import helper, inlined
+import numpy as np
+
+from ssdstats.kernels.compiler import as_flag, helper, inlined
 from ssdstats.kernels.conjugate import minimize_nonzero
 from ssdstats.kernels.curvature import column_curvature, multiply
-from ssdstats.kernels.linalg import add_scaled, dot
-from ssdstats.kernels.model import CHANGE, LEFT, STEP, TRIAL, Quadratic
+from ssdstats.kernels.groups import LAM, SIGN
+from ssdstats.kernels.linalg import add_scaled, dot, fill
+from ssdstats.kernels.model import CHANGE, LEFT, STEP, TRIAL, Quadratic, violation_at
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.penalty import (
     NEVER,
@@ -18,7 +21,6 @@ from ssdstats.kernels.penalty import (
     norm,
     threshold,
     value,
-    violation,
 )
 
 _MOST_ROUNDS = 100
@@ -26,6 +28,16 @@ _LEAST_CURVATURE = 1e-14
 _MOST_CURVATURE_RAISES = 40
 _CURVATURE_MARGIN = 1.05
 _LEAST_GAIN = 0.25  # of what thresholding promised
+
+
+@inlined
+def _may_move(model: Quadratic, shape: Shape, g: int) -> bool:
+    """A quick test, which most groups fail, of whether one might enter, leave or jump."""
+    j = np.uint64(model.starts[g])
+    may_enter = (
+        not model.beta[j] and abs(model.score[j]) > shape.slope * model.charges.values[LAM, j]
+    )
+    return may_enter or model.may_jump[g] or model.starts[g + 1] - model.starts[g] > 1
 
 
 @inlined
@@ -41,18 +53,14 @@ def _propose(
     beta = model.beta[first:last]
     score = model.score[first:last]
     move = model.vectors[STEP, first:last]
-    lam = model.lams[g]
-    may_enter = not beta[0] and abs(score[0]) > shape.slope * lam
-    if beta.size == 1 and not (moves_all or model.may_jump[g] or may_enter):  # Most end here.
-        move[0] = model.vectors[TRIAL, g] = 0.0
-        return 0.0, 0.0
+    lam = model.charges.values[LAM, first]
     curvature = _LEAST_CURVATURE
     for j in range(first, last):
         curvature += column_curvature(model.curvature.edges, model.curvature.adjustments, j)
     curvature *= stiffness / beta.size
     for k in range(beta.size):
         move[k] = curvature * beta[k] + score[k]
-    move[0] = allowed(model.signs[g], move[0])
+    move[0] = allowed(model.charges.values[SIGN, first], move[0])
     score_at_zero = norm(move)
 
     start_size = norm(beta)
@@ -82,10 +90,14 @@ def _threshold_groups(problem: Problem, model: Quadratic, shape: Shape, moves_al
 
     Curvatures are raised until they nearly cover the move.
     """
-    count = model.lams.size
+    count = model.jumped.size
     together = 1 if model.curvature.matrix.size else count
     change = model.vectors[CHANGE]
+    fill(model.vectors[STEP], 0.0)
+    fill(model.vectors[TRIAL], 0.0)
     for first in range(1, count, together):
+        if together == 1 and not (moves_all or _may_move(model, shape, first)):
+            continue
         last = min(first + together, count)
         start = model.starts[first]
         move = model.vectors[STEP, start : model.starts[last]]
@@ -93,9 +105,10 @@ def _threshold_groups(problem: Problem, model: Quadratic, shape: Shape, moves_al
         for _ in range(_MOST_CURVATURE_RAISES):
             covered = promised = 0.0
             for g in range(first, last):
-                along, fall = _propose(model, shape, g, stiffness, moves_all)
-                covered += along
-                promised += fall
+                if moves_all or _may_move(model, shape, g):
+                    along, fall = _propose(model, shape, g, stiffness, moves_all)
+                    covered += along
+                    promised += fall
             if covered == 0.0:
                 break
             multiply(
@@ -114,12 +127,12 @@ def _threshold_groups(problem: Problem, model: Quadratic, shape: Shape, moves_al
 @inlined
 def minimize(problem: Problem, model: Quadratic, shape: Shape, tolerance: float) -> None:
     """Descend until the optimality conditions of the model hold to `tolerance`."""
-    stalled = False
+    stalled = as_flag(False)
     for done in range(_MOST_ROUNDS):
         # Until the non-zero groups have followed lam, many others only seem due to enter.
         if done or shape.bend < NEVER:
             _threshold_groups(problem, model, shape, stalled)
-        worst = violation(shape, model.lams, model.signs, model.starts, model.beta, model.score)
+        worst = violation_at(model, shape, model.beta, model.score)
         if worst <= tolerance or model.factor.counts[LEFT] <= 0:
             break
         stalled = not minimize_nonzero(problem, model, shape, tolerance)

@@ -68,7 +68,7 @@ def sum_while_at_risk(sets: RiskSets, bins: Array, out: Array) -> None:
         out[i] = bins[sets.bin[i]]
 
 
-@helper
+@leaf
 def respond_at_risk(
     sets: RiskSets, y: Array, weights: Array, residual: Array, risk: Array, room: Array
 ) -> float:

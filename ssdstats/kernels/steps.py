@@ -19,14 +19,15 @@ from ssdstats.kernels.curvature import (
     intercept_step,
     multiply,
 )
+from ssdstats.kernels.groups import Groups, overlap, total_penalty
 from ssdstats.kernels.linalg import BACKTRACK, assign, dot
-from ssdstats.kernels.model import CHANGE, SIZE, STEP, Groups, Quadratic
+from ssdstats.kernels.model import CHANGE, IS_SINGLE, SIZE, STEP, Quadratic
 from ssdstats.kernels.passes import Problem, move_rows, sweep
-from ssdstats.kernels.penalty import Shape, total_penalty
+from ssdstats.kernels.penalty import Shape
 from ssdstats.kernels.quadratic import minimize
 
 _NEAR = 1.0  # the most that a coefficient moves by an anchor, or in single precision
-KNOWN, SLOW_STEPS = range(2)  # in `WorkingSet.counts`
+KNOWN, SLOW_STEPS, IS_ROUNDED = range(3)  # in `WorkingSet.counts`
 
 
 class WorkingSet(NamedTuple):
@@ -38,9 +39,10 @@ class WorkingSet(NamedTuple):
     point: Array
     trial: Array  # a point: the model's anchor, and then one along the step
     rows: Array  # as `sweep` fills them
-    coarse: Array  # as in `move_rows`
     jump_below: Array  # the lam under which each group may cross a hump in the penalty
-    counts: Array  # the columns that the Hessian has, and the steps that its age has cost
+    counts: (
+        Array  # the Hessian's columns; the steps that its age has cost; 1 if in single precision
+    )
     patience: int  # the iterations that one model is worth
     life: int  # the steps that a new one costs
 
@@ -70,8 +72,8 @@ def _evaluate_trial(problem: Problem, working: WorkingSet) -> float:
     for j in range(move.size):
         move[j] = trial[BETA, j] - point[BETA, j]
         trial[SCORE, j] = 0.0
-    columns = working.groups.columns
-    loss = move_rows(problem, columns, move, trial[SCORE], working.rows, working.coarse)
+    coarse = working.model.curvature.coarse
+    loss = move_rows(problem, coarse.exact, move, trial[SCORE], working.rows, coarse)
     for j in range(move.size):
         trial[SCORE, j] = point[SCORE, j] + trial[SCORE, j] / problem.total
     return loss / problem.total
@@ -102,11 +104,10 @@ def minimize_model(problem: Problem, working: WorkingSet, shape: Shape, toleranc
     own = model.curvature
     beta, score = working.trial[BETA], working.trial[SCORE]
     move, fall = model.vectors[STEP], model.vectors[CHANGE]
-    for g in range(model.lams.size):
-        first, last = model.starts[g], model.starts[g + 1]
-        stays = g == 0 or dot(beta[first:last], working.point[BETA, first:]) > 0
-        for j in range(first, last):
-            move[j] = 0.0 if stays else -beta[j]
+    overlap(model.charges, beta, working.point[BETA], move)
+    for j in range(move.size):
+        move[j] = -beta[j] * (not move[j] > 0)
+    move[0] = 0.0
     multiply(problem, own, move, as_variable(1), move.size, fall)
     for j in range(beta.size):
         model.beta[j] = beta[j] + move[j]
@@ -124,7 +125,7 @@ def most_misjudged(model: Quadratic, beta: Array, true_score: Array) -> int:
     """The group whose jump the quadratic model got most wrong, or -1 if none jumped."""
     culprit = -1
     worst = -1.0
-    for g in range(model.lams.size):
+    for g in range(model.jumped.size):
         if model.jumped[g]:
             error = 0.0
             for j in range(model.starts[g], model.starts[g + 1]):
@@ -152,11 +153,11 @@ def line_search(
     for _ in range(tries):
         for j in range(trial.size):
             trial[j] = model.beta[j] - (1 - length) * (model.beta[j] - beta[j])
-        if length == 1.0 and working.coarse.size and _is_near(working):
+        if length == 1.0 and model.curvature.coarse.rows.size and _is_near(working):
             loss = _evaluate_trial(problem, working)
         else:
             loss = evaluate_point(problem, working.groups.columns, working.trial, working.rows)
-        if loss + total_penalty(shape, model.lams, model.starts, trial) <= ceiling:
+        if loss + total_penalty(shape, model.charges, trial) <= ceiling:
             return length, loss, culprit
         if length == 1.0:
             culprit = most_misjudged(model, beta, working.trial[SCORE])
@@ -168,13 +169,16 @@ def line_search(
 def update_hessian(problem: Problem, working: WorkingSet) -> bool:
     """Returns whether it is that of the present point."""
     counts = working.counts
-    if counts[SLOW_STEPS] >= working.life:
+    own = working.model.curvature
+    single = working.model.factor.counts[IS_SINGLE] > 0 and own.coarse.rows.size > 0
+    if counts[SLOW_STEPS] >= working.life or counts[IS_ROUNDED] > single:
         counts[KNOWN] = 0
     fresh = counts[KNOWN] == 0
     if fresh:
         counts[SLOW_STEPS] = working.model.factor.counts[SIZE] = 0
     if counts[KNOWN] < working.groups.columns.size:
-        form(problem, working.model.curvature, working.rows, counts[KNOWN])
+        form(problem, own, working.rows, counts[KNOWN], single)
+        counts[IS_ROUNDED] = single
         counts[KNOWN] = working.groups.columns.size
     return fresh
 

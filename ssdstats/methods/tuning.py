@@ -72,7 +72,10 @@ class Path:
     @property
     def entry_lams(self) -> Array:
         """The largest at which each term is in the model; 0 if it never is."""
-        return self.lams[self.terms.argmax(axis=0)] * self.terms.any(axis=0)
+        ever = self.terms.any(axis=0)
+        lams = np.zeros(ever.size)
+        lams[ever] = self.lams[self.terms[:, ever].argmax(axis=0)]
+        return lams
 
     @cached_property
     def _term_counts(self) -> Array:

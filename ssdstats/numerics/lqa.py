@@ -6,8 +6,8 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
+from ssdstats.kernels.groups import charges_of, violations
 from ssdstats.kernels.path import Trace
-from ssdstats.kernels.penalty import violation
 from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.path import PathSolver, empty_trace
 from ssdstats.numerics.regression import evaluate, information, inverse_of
@@ -60,12 +60,11 @@ def iterate(
     penalty = solver.penalty
     columns = np.arange(start.size)
     beta = start.copy()
-    lams = np.append(0.0, lam * solver.factors)
-    starts = np.append(0, basis.starts)
+    charges = charges_of(solver.groups._replace(factors=lam * solver.groups.factors))
     loss, score, _, variance = evaluate(problem, columns, beta)
     for steps in range(_MOST_STEPS):
         score = score / problem.total
-        worst = violation(penalty.shape, lams, np.zeros(lams.size), starts, beta, score)
+        worst, _ = violations(penalty.shape, charges, beta, score, np.empty(beta.size))
         if worst <= tolerance:
             break
         if steps < _EARLY_STEPS or steps % _HESSIAN_LIFE == 0:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.model import Groups
+from ssdstats.kernels.groups import Groups, charges_of
 from ssdstats.kernels.outside import Sketch
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.path import Stop, Trace, descend
@@ -16,19 +16,13 @@ from ssdstats.kernels.penalty import entry_score
 from ssdstats.kernels.ranking import PERFECT_FIT
 from ssdstats.kernels.steps import WorkingSet
 from ssdstats.numerics.basis import Basis
+from ssdstats.numerics.coarse import CoarseReader, all_exact, no_sketch, sketch_of
 from ssdstats.numerics.least_squares import compress
 from ssdstats.numerics.newton import maximize_among, null_start
 from ssdstats.numerics.penalties import Penalty
-from ssdstats.numerics.regression import Evaluation, evaluate
+from ssdstats.numerics.regression import Evaluation, evaluate, reading_costs
 from ssdstats.numerics.row_space import RowSpace
-from ssdstats.numerics.working_set import (
-    GrowingSet,
-    new_outside,
-    no_sketch,
-    pass_cost,
-    score_sizes,
-    sketch_of,
-)
+from ssdstats.numerics.working_set import GrowingSet, new_outside, score_sizes
 
 ACCEPTED_VIOLATION = 1e-5
 _TOLERANCE = ACCEPTED_VIOLATION / 2
@@ -42,11 +36,13 @@ _ANY_LAM = 0.1
 _LEAST_SLOPE = 1e-3  # Ridge empties no model, so it starts where this mix would, as in glmnet.
 _WHOLE_SET = 128  # Up to this many columns, all are in the working set.
 _COARSE_ERROR = 1e-6  # of the residuals; single precision errs by a small part of this
-_LEAST_COARSE = 12  # narrow columns; with fewer it saves nothing
+_LEAST_COARSE = 12  # columns; with fewer it saves nothing
 _PASSES = 20  # that one lam may cost
 _GRID_SIZE = 100
 _CONVEX_LEAD_IN = 20  # lams; a concave penalty's minimum depends on the way, so it takes the grid
 _DECADES, _DECADES_IF_WIDE = 4.0, 2.0  # that a grid spans, as in glmnet
+_ENTRY_MARGIN = 1e-6  # of the first lam, against rounding error
+_JUMP_MARGIN = 1e-4  # A jump depends on the Hessian too, which may be in single precision.
 _RAISE = 1.25  # of a first lam that lets a term in
 
 
@@ -143,13 +139,14 @@ class PathSolver:
     def largest_lam(self) -> float:
         """A lam at which the solver returns the empty model, and not much larger."""
         fitted = self._at_empty_model
-        lams = score_sizes(self.basis, self._signs, fitted.score) / self._factors_if_penalized
+        lams = score_sizes(self.groups, fitted.score)[1:] / self._factors_if_penalized
         curvature = float(self.problem.weights @ fitted.variance / self.problem.total)
         first = lams[~self.basis.keep].max(initial=0.0)
         lam = _ANY_LAM
         if first > _NO_SCORE:
             entry = entry_score(self.penalty.shape, curvature) if self.penalty.selects else 0.0
-            lam = first / max(entry, _LEAST_SLOPE) * (1 + 1e-6)
+            margin = _JUMP_MARGIN if entry < self.penalty.slope else _ENTRY_MARGIN
+            lam = first / max(entry, _LEAST_SLOPE) * (1 + margin)
         # With kept terms or risk sets, a column's own curvature can be far below the mean.
         while self.penalty.concave and (self.basis.keep.any() or self.problem.censored):
             beta = self.follow(np.array([lam]), self.empty_model).beta[0]
@@ -242,21 +239,27 @@ class PathSolver:
                 working = growing.grow(lams[done] * self.penalty.slope)
 
     def _growing_set(self, start: Array, lams: int, tolerance: float, may_jump: bool) -> GrowingSet:
-        groups = self._groups
+        groups = self.groups
         fitted = self._at_empty_model if start is self.empty_model else self._evaluate(start)
-        takes_all = self._is_small or not self.penalty.selects
-        sketch = self._sketch if lams > 1 and not takes_all else no_sketch(self.problem, groups)
+        takes_all = (self._is_small and may_jump) or not self.penalty.selects
+        sketch = self._sketch if lams > 1 and not takes_all else no_sketch(start.size)
         spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
-        is_coarse = tolerance > _COARSE_ERROR * spread and len(self.problem.narrow) >= _LEAST_COARSE
+        is_rough = tolerance > _COARSE_ERROR * spread and start.size >= _LEAST_COARSE
+        is_coarse = is_rough and not self.problem.least_squares  # Its model must be the loss.
         required = self.basis.nonzero(start) | (self.basis.keep & self.candidates)
+        watched = np.append(False, self.candidates)  # The intercept is never outside.
         return GrowingSet(
             problem=self.problem,
-            outside=new_outside(self.basis, groups, fitted, sketch, self.candidates),
+            every=groups,
+            watched=watched,
+            outside=new_outside(groups, watched, fitted, sketch),
+            looks_ahead=may_jump,
             factors=np.append(1.0, self._factors_if_penalized),
             required=np.append(False, required),
             takes_all=takes_all,
             start=start,
-            coarse=np.empty(self.problem.y.size if is_coarse else 0, np.float32),
+            reader=CoarseReader(self.problem) if is_coarse else all_exact,
+            is_rough=is_rough,
             is_wide=self.basis.regression.wide,
             has_ridge=self.penalty.ridge > 0,
             jump_below=math.inf if may_jump else 0.0,
@@ -265,15 +268,15 @@ class PathSolver:
 
     @cached_property
     def _sketch(self) -> Sketch:
-        return sketch_of(self.problem, self._groups)
+        return sketch_of(self.problem, charges_of(self.groups))
 
     def _batch_size(self, working: WorkingSet) -> int:
-        cost = _PASSES * pass_cost(self.problem, working.groups.columns) + self._pass_cost
+        cost = _PASSES * self._costs[working.groups.columns].sum() + self._costs.sum()
         return max(1, int(_BATCH / cost))
 
     @cached_property
-    def _pass_cost(self) -> int:
-        return pass_cost(self.problem, self._groups.columns)
+    def _costs(self) -> Array:
+        return reading_costs(self.problem, self.groups.columns)
 
     @cached_property
     def _row_space(self) -> tuple[RowSpace, PathSolver] | None:
@@ -296,7 +299,7 @@ class PathSolver:
         )
 
     @cached_property
-    def _groups(self) -> Groups:
+    def groups(self) -> Groups:
         """The intercept is group 0, and term t is group t + 1."""
         basis = self.basis
         by_term = (np.append(0, own) for own in (basis.starts, self.factors, self._signs))

@@ -8,14 +8,14 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.families.family import NO_VALUES, Family
-from ssdstats.kernels.columns import SPARSE, Columns, describe
+from ssdstats.kernels.columns import SPARSE, Columns, count_nonzero, describe
 from ssdstats.kernels.hessian import form_hessian, gram
 from ssdstats.kernels.linalg import cholesky, invert
 from ssdstats.kernels.passes import (
     RESIDUAL,
     VARIANCE,
     Problem,
-    predictor,
+    add_predictor,
     read_rows,
     row_scratch,
     sweep,
@@ -146,29 +146,44 @@ class Moments(NamedTuple):
     mean: Array
     scale: Array  # the reciprocal standard deviation; 0 if it is constant
     signature: Array
-    nonzero: Array  # how many values are
 
 
 def column_moments(store: Columns, weights: Array) -> Moments:
-    moments = np.empty((store.slot.size, 4))
+    moments = np.empty((store.slot.size, 3))
     describe(store, weights, float(weights.sum()), _probe(weights.size), moments)
     underflowed = (moments[:, 1] == 0) & (moments[:, 2] != 0) & (store.slot < SPARSE)
     if not np.isfinite(moments).all() or underflowed.any():
         raise InfiniteValue(int(np.argmax(underflowed | ~np.isfinite(moments).all(axis=1))))
-    mean, spread, signature, nonzero = moments.T.copy()
+    mean, spread, signature = moments.T.copy()
     varies = spread > _CONSTANT * np.abs(mean)
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
-    return Moments(mean, scale, signature * scale, nonzero.astype(np.int64))
+    return Moments(mean, scale, signature * scale)
 
 
-def _sparse_where_cheaper(store: Columns, moments: Moments) -> Columns:
+def _sparse_where_cheaper(store: Columns, weights: Array) -> tuple[Columns, Moments]:
     """Centring a sparse column comes last, which costs digits if weights make its mean large."""
-    rows = store.narrow.shape[1]
-    if rows < _LEAST_SPARSE_ROWS:
-        return store
-    rare = (moments.nonzero * ENTRY_COST <= rows) & (np.abs(moments.mean) * moments.scale < 1)
-    columns = np.flatnonzero(rare & (moments.scale > 0) & (store.slot < SPARSE))
-    return made_sparse(store, columns, moments.nonzero[columns])
+    most = weights.size // ENTRY_COST
+    counts = np.zeros(store.slot.size, np.int64)
+    if weights.size >= _LEAST_SPARSE_ROWS:
+        count_nonzero(store, most, counts)
+    rare = np.flatnonzero((counts > 0) & (counts <= most))
+    while True:
+        listed = made_sparse(store, rare, counts[rare])
+        moments = column_moments(listed, weights)
+        distance = np.abs(moments.mean[rare]) * moments.scale[rare]
+        is_safe = (distance < 1) & (moments.scale[rare] > 0)
+        if is_safe.all():
+            return listed, moments
+        rare = rare[is_safe]
+
+
+def reading_costs(problem: Problem, columns: Array) -> Array:
+    """Of a pass over each, in dense values."""
+    costs = np.full(columns.size, problem.y.size)
+    places = problem.slot[columns] - SPARSE
+    listed = places[places >= 0]
+    costs[places >= 0] = ENTRY_COST * (problem.starts[listed + 1] - problem.starts[listed])
+    return costs
 
 
 def store_of(problem: Problem) -> Columns:
@@ -239,8 +254,7 @@ def standardize(
     store: Columns, terms: Terms, observations: Observations, family: Family
 ) -> Regression:
     """Set up a regression on the columns of `store`, whose first is all ones."""
-    moments = column_moments(store, observations.weights)
-    store = _sparse_where_cheaper(store, moments)
+    store, moments = _sparse_where_cheaper(store, observations.weights)
     center, scale = moments.mean, moments.scale
     center[0], scale[0] = 0.0, 1.0
     y_center, y_scale = family.scaling(observations)
@@ -292,22 +306,22 @@ def loss_at(problem: Problem, columns: Array, beta: Array, rows: Array) -> float
 
 
 def linear_predictor(problem: Problem, columns: Array, beta: Array) -> Array:
-    eta = np.empty(problem.y.size)
-    predictor(problem, columns, np.ascontiguousarray(beta), 0, eta)
+    eta = np.zeros(problem.y.size)
+    add_predictor(problem, columns, np.ascontiguousarray(beta), 0, eta)
     return eta
 
 
 def cross_products(problem: Problem, columns: Array, variance: Array | None = None) -> Array:
     """Z' W Z with the rows' weights, times `variance` if given."""
     out = np.empty((columns.size, columns.size))
-    gram(problem, columns, np.ones(problem.y.size) if variance is None else variance, out, 0)
+    gram(problem, columns, np.ones(problem.y.size) if variance is None else variance, out, 0, False)
     return out
 
 
 def information(problem: Problem, columns: Array, variance: Array) -> Array:
     """The Hessian of the loss, given the rows' variances."""
     out = np.empty((columns.size, columns.size))
-    form_hessian(problem, columns, variance, out, 0)
+    form_hessian(problem, columns, variance, out, 0, False)
     return out
 
 

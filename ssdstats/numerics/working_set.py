@@ -1,20 +1,21 @@
 """Which groups the penalized solver moves, and its memory for them and for the others."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.anchor import new_history
-from ssdstats.kernels.columns import SPARSE
+from ssdstats.kernels.coarse import Coarse
 from ssdstats.kernels.curvature import new_curvature
-from ssdstats.kernels.model import Groups, new_factor, new_model
-from ssdstats.kernels.outside import SINGLE_ROUNDING, Outside, Sketch, encode
+from ssdstats.kernels.groups import FACTOR, Groups, charges_of
+from ssdstats.kernels.model import IS_SINGLE, new_factor, new_model
+from ssdstats.kernels.outside import PRESENT, SURVEYED, Outside, Sketch
 from ssdstats.kernels.passes import VARIANCE, Problem, row_scratch
 from ssdstats.kernels.steps import WorkingSet
-from ssdstats.numerics.basis import Basis
-from ssdstats.numerics.regression import ENTRY_COST, Evaluation
+from ssdstats.numerics.regression import Evaluation, reading_costs
 
 # A working set grows by the groups that want to enter, and then by some that soon may.
 _LEAST_GROWTH = 40
@@ -44,49 +45,21 @@ def part_of(every: Groups, numbers: Array) -> Groups:
     return Groups(columns, starts, every.factors[numbers], every.signs[numbers])
 
 
-def pass_cost(problem: Problem, columns: Array) -> int:
-    """In dense values."""
-    places = problem.slot[columns] - SPARSE
-    places = places[places >= 0]
-    entries = int((problem.starts[places + 1] - problem.starts[places]).sum())
-    return (columns.size - places.size) * problem.y.size + ENTRY_COST * entries
+def score_sizes(every: Groups, score: Array) -> Array:
+    """Of each group; 0 for one that goes against its sign."""
+    if every.factors.size == score.size:
+        return np.abs(score) * (every.signs * score >= 0)
+    firsts = every.starts[:-1]
+    return np.sqrt(np.add.reduceat(score**2, firsts)) * (every.signs * score[firsts] >= 0)
 
 
-def no_sketch(problem: Problem, every: Groups) -> Sketch:
-    slack = np.full(every.factors.size, math.inf)
-    return Sketch(np.empty((0, problem.y.size), np.int16), np.empty(0), slack)
-
-
-def sketch_of(problem: Problem, every: Groups) -> Sketch:
-    codes = np.empty(problem.wide.shape, np.int16)
-    units = np.zeros(problem.slot.size)
-    encode(problem, codes, units)
-    slack = units / 2 + SINGLE_ROUNDING
-    slack[problem.slot >= SPARSE] = math.inf  # They are cheap to read exactly.
-    return Sketch(codes, units, np.sqrt(np.add.reduceat(slack**2, every.starts[:-1])))
-
-
-def score_sizes(basis: Basis, signs: Array, score: Array) -> Array:
-    """Of each term; 0 for one that goes against its sign."""
-    return basis.sizes(score) * (signs * score[basis.starts[:-1]] >= 0)
-
-
-def new_outside(
-    basis: Basis, every: Groups, fitted: Evaluation, sketch: Sketch, candidates: Array
-) -> Outside:
-    """The intercept is never outside, so its score does not matter."""
-    score = fitted.score
-    return Outside(
-        groups=every,
-        watched=np.append(False, candidates),
-        sizes=np.append(0.0, score_sizes(basis, every.signs[1:], score)),
-        bounds=np.append(0.0, basis.sizes(score)),
-        residual=fitted.residual.copy(),
-        sketch=sketch,
-        coarse=np.empty(fitted.residual.size, np.float32),
-        listed=np.empty(score.size, np.int64),
-        score=np.empty(score.size),
-    )
+def new_outside(every: Groups, watched: Array, fitted: Evaluation, sketch: Sketch) -> Outside:
+    residuals = np.zeros((PRESENT + 1, fitted.residual.size))
+    scores = np.zeros((PRESENT + 1, fitted.score.size))
+    residuals[SURVEYED] = fitted.residual
+    scores[SURVEYED] = scores[PRESENT] = fitted.score
+    charges = charges_of(every._replace(factors=np.where(watched, every.factors, math.inf)))
+    return Outside(charges, sketch, residuals, scores, np.zeros(1), np.empty_like(every.columns))
 
 
 def _patience(problem: Problem, size: int, as_matrix: bool) -> int:
@@ -117,12 +90,16 @@ class GrowingSet:
     """A working set that only grows, and what is known of the others. Flags go by group."""
 
     problem: Problem
+    every: Groups
+    watched: Array  # those that may enter, and are not in the working set
     outside: Outside
     factors: Array  # as if each were penalized
     required: Array  # those that must join, whatever their scores
     takes_all: bool
+    looks_ahead: bool  # whether the first set has groups that may enter at a smaller lam
     start: Array  # coefficients
-    coarse: Array  # as in WorkingSet
+    reader: Callable[[Array], Coarse]  # of the set's columns
+    is_rough: bool  # whether the tolerance leaves room for single precision
     has_ridge: bool
     is_wide: bool
     jump_below: float  # for a newcomer
@@ -135,14 +112,16 @@ class GrowingSet:
         They come strongest first. That order is the data's, so a concave penalty's local minimum
         does not depend on the order of the columns.
         """
-        watched = self.outside.watched
+        watched = self.watched
         new = (watched | self.required).nonzero()[0]
         required = self.required[new]
-        entry_lams = (self.outside.sizes[new] / self.factors[new]).astype(np.float32)
+        sizes = score_sizes(self.every, self.outside.scores[PRESENT])
+        entry_lams = (sizes[new] / self.factors[new]).astype(np.float32)
         room = np.count_nonzero(required | (entry_lams > lam))
         room = min(room, np.count_nonzero(required) + max(_LEAST_GROWTH, self.numbers.size))
         growth = _GROWTH_IF_WIDE if self.is_wide else _GROWTH_IF_TALL
-        room += max(_LEAST_GROWTH, int(growth * self.numbers.size))
+        if self.looks_ahead or self.working is not None:
+            room += max(_LEAST_GROWTH, int(growth * self.numbers.size))
         if not (self.takes_all or new.size - room < _FEW_LEFT * (room + self.numbers.size)):
             ranking = np.where(required, np.inf, entry_lams)
             likeliest = np.sort(np.argpartition(-ranking, room)[:room])
@@ -150,33 +129,35 @@ class GrowingSet:
         watched[new] = self.required[new] = False
         self.numbers = np.append(self.numbers, new[np.argsort(-entry_lams, kind="stable")])
         self.working = self._new_set()
+        self.outside.charges.values[FACTOR, self.working.groups.columns] = math.inf
         return self.working
 
     def _new_set(self) -> WorkingSet:
         problem = self.problem
         old = self.working
-        groups = part_of(self.outside.groups, self.numbers)
+        groups = part_of(self.every, self.numbers)
         size = groups.columns.size
         well_conditioned = self.has_ridge or _TALL * size < problem.y.size
         worth = _PASSES_IF_WELL_CONDITIONED if well_conditioned else _PASSES_IF_ILL_CONDITIONED
         as_matrix = size < _LEAST_WITHOUT_MATRIX
-        as_matrix = as_matrix or size**2 < worth * pass_cost(problem, groups.columns)
+        as_matrix = as_matrix or size**2 < worth * reading_costs(problem, groups.columns).sum()
         if old is not None and as_matrix and size <= len(old.model.curvature.matrix):
             matrix, factor = old.model.curvature.matrix, old.model.factor
         else:  # An odd length spreads its rows over the cache's sets.
             room = max(2 * size, min(2 * problem.y.size, _USUAL_ROOM))
             room = (min(room, self.start.size) | 1) * as_matrix
-            matrix, factor = np.empty((room, room)), new_factor(room)
+            is_single = self.is_rough if old is None else old.model.factor.counts[IS_SINGLE]
+            matrix, factor = np.empty((room, room)), new_factor(room, is_single)
+        curvature = new_curvature(problem, groups.columns, self.reader(groups.columns), matrix)
         working = WorkingSet(
             groups=groups,
-            model=new_model(new_curvature(problem, groups.columns, matrix), factor, groups),
+            model=new_model(curvature, factor, groups),
             history=new_history(size),
             point=np.stack([self.start[groups.columns], np.zeros(size)]),
             trial=np.empty((2, size)),
             rows=row_scratch(problem) if old is None else old.rows,
-            coarse=self.coarse,
             jump_below=np.full(self.numbers.size, self.jump_below),
-            counts=np.zeros(2, np.int64),
+            counts=np.zeros(3, np.int64),
             patience=_patience(problem, size, as_matrix),
             life=1 + as_matrix * size // _COLUMNS_PER_STEP_OF_LIFE,
         )
