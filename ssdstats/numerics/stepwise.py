@@ -14,7 +14,7 @@ from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offe
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.least_squares import compress
-from ssdstats.numerics.newton import maximize_among, null_start
+from ssdstats.numerics.newton import curvature_of, maximize, maximize_among, null_start
 from ssdstats.numerics.regression import evaluate, information
 from ssdstats.numerics.removals import Removals
 
@@ -108,7 +108,23 @@ class Subsets:
         """Roughly, with a coefficient for every column."""
         return maximize_among(self.problem, self.basis.positions(state), _START_TOLERANCE, start)
 
-    def rank(self, around: Array, beta: Array, changes: Array, best: Best) -> Iterator[None]:
+    def _refit(self, state: Array, start: Array, surrogate: Surrogate | None) -> Array:
+        """As `fit`. A large model borrows the surrogate's Hessian, if that has all its columns."""
+        columns = self.basis.positions(state)
+        if (
+            columns.size < _LEAST_FOR_FLOORS
+            or surrogate is None
+            or np.setdiff1d(columns, surrogate.columns).size
+        ):
+            return self.fit(state, start)
+        own = np.searchsorted(surrogate.columns, columns)
+        known = curvature_of(surrogate.hessian[np.ix_(own, own)], surrogate.variance)
+        nearly = known.inverse @ surrogate.score_at_zero[own]
+        beta = np.zeros(start.size)
+        beta[columns] = maximize(self.problem, columns, nearly, known, _START_TOLERANCE).beta
+        return beta
+
+    def rank(self, around: Array, beta: Array, changes: Array, best: Best) -> Iterator[Surrogate]:
         """Offer `best` the models that differ from `around` in the terms of each row of `changes`.
 
         `beta` is its fit. A change of -1 is none. Yields between batches, so the caller may stop.
@@ -139,7 +155,7 @@ class Subsets:
             order = np.argsort(floors, kind="stable")  # A good model found early rules out more.
             candidates = states[order].astype(np.int8, order="C"), floors[order]
             offer(problem, self.space, surrogate, candidates, best, rows)
-            yield
+            yield surrogate
 
     @cached_property
     def _removals(self) -> Removals:
@@ -193,7 +209,12 @@ class Subsets:
         changes = np.array([[-1]])
         beta = self.fit(around)
         while True:
-            finished = all(keep_going() for _ in self.rank(around, beta, changes, best))
+            last = None
+            finished = True
+            for surrogate in self.rank(around, beta, changes, best):
+                last = surrogate
+                if not (finished := keep_going()):
+                    break
             if not best.value[0] < value - TIE:
                 return
             around = best.state[0].astype(bool)
@@ -201,7 +222,7 @@ class Subsets:
             yield best
             if not finished:
                 return
-            beta = self.fit(around, beta)
+            beta = self._refit(around, beta, last)
             changes = self.moves(around, direction)
 
     def steps(self, start: Array, direction: str) -> Iterator[Step]:
