@@ -34,7 +34,7 @@ _MANY_BACKTRACKS = 60
 _FEW_BACKTRACKS = 3
 _GOOD_PROGRESS = 0.05  # An old Hessian is renewed if a step leaves more of the decrement,
 _COLUMNS_PER_STEP_OF_LIFE = 12  # but a wide one, being dearer, first gets more steps.
-_GAP_ALLOWANCE = 10  # times the tolerance, since the gap overstates the loss still to gain
+GAP_ALLOWANCE = 10  # times the tolerance, since the gap overstates the loss still to gain
 _NOISE_ALLOWANCE = 100  # times the rounding error in a loss
 _SMALL_DECREMENT = 1e-7  # Where rounding error allows no more, this counts as converged.
 _VARIANCE_FLOOR = 1e-7  # of a row's residual
@@ -216,7 +216,7 @@ def newton(
         gap = 0.0 if nearly and fresh else math.inf
         if gap > 0 and (nearly or loss - decrement > goal.above):
             gap = _duality_gap(problem, columns, move.step, score, known, rows)
-        converged = gap < _GAP_ALLOWANCE * goal.tolerance
+        converged = gap < GAP_ALLOWANCE * goal.tolerance
         if converged or loss - gap > goal.above:
             status = CONVERGED if converged else ABOVE_TARGET
             lower = loss - gap

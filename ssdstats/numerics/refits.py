@@ -11,11 +11,13 @@ from functools import cached_property
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.newton import GAP_ALLOWANCE
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.path import PathSolver
 
 _REACH = 8  # terms beyond twice the best model's, up to which models are refitted
 _TOLERANCE = 1e-8
+_ROUGH_TOLERANCE = 1e-2  # enough to rule most sets out
 _MOST_BY_NEWTON = 400  # columns
 _NEAR_TIE = 1e-3  # in the criterion
 
@@ -30,20 +32,23 @@ class Refits:
     counts: Array  # of the terms that were chosen
     places: Array  # the lams to judge
     value: Callable[[Array, Array], Array]  # the criterion, given losses and their places
-    _losses: dict[int, float] = field(default_factory=dict)
+    _losses: dict[tuple[int, float], float] = field(default_factory=dict)
 
-    def _loss(self, i: int) -> float:
-        if i not in self._losses:
-            self._losses[i] = self._refit(i)
-        return self._losses[i]
+    def _loss(self, i: int, tolerance: float) -> float:
+        if (i, tolerance) not in self._losses:
+            self._losses[i, tolerance] = self._refit(i, tolerance)
+        return self._losses[i, tolerance]
 
-    def _refit(self, i: int) -> float:
+    def _exact_values(self, places: Array) -> Array:
+        return self.value(np.array([self._loss(i, _TOLERANCE) for i in places]), places)
+
+    def _refit(self, i: int, tolerance: float) -> float:
         columns = self.solver.basis.positions(self.terms[i])
         if columns.size > _MOST_BY_NEWTON:  # The path's solver need not invert a Hessian.
             solver = replace(self.solver, among=self.terms[i], signs=0.0)
             return float(solver.follow(np.zeros(1), self.starts[i]).loss[0])
         start = self.starts[i, columns]
-        return maximize(self.solver.problem, columns, start, tolerance=_TOLERANCE).loss
+        return maximize(self.solver.problem, columns, start, tolerance=tolerance).loss
 
     def _within_reach(self, values: Array) -> Array:
         """The places up to the first whose set is too large, given the values known so far."""
@@ -58,25 +63,33 @@ class Refits:
 
         No set fits better than one that holds it, so bisection rules out most of them unfitted.
         """
+        # Least squares takes one step to any tolerance, and its loss may be tiny.
+        tolerance = _TOLERANCE if self.solver.problem.least_squares else _ROUGH_TOLERANCE
         values = np.full(self.counts.size, np.nan)
         floors = np.full(self.counts.size, -np.inf)  # under the criterion
         while True:
             places = self._within_reach(values)
-            best = np.nanmin(values, initial=np.inf)
-            open_places = places[np.isnan(values[places]) & (floors[places] <= best + _NEAR_TIE)]
+            might_win = floors <= np.nanmin(values, initial=np.inf) + _NEAR_TIE
+            open_places = places[np.isnan(values[places]) & might_win[places]]
             if not open_places.size:
-                return values
+                break
             has_floor = floors[open_places[-1]] > -np.inf
             i = open_places[open_places.size // 2 if has_floor else -1]
             inside = open_places[~(self.terms[open_places] > self.terms[i]).any(axis=1)]
-            bounds = self.value(np.full(inside.size, self._loss(i)), inside)
-            floors[inside] = np.maximum(floors[inside], bounds)
-            values[i] = bounds[inside == i][0]
+            loss = self._loss(i, tolerance)
+            losses = np.append(np.full(inside.size, loss - GAP_ALLOWANCE * tolerance), loss)
+            bounds = self.value(losses, np.append(inside, i))
+            floors[inside] = np.maximum(floors[inside], bounds[:-1])
+            values[i] = bounds[-1]
+        finalists = np.flatnonzero(might_win & ~np.isnan(values))
+        values[:] = np.nan
+        values[finalists] = self._exact_values(finalists)
+        return values
 
     @cached_property
     def values(self) -> Array:
         """The criterion of every set that is within reach, and else NaN."""
         values = self.contenders.copy()
         places = self._within_reach(values)
-        values[places] = self.value(np.array([self._loss(i) for i in places]), places)
+        values[places] = self._exact_values(places)
         return values
