@@ -31,6 +31,12 @@ def columns_of(kind, rng, n, p):
         return rng.binomial(2, rng.uniform(0.1, 0.5, p), (n, p))
     if kind == "far from zero":
         return 120 + rng.integers(0, 2, (n, p))
+    if kind == "heavy tails":
+        return 1e6 + rng.standard_t(1.5, (n, p))
+    if kind == "mixed":
+        kinds = ("shared", "genotypes", "far from zero", "rare amounts")
+        parts = [columns_of(own, rng, n, p // len(kinds)) for own in kinds]
+        return rng.permutation(np.hstack(parts), axis=1)
     if kind == "rare amounts":
         return (rng.random((n, p)) < 0.02) * rng.gamma(2, 500, (n, p))
     return (rng.random((n, p)) < 0.01).astype(int)
@@ -81,6 +87,8 @@ def matrices(monkeypatch):
         ("shared", 150, 1200),
         ("genotypes", 300, 900),
         ("far from zero", 2500, 40),
+        ("heavy tails", 150, 900),
+        ("mixed", 400, 600),
         ("indicators", 2500, 700),
         ("rare amounts", 700, 300),
     ],
@@ -199,8 +207,9 @@ def test_separation_is_found_in_a_model_too_large_to_invert(monkeypatch):
     assert ssd.penalized("y ~ x + code", data, lam=1e-3, penalty="lasso").selected == ("x", "code")
 
 
+@pytest.mark.parametrize("single", [False, True])
 @pytest.mark.parametrize("known", [0, 1, 7, 20])
-def test_cross_products_of_mixed_storage_extend_a_known_block(known):
+def test_cross_products_of_mixed_storage_extend_a_known_block(known, single):
     data = coded_table(4, 700, 20, "gaussian").with_columns(
         small=pl.int_range(700) % 5, w=1 + pl.int_range(700) % 3
     )
@@ -212,8 +221,9 @@ def test_cross_products_of_mixed_storage_extend_a_known_block(known):
     expected = values * problem.weights * variance @ values.T
     out = np.full((30, 30), np.nan)
     out[:known, :known] = expected[:known, :known]
-    gram(problem, columns, variance, out, known, False)
-    assert out[: columns.size, : columns.size] == approx(expected, abs=1e-9)
+    gram(problem, columns, variance, out, known, single)
+    error = 5e-6 * expected.max() if single else 1e-9
+    assert out[: columns.size, : columns.size] == approx(expected, abs=error)
 
 
 def test_a_large_factor_and_inverse_step_over_dependent_columns():
@@ -231,12 +241,10 @@ def test_a_large_factor_and_inverse_step_over_dependent_columns():
 
 @pytest.mark.parametrize("place", [0, 30, 69])
 def test_a_factor_can_lose_a_column(place):
-    import numba
-
     x = np.random.default_rng(place).standard_normal((100, 70))
     factor = x.T @ x
     cholesky(factor, 70, 0)
-    numba.njit(lambda *given: drop_from_factor(*given))(factor, 70, place, np.empty((2, 70)))
+    drop_from_factor(factor, 70, place, np.empty((2, 70)))
     found = np.tril(factor[:69, :69], -1) + np.diag(1 / factor.diagonal()[:69])
     rest = np.delete(x, place, axis=1)
     assert found == approx(np.linalg.cholesky(rest.T @ rest), abs=1e-10)
@@ -250,6 +258,21 @@ def test_ruling_out_refits_keeps_the_best_one(seed, family):
     refits = fit.solutions._refits
     assert np.isnan(refits.contenders).sum() > np.isnan(refits.values).sum()
     assert fit.index == np.nanargmin(refits.values)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("gap", [1e-1, 1e-2, 1e-3])
+def test_a_path_down_to_no_penalty_tells_near_twins_apart(gap, family):
+    rng = np.random.default_rng(2)
+    x = rng.standard_normal((2000, 30))
+    difference = rng.standard_normal(2000)
+    x[:, 1] = x[:, 0] + gap * difference
+    y = respond(0.5 * difference + 0.4 * x[:, 2], family, rng)
+    lams = np.append(np.geomspace(0.3, 1e-8, 40), 0)
+    fit = ssd.penalized("y ~ .", matrix_table(x, y), family=family, penalty="lasso", lam=lams)
+    expected = sm.GLM(y, sm.add_constant(x), SM_FAMILIES[family]).fit(tol=1e-12)
+    assert fit.path["converged"].all()
+    assert fit.path["deviance"][-1] == approx(expected.deviance, rel=1e-3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

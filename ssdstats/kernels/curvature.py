@@ -16,7 +16,7 @@ from ssdstats.kernels.columns import SPARSE
 from ssdstats.kernels.compiler import as_variable, helper, inlined
 from ssdstats.kernels.hessian import form_hessian
 from ssdstats.kernels.interrupts import allow_interrupt
-from ssdstats.kernels.linalg import add_scaled, dot, fill
+from ssdstats.kernels.linalg import add_scaled, assign, dot, fill
 from ssdstats.kernels.newton import floored_variance
 from ssdstats.kernels.passes import (
     RESIDUAL,
@@ -34,7 +34,8 @@ from ssdstats.kernels.passes import (
 from ssdstats.kernels.risk_sets import subtract_risk_means
 
 _LEAST_PIVOT = 1e-300  # Cox's intercept has no curvature.
-SCALE, DAMPING = range(2)  # in `ModelHessian.adjustments`; the second is a ridge on the steps
+# In `ModelHessian.adjustments`: a multiple, a ridge on the steps, and 1 if `rounded` is in use.
+SCALE, DAMPING, IS_ROUNDED = range(3)
 FIRST, DIAGONAL = range(2)  # in `ModelHessian.edges`; the first is the intercept's row
 
 
@@ -44,6 +45,7 @@ class ModelHessian(NamedTuple):
     columns: Array
     coarse: Coarse
     matrix: Array  # with room for more columns; or empty
+    rounded: Array  # its lower triangle in single precision, and two rows of scratch
     edges: Array
     adjustments: Array
     # Laid out like `sweep`'s rows. VARIANCE is the earlier point's; without a matrix, WEIGHTED is
@@ -52,12 +54,14 @@ class ModelHessian(NamedTuple):
 
 
 def new_curvature(problem: Problem, columns: Array, coarse: Coarse, matrix: Array) -> ModelHessian:
+    size = columns.size if matrix.size and coarse.rows.size else 0
     return ModelHessian(
         columns=columns,
         coarse=coarse,
         matrix=matrix,
+        rounded=np.empty((size + 2, size), np.float32),
         edges=np.empty((2, columns.size)),
-        adjustments=np.zeros(2),
+        adjustments=np.zeros(3),
         held=row_scratch(problem),
     )
 
@@ -73,6 +77,9 @@ def form(problem: Problem, own: ModelHessian, rows: Array, known: int, single: b
         for j in range(own.columns.size):
             own.edges[FIRST, j] = own.matrix[0, j]
             own.edges[DIAGONAL, j] = own.matrix[j, j]
+            if single:
+                assign(own.rounded[j, : j + 1], own.matrix[j])
+        own.adjustments[IS_ROUNDED] = single
         return
     for i in range(variance.size):  # In Cox's model a row's expected events weigh it.
         weight = problem.y[i] - rows[RESIDUAL, i] if problem.censored else variance[i]
@@ -158,6 +165,18 @@ def _multiply_by_rows(problem: Problem, own: ModelHessian, move: Array, out: Arr
 
 
 @helper
+def _multiply_by_triangle(own: ModelHessian, move: Array, out: Array) -> None:
+    if not own.adjustments[IS_ROUNDED]:
+        add_symmetric_product(out, own.adjustments[SCALE], own.matrix, move)
+        return
+    given, product = own.rounded[-2], own.rounded[-1]
+    assign(given, move)
+    fill(product, 0.0)
+    add_symmetric_product(product, own.adjustments[SCALE], own.rounded, given)
+    assign(out, product)
+
+
+@helper
 def multiply(
     problem: Problem, own: ModelHessian, move: Array, start: int, stop: int, out: Array
 ) -> None:
@@ -175,8 +194,8 @@ def multiply(
         return
     if not own.matrix.size:
         _multiply_by_rows(problem, own, move, out)
-    elif 2 * moving > stop - start == out.size - 1:  # Half the matrix is then less to read.
-        add_symmetric_product(out, scale, own.matrix, move)
+    elif 3 * moving > stop - start == out.size - 1:  # Half the matrix is then quicker to read.
+        _multiply_by_triangle(own, move, out)
     else:
         for j in range(start, stop):
             if move[j] != 0.0:

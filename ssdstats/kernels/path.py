@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ssdstats.arrays import Array
 from ssdstats.kernels.anchor import BETA, SCORE, forget, record_solution, record_step
 from ssdstats.kernels.compiler import helper, leaf
-from ssdstats.kernels.curvature import adjust
+from ssdstats.kernels.curvature import adjust, column_curvature
 from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
 from ssdstats.kernels.model import LEFT, use_double_precision, violation_at
 from ssdstats.kernels.outside import Outside, check_outside
@@ -41,6 +41,8 @@ from ssdstats.kernels.steps import (
 _MOST_STEPS = 400
 _STEPS_PER_PATIENCE = 8
 _LAST_JUMP = 40  # After this many steps at one lam, only downhill moves remain.
+_LAST_SINGLE = 100  # After this many, the model is in double precision.
+_CONVEX_MARGIN = 2.0  # A column with this many times the penalty's concavity has no hump.
 _JUMP_AGAIN_AT = 0.75  # of the lam at which a group's jump failed
 # The model is only a model, so it is solved to these shares of the violation or the tolerance.
 _SHARE_OF_VIOLATION = 0.015
@@ -86,12 +88,22 @@ def _start_model(working: WorkingSet, shape: Shape, lam: float, attempt: int) ->
     """At the present point. A lam that resists gets more iterations, and in the end no jumps."""
     model = working.model
     copy_point(working.trial, working.point)
-    if attempt >= _LAST_JUMP:
+    if attempt >= _LAST_SINGLE:
         use_double_precision(model.factor)
     model.factor.counts[LEFT] = working.patience * (1 + attempt // _STEPS_PER_PATIENCE) ** 2
+    own = model.curvature
+    allows_jumps = shape.bend < NEVER and attempt < _LAST_JUMP
+    humpless = _CONVEX_MARGIN * shape.slope / (shape.flat - shape.bend)
     for g in range(model.jumped.size):
-        is_due = lam < working.jump_below[g] and attempt < _LAST_JUMP
-        model.may_jump[g] = is_due and shape.bend < NEVER
+        j = model.starts[g]
+        model.may_jump[g] = (
+            allows_jumps
+            and lam < working.jump_below[g]
+            and (
+                model.starts[g + 1] > j + 1
+                or column_curvature(own.edges, own.adjustments, j) < humpless
+            )
+        )
         model.jumped[g] = False
 
 

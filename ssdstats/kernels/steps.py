@@ -13,6 +13,7 @@ from ssdstats.kernels.anchor import (
 )
 from ssdstats.kernels.compiler import as_variable, helper
 from ssdstats.kernels.curvature import (
+    IS_ROUNDED,
     SCALE,
     form,
     intercept_share,
@@ -27,7 +28,7 @@ from ssdstats.kernels.penalty import Shape
 from ssdstats.kernels.quadratic import minimize
 
 _NEAR = 1.0  # the most that a coefficient moves by an anchor, or in single precision
-KNOWN, SLOW_STEPS, IS_ROUNDED = range(3)  # in `WorkingSet.counts`
+KNOWN, SLOW_STEPS = range(2)  # in `WorkingSet.counts`
 
 
 class WorkingSet(NamedTuple):
@@ -40,9 +41,7 @@ class WorkingSet(NamedTuple):
     trial: Array  # a point: the model's anchor, and then one along the step
     rows: Array  # as `sweep` fills them
     jump_below: Array  # the lam under which each group may cross a hump in the penalty
-    counts: (
-        Array  # the Hessian's columns; the steps that its age has cost; 1 if in single precision
-    )
+    counts: Array  # the columns that the Hessian has, and the steps that its age has cost
     patience: int  # the iterations that one model is worth
     life: int  # the steps that a new one costs
 
@@ -171,14 +170,13 @@ def update_hessian(problem: Problem, working: WorkingSet) -> bool:
     counts = working.counts
     own = working.model.curvature
     single = working.model.factor.counts[IS_SINGLE] > 0 and own.coarse.rows.size > 0
-    if counts[SLOW_STEPS] >= working.life or counts[IS_ROUNDED] > single:
+    if counts[SLOW_STEPS] >= working.life or own.adjustments[IS_ROUNDED] > single:
         counts[KNOWN] = 0
     fresh = counts[KNOWN] == 0
     if fresh:
         counts[SLOW_STEPS] = working.model.factor.counts[SIZE] = 0
     if counts[KNOWN] < working.groups.columns.size:
         form(problem, own, working.rows, counts[KNOWN], single)
-        counts[IS_ROUNDED] = single
         counts[KNOWN] = working.groups.columns.size
     return fresh
 

@@ -36,7 +36,7 @@ _ANY_LAM = 0.1
 _LEAST_SLOPE = 1e-3  # Ridge empties no model, so it starts where this mix would, as in glmnet.
 _WHOLE_SET = 128  # Up to this many columns, all are in the working set.
 _COARSE_ERROR = 1e-6  # of the residuals; single precision errs by a small part of this
-_LEAST_COARSE = 12  # columns; with fewer it saves nothing
+_LEAST_COARSE, _LEAST_COARSE_CELLS = 12, 50_000  # With fewer columns or values it saves nothing.
 _PASSES = 20  # that one lam may cost
 _GRID_SIZE = 100
 _CONVEX_LEAD_IN = 20  # lams; a concave penalty's minimum depends on the way, so it takes the grid
@@ -108,6 +108,11 @@ class PathSolver:
     @property
     def _is_small(self) -> bool:
         return self.basis.columns.size - 1 <= _WHOLE_SET
+
+    @property
+    def _is_large(self) -> bool:
+        size = self.basis.columns.size
+        return size >= _LEAST_COARSE and size * self.problem.y.size >= _LEAST_COARSE_CELLS
 
     @property
     def tolerance(self) -> float:
@@ -244,7 +249,7 @@ class PathSolver:
         takes_all = (self._is_small and may_jump) or not self.penalty.selects
         sketch = self._sketch if lams > 1 and not takes_all else no_sketch(start.size)
         spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
-        is_rough = tolerance > _COARSE_ERROR * spread and start.size >= _LEAST_COARSE
+        is_rough = self._is_large and tolerance > _COARSE_ERROR * spread
         is_coarse = is_rough and not self.problem.least_squares  # Its model must be the loss.
         required = self.basis.nonzero(start) | (self.basis.keep & self.candidates)
         watched = np.append(False, self.candidates)  # The intercept is never outside.

@@ -80,6 +80,7 @@ def _carry_over(problem: Problem, old: WorkingSet, new: WorkingSet) -> None:
     if problem.censored or not (own.matrix.size and before.matrix.size):
         return
     new.counts[:] = old.counts
+    own.adjustments[:] = before.adjustments
     own.held[VARIANCE] = before.held[VARIANCE]
     if own.matrix is not before.matrix:
         own.matrix[:size, :size] = before.matrix[:size, :size]
@@ -157,7 +158,7 @@ class GrowingSet:
             trial=np.empty((2, size)),
             rows=row_scratch(problem) if old is None else old.rows,
             jump_below=np.full(self.numbers.size, self.jump_below),
-            counts=np.zeros(3, np.int64),
+            counts=np.zeros(2, np.int64),
             patience=_patience(problem, size, as_matrix),
             life=1 + as_matrix * size // _COLUMNS_PER_STEP_OF_LIFE,
         )
