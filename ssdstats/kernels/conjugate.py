@@ -63,8 +63,8 @@ def _lengths(model: Quadratic, shape: Shape, curvature: float) -> tuple[float, f
     overlap(model.charges, model.beta, move, outward)
     for j in range(move.size):
         has_corner = (shape.slope * lams[j] > 0) | (signs[j] != 0)
-        kink = -sizes[j] * sizes[j] / outward[j]
-        kinks[j] = kink if has_corner & (outward[j] < 0) else math.inf
+        nears_corner = has_corner & (outward[j] < 0)
+        kinks[j] = -sizes[j] * sizes[j] / outward[j] if nears_corner else math.inf
     nearest = math.inf
     for j in range(move.size):
         nearest = kinks[j] if kinks[j] < nearest else nearest

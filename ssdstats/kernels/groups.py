@@ -93,8 +93,9 @@ def violations(
     lams, signs, sizes, departures = own[LAM], own[SIGN], own[SIZES], own[SUMS]
     measure(charges, beta, sizes)
     for j in range(beta.size):
-        pull = derivative(shape, lams[j], sizes[j]) * beta[j] / sizes[j]
-        free, at_zero = score[j] - pull, allowed(signs[j], score[j])
+        direction = beta[j] / (sizes[j] if sizes[j] else 1.0)
+        free = score[j] - derivative(shape, lams[j], sizes[j]) * direction
+        at_zero = allowed(signs[j], score[j])
         gradient[j] = free if sizes[j] else at_zero
     measure(charges, gradient, departures)
     for j in range(beta.size):
