@@ -35,15 +35,17 @@ class Refits:
     _losses: dict[tuple[int, float], float] = field(default_factory=dict)
 
     def _loss(self, i: int, tolerance: float) -> float:
+        columns = self.solver.basis.positions(self.terms[i])
+        if columns.size > _MOST_BY_NEWTON:  # Such a fit is never rough, so one will do.
+            tolerance = _TOLERANCE
         if (i, tolerance) not in self._losses:
-            self._losses[i, tolerance] = self._refit(i, tolerance)
+            self._losses[i, tolerance] = self._refit(i, columns, tolerance)
         return self._losses[i, tolerance]
 
     def _exact_values(self, places: Array) -> Array:
         return self.value(np.array([self._loss(i, _TOLERANCE) for i in places]), places)
 
-    def _refit(self, i: int, tolerance: float) -> float:
-        columns = self.solver.basis.positions(self.terms[i])
+    def _refit(self, i: int, columns: Array, tolerance: float) -> float:
         if columns.size > _MOST_BY_NEWTON:  # The path's solver need not invert a Hessian.
             solver = replace(self.solver, among=self.terms[i], signs=0.0)
             return float(solver.follow(np.zeros(1), self.starts[i]).loss[0])
