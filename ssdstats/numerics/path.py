@@ -110,7 +110,7 @@ class PathSolver:
         return self.basis.columns.size - 1 <= _WHOLE_SET
 
     @property
-    def _is_large(self) -> bool:
+    def _gains_by_single_precision(self) -> bool:
         size = self.basis.columns.size
         return size >= _LEAST_COARSE and size * self.problem.y.size >= _LEAST_COARSE_CELLS
 
@@ -249,7 +249,7 @@ class PathSolver:
         takes_all = (self._is_small and may_jump) or not self.penalty.selects
         sketch = self._sketch if lams > 1 and not takes_all else no_sketch(start.size)
         spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
-        is_rough = self._is_large and tolerance > _COARSE_ERROR * spread
+        is_rough = self._gains_by_single_precision and tolerance > _COARSE_ERROR * spread
         is_coarse = is_rough and not self.problem.least_squares  # Its model must be the loss.
         required = self.basis.nonzero(start) | (self.basis.keep & self.candidates)
         watched = np.append(False, self.candidates)  # The intercept is never outside.
