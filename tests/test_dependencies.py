@@ -2,13 +2,15 @@
 
 import gc
 import inspect
+import sys
+from typing import NamedTuple
 
 import numba
 import numpy as np
 import pytest
 from numba.core import caching, codegen, event
 
-from ssdstats.kernels import compiler, linalg, linking
+from ssdstats.kernels import compiler, linalg, linking, references
 
 
 def test_numba_keeps_its_cache_where_we_replace_it():
@@ -56,3 +58,35 @@ def test_numba_builds_its_libraries_in_the_steps_that_we_replace():
     between = compiler.helper(lambda x: inner(x) * double(x))
     outer = numba.njit(lambda x: between(x), pipeline_class=linking.KernelCompiler)
     assert outer(3) == 42
+
+
+@references.by_reference
+class Inner(NamedTuple):
+    values: np.ndarray
+    factor: float
+
+
+@references.by_reference
+class Outer(NamedTuple):
+    inner: Inner
+    out: np.ndarray
+
+
+def test_a_record_passed_by_reference_is_read_afresh_and_released():
+    @compiler.helper
+    def scale(inner, out):
+        for i in range(out.size):
+            out[i] = inner.factor * inner.values[i]
+
+    @numba.njit(pipeline_class=linking.KernelCompiler)
+    def run(outer):
+        scale(outer.inner, outer.out)
+        return outer.out[1:]
+
+    values, out = np.arange(3.0), np.empty(3)
+    run(Outer(Inner(values, 1.0), out))
+    gc.collect()
+    holders = sys.getrefcount(values), sys.getrefcount(out)
+    for factor in (2.0, 3.0):
+        assert run(Outer(Inner(values, factor), out)).tolist() == [factor, 2 * factor]
+    assert (sys.getrefcount(values), sys.getrefcount(out)) == holders

@@ -16,6 +16,7 @@ from ssdstats.kernels.groups import convex_curvature, violations
 from ssdstats.kernels.linalg import add_scaled, assign, dot, solve_pair
 from ssdstats.kernels.model import GRADIENT, Quadratic
 from ssdstats.kernels.penalty import Shape
+from ssdstats.kernels.references import by_reference
 
 # A point is a (2, columns) array of these rows.
 BETA, SCORE = range(2)
@@ -23,6 +24,7 @@ _SOLUTIONS = 3  # A parabola goes through them.
 _MOST_WEIGHT = 5.0  # of any one point in a mix
 
 
+@by_reference
 class History(NamedTuple):
     """The latest comes first."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, inlined, leaf
 from ssdstats.kernels.linalg import assign, fill
+from ssdstats.kernels.references import by_reference
 
 BLOCK = 2048  # Rows whose predictor stays in the first-level cache.
 SINGLE_ROUNDING = 4e-4  # the most that a product can lose, over the sizes of its two sides
@@ -20,6 +21,7 @@ TOGETHER = 4  # columns, which share each visit to a row
 READING = np.dtype([("place", np.int64), ("slot", np.int64), ("center", float), ("scale", float)])
 
 
+@by_reference
 class Coarse(NamedTuple):
     """How to read a model's columns."""
 

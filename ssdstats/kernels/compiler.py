@@ -110,6 +110,9 @@ class _WhileCompiling(event.Listener):
     def on_end(self, ended: Any) -> None:
         if ended.data["dispatcher"] is self.paused_for:
             self.paused_for = None
+            if not gc.get_freeze_count():  # Aged like this, they wait for a full collection.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 

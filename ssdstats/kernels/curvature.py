@@ -31,6 +31,7 @@ from ssdstats.kernels.passes import (
     read_rows,
     row_scratch,
 )
+from ssdstats.kernels.references import by_reference
 from ssdstats.kernels.risk_sets import subtract_risk_means
 
 _LEAST_PIVOT = 1e-300  # Cox's intercept has no curvature.
@@ -39,6 +40,7 @@ SCALE, DAMPING, IS_ROUNDED = range(3)
 FIRST, DIAGONAL = range(2)  # in `ModelHessian.edges`; the first is the intercept's row
 
 
+@by_reference
 class ModelHessian(NamedTuple):
     """Of the loss over some columns, the first of which is the intercept."""
 

@@ -12,8 +12,10 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, leaf
 from ssdstats.kernels.linalg import dot, fill, largest
 from ssdstats.kernels.penalty import Shape, allowed, derivative, norm, value
+from ssdstats.kernels.references import by_reference
 
 
+@by_reference
 class Groups(NamedTuple):
     """Some groups of a problem's columns, side by side. Group 0 is the intercept."""
 
@@ -23,6 +25,7 @@ class Groups(NamedTuple):
     signs: Array  # that a group of one column must have; 0 if either will do
 
 
+@by_reference
 class Charges(NamedTuple):
     """What each column has from its group."""
 

@@ -8,6 +8,7 @@ classes, and tests/test_dependencies.py pins what it assumes.
 
 from typing import Any
 
+from llvmlite.binding import Linkage
 from numba.core import codegen, compiler
 
 _KERNEL = "kernel "  # A library keeps its name in the cache, but not its class.
@@ -20,34 +21,58 @@ class _Library(codegen.JITCodeLibrary):
         """The passes over a whole kernel include these."""
         module.data_layout = self._codegen._data_layout
 
-    def _hold_back_kernels(self) -> None:
-        """Those that it calls, itself or through helpers."""
-        called = self._linking_libraries
-        self.kernels = {own: None for own in called if _is_kernel(own)}
-        for own in called:
-            if isinstance(own, _HelperLibrary):
-                self.kernels |= own.kernels
-        self._linking_libraries = [own for own in called if not _is_kernel(own)]
+    def _reached(self, found: dict[Any, None]) -> dict[Any, None]:
+        """What it calls, itself or through helpers. Each comes after one of its callers."""
+        for called in self._linking_libraries:
+            if called not in found:
+                found[called] = None
+                if isinstance(called, _HelperLibrary):
+                    called._reached(found)
+        return found
 
-    def finalize(self) -> None:
-        self._hold_back_kernels()
-        super().finalize()
+    def _link_callees(self, module: Any) -> None:
+        """Only what is already in demand gets linked, so numba's own libraries come last."""
+        reached = self._reached({})
+        helpers = [own for own in reached if isinstance(own, _HelperLibrary)]
+        for own in helpers:
+            module.link_in(own._final_module, preserve=True)
+        for own in reached:
+            if not (own in helpers or _is_kernel(own)):
+                module.link_in(own._get_module_for_linking(), preserve=True)
 
 
 class _HelperLibrary(_Library):
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        """No machine code is made, since Python never calls it."""
-        self._finalize_dynamic_globals()
+    def finalize(self) -> None:
+        """It gets no machine code, and its callees are left for a kernel to link."""
+        for function in _exported(self._final_module):
+            function.linkage = Linkage.linkonce_odr
         self._finalized = True
+
+    def _get_module_for_linking(self) -> Any:
+        """For a caller that numba compiles in its own way."""
+        module = self._final_module.clone()
+        self._link_callees(module)
+        return module
 
 
 class _KernelLibrary(_Library):
+    def finalize(self) -> None:
+        # A kernel takes its records as constant, so it stays out of the wrapper that fills them.
+        for function in _exported(self._final_module):
+            function.add_function_attribute("noinline")
+        self.kernels = [own for own in self._reached({}) if _is_kernel(own)]
+        self._link_callees(self._final_module)
+        self._linking_libraries = []
+        super().finalize()
+
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
+
+
+def _exported(module: Any) -> list[Any]:
+    defined = (function for function in module.functions if not function.is_declaration)
+    return [function for function in defined if function.linkage == Linkage.external]
 
 
 def _is_kernel(library: Any) -> bool:

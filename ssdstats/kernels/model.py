@@ -9,8 +9,10 @@ from ssdstats.kernels.compiler import helper, inlined
 from ssdstats.kernels.curvature import ModelHessian
 from ssdstats.kernels.groups import Charges, Groups, charges_of, violations
 from ssdstats.kernels.penalty import Shape
+from ssdstats.kernels.references import by_reference
 
 
+@by_reference
 class Factor(NamedTuple):
     """The Cholesky factor of an earlier Newton system."""
 
@@ -27,6 +29,7 @@ SIZE, WASTED, LEFT, IS_SINGLE = range(4)
 STEP, CHANGE, TRIAL, GRADIENT, SOLVED, KINKS, CORRECTION, REBOUND = range(8)
 
 
+@by_reference
 class Quadratic(NamedTuple):
     """A model of the loss around some point, with the intercept profiled out."""
 

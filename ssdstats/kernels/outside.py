@@ -17,6 +17,7 @@ from ssdstats.kernels.groups import FACTOR, SIGN, SIZES, SUMS, Charges, measure
 from ssdstats.kernels.linalg import dot, fill, largest, solve_pair
 from ssdstats.kernels.passes import RESIDUAL, VARIANCE, WEIGHTED, Problem, add_products
 from ssdstats.kernels.penalty import Shape, allowed, entry_score
+from ssdstats.kernels.references import by_reference
 
 _ROUNDING = 1e-10  # of the squared change in the residuals
 _LARGEST_CODE = 32_000
@@ -26,6 +27,7 @@ _SURVEY_SHARE = 0.4  # of its cost. Exact readings that cost more are spared by 
 SURVEYED, LATEST, EARLIER, PRESENT = range(4)
 
 
+@by_reference
 class Sketch(NamedTuple):
     """How a survey reads the columns. Its copies are in two bytes a value."""
 
@@ -34,6 +36,7 @@ class Sketch(NamedTuple):
     costs: Array  # of reading each column exactly, over that of a survey
 
 
+@by_reference
 class Outside(NamedTuple):
     charges: Charges  # of all the groups; a FACTOR is infinite unless the group is watched
     sketch: Sketch

@@ -11,6 +11,7 @@ from ssdstats.kernels.compiler import helper, inlined, leaf, step
 from ssdstats.kernels.families import respond
 from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import assign, fill
+from ssdstats.kernels.references import by_reference
 from ssdstats.kernels.risk_sets import RiskSets, respond_at_risk
 
 # The rows of the array that `sweep` fills. The last is the caller's own.
@@ -18,6 +19,7 @@ LINK, RESIDUAL, VARIANCE, WEIGHTED, SPARE = range(5)
 ROW_VALUES = 5  # Any further rows are the bins of risk sets.
 
 
+@by_reference
 class Problem(NamedTuple):
     """A response and model columns, stored as in `Columns`. Column 0 is the intercept.
 

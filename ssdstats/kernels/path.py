@@ -24,6 +24,7 @@ from ssdstats.kernels.model import LEFT, use_double_precision, violation_at
 from ssdstats.kernels.outside import Outside, check_outside
 from ssdstats.kernels.passes import VARIANCE, Problem, sweep
 from ssdstats.kernels.penalty import NEVER, Shape
+from ssdstats.kernels.references import by_reference
 from ssdstats.kernels.risk_sets import least_event_risk
 from ssdstats.kernels.steps import (
     KNOWN,
@@ -74,6 +75,7 @@ class _Goal(NamedTuple):
     follows_on: bool  # whether the present point is the solution at the last lam
 
 
+@by_reference
 class Trace(NamedTuple):
     """The solution at each lam."""
 

@@ -10,6 +10,7 @@ from ssdstats.kernels.compiler import as_variable, helper, kernel, leaf
 from ssdstats.kernels.linalg import assign, fill, invert, multiply
 from ssdstats.kernels.newton import CONVERGED, UNFINISHED, Curvature, Goal, Workspace, newton
 from ssdstats.kernels.passes import SPARE, Problem
+from ssdstats.kernels.references import by_reference
 
 OUT, IN, FREE = 0, 1, 2
 TIE = 1e-7  # Criteria closer than this are equal.
@@ -18,6 +19,7 @@ NO_LOSS = -1.0  # a target that no loss can meet
 PERFECT_FIT = 1e-13  # A sum of squares under this share of the null loss is rounding error.
 
 
+@by_reference
 class Space(NamedTuple):
     """The models to search, and what their size costs."""
 
@@ -32,6 +34,7 @@ class Space(NamedTuple):
     most_columns: int
 
 
+@by_reference
 class Best(NamedTuple):
     """The best models so far, in order."""
 

@@ -15,6 +15,7 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, leaf
 from ssdstats.kernels.families import LARGEST_EXPONENT, exp
 from ssdstats.kernels.linalg import fill
+from ssdstats.kernels.references import by_reference
 
 SLOT = np.dtype(
     [
@@ -26,6 +27,7 @@ SLOT = np.dtype(
 )
 
 
+@by_reference
 class RiskSets(NamedTuple):
     """With s slots there are s bins for the censored, s for events, and one for no risk set."""
 

@@ -26,11 +26,13 @@ from ssdstats.kernels.model import CHANGE, IS_SINGLE, SIZE, STEP, Quadratic
 from ssdstats.kernels.passes import Problem, move_rows, sweep
 from ssdstats.kernels.penalty import Shape
 from ssdstats.kernels.quadratic import minimize
+from ssdstats.kernels.references import by_reference
 
 _NEAR = 1.0  # the most that a coefficient moves by an anchor, or in single precision
 KNOWN, SLOW_STEPS = range(2)  # in `WorkingSet.counts`
 
 
+@by_reference
 class WorkingSet(NamedTuple):
     """The groups that may move, with their state. Points are as in anchor.py."""
 

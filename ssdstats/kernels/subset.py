@@ -37,6 +37,7 @@ from ssdstats.kernels.ranking import (
     width_cost,
     work_done,
 )
+from ssdstats.kernels.references import by_reference
 
 # What is known of a node's loss: nothing, the surrogate's estimate, or all that a fit can tell.
 UNKNOWN, ESTIMATED, FITTED = range(3)
@@ -45,6 +46,7 @@ _WORK_PER_TERM = 100  # operations, at each visit to a node
 _LEAST_NODES = 2  # in one call, so that any budget makes progress
 
 
+@by_reference
 class Stack(NamedTuple):
     """One worker's open nodes and their surrogates.
 
