@@ -135,10 +135,11 @@ def _list_due(outside: Outside, entry: float, drift: float, read: float) -> tupl
 
 @helper
 def check_outside(
-    problem: Problem, outside: Outside, shape: Shape, lam: float, rows: Array
+    problem: Problem, outside: Outside, shape: Shape, lam: float, rows: Array, may_jump: bool
 ) -> tuple[float, bool]:
     """How far the watched groups are from optimal, and whether one of them would jump."""
-    entry = lam * entry_score(shape, dot(problem.weights, rows[VARIANCE]) / problem.total)
+    curvature = dot(problem.weights, rows[VARIANCE]) / problem.total
+    entry = lam * (entry_score(shape, curvature) if may_jump else shape.slope)
     count = 0
     for has_surveyed in range(2):
         drift, read = _predict(problem, outside, rows[RESIDUAL])
@@ -159,4 +160,4 @@ def check_outside(
     for j in due:
         excess = max(excess, own[SIZES, j] - shape.slope * lam * own[FACTOR, j])
         jumps |= own[SIZES, j] > entry * own[FACTOR, j]
-    return excess, jumps
+    return excess, jumps and may_jump

@@ -17,9 +17,10 @@ from typing import NamedTuple
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.anchor import BETA, SCORE, forget, record_solution, record_step
-from ssdstats.kernels.compiler import helper, leaf
-from ssdstats.kernels.curvature import adjust, column_curvature
+from ssdstats.kernels.compiler import as_flag, helper, leaf
+from ssdstats.kernels.curvature import adjust
 from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
+from ssdstats.kernels.jumps import allow_jumps, count_jumps, postpone_jumps
 from ssdstats.kernels.model import LEFT, use_double_precision, violation_at
 from ssdstats.kernels.outside import Outside, check_outside
 from ssdstats.kernels.passes import VARIANCE, Problem, sweep
@@ -34,7 +35,6 @@ from ssdstats.kernels.steps import (
     evaluate_point,
     line_search,
     minimize_model,
-    most_misjudged,
     move_anchor,
     update_hessian,
 )
@@ -42,9 +42,8 @@ from ssdstats.kernels.steps import (
 _MOST_STEPS = 400
 _STEPS_PER_PATIENCE = 8
 _LAST_JUMP = 40  # After this many steps at one lam, only downhill moves remain.
+_MOST_FAILED_JUMPS = 5  # in a row, after which the same holds
 _LAST_SINGLE = 100  # After this many, the model is in double precision.
-_CONVEX_MARGIN = 2.0  # A column with this many times the penalty's concavity has no hump.
-_JUMP_AGAIN_AT = 0.75  # of the lam at which a group's jump failed
 # The model is only a model, so it is solved to these shares of the violation or the tolerance.
 _SHARE_OF_VIOLATION = 0.015
 _SHARE_IF_EXTRAPOLATED = 0.0015
@@ -67,12 +66,14 @@ _LEAST_RISK_IF_SLOW = 1e-8
 class Stop(NamedTuple):
     tolerance: float  # on the violation at each lam
     least_loss: float  # The path ends after a loss under this.
+    separated_loss: float  # Under this the quadratic model is too flat to judge a jump.
 
 
 class _Goal(NamedTuple):
     lam: float
     tolerance: float
     follows_on: bool  # whether the present point is the solution at the last lam
+    may_jump: bool
 
 
 @by_reference
@@ -86,27 +87,15 @@ class Trace(NamedTuple):
 
 
 @helper
-def _start_model(working: WorkingSet, shape: Shape, lam: float, attempt: int) -> None:
+def _start_model(working: WorkingSet, shape: Shape, goal: _Goal, attempt: int, jumps: bool) -> None:
     """At the present point. A lam that resists gets more iterations, and in the end no jumps."""
     model = working.model
     copy_point(working.trial, working.point)
     if attempt >= _LAST_SINGLE:
         use_double_precision(model.factor)
     model.factor.counts[LEFT] = working.patience * (1 + attempt // _STEPS_PER_PATIENCE) ** 2
-    own = model.curvature
-    allows_jumps = shape.bend < NEVER and attempt < _LAST_JUMP
-    humpless = _CONVEX_MARGIN * shape.slope / (shape.flat - shape.bend)
-    for g in range(model.jumped.size):
-        j = model.starts[g]
-        model.may_jump[g] = (
-            allows_jumps
-            and lam < working.jump_below[g]
-            and (
-                model.starts[g + 1] > j + 1
-                or column_curvature(own.edges, own.adjustments, j) < humpless
-            )
-        )
-        model.jumped[g] = False
+    jumps &= goal.may_jump and attempt < _LAST_JUMP
+    allow_jumps(model, shape, goal.lam if jumps else math.inf, working.jump_below)
 
 
 @helper
@@ -134,11 +123,11 @@ def _solve_squares(
     steps = 0
     for attempt in range(_LAST_JUMP + 2):
         worst = violation_at(model, shape, point[BETA], point[SCORE])
-        if attempt > _LAST_JUMP or (worst <= goal.tolerance and shape.bend == NEVER):
+        if attempt > _LAST_JUMP or (worst <= goal.tolerance and not goal.may_jump):
             break
-        _start_model(working, shape, goal.lam, attempt)
+        _start_model(working, shape, goal, attempt, as_flag(True))
         minimize_model(problem, working, shape, goal.tolerance)
-        if worst <= goal.tolerance and most_misjudged(model, point[BETA], point[SCORE]) < 0:
+        if worst <= goal.tolerance and not count_jumps(model):
             break
         for j in range(model.beta.size):
             loss -= (model.beta[j] - point[BETA, j]) * (point[SCORE, j] + model.score[j]) / 2
@@ -153,18 +142,19 @@ def _solve_at(
     problem: Problem, working: WorkingSet, shape: Shape, goal: _Goal, loss: float
 ) -> tuple[float, float, int]:
     """Steps 1 to 4. Returns the loss, the violation and the steps. Each lowers the objective."""
-    lam, tolerance, follows_on = goal
+    lam, tolerance, follows_on, may_jump = goal
     model = working.model
     point = working.point
     beta = point[BETA]
     concave = shape.bend < NEVER
     damping = 0.0
-    steps = since_jump = 0
+    steps = since_jump = failed_jumps = 0
     worst = math.inf
     may_anchor = follows_on
     for attempt in range(_MOST_STEPS):
         worst = violation_at(model, shape, beta, point[SCORE])
-        if worst <= tolerance and not concave:
+        may_jump &= failed_jumps < _MOST_FAILED_JUMPS
+        if worst <= tolerance and not may_jump:
             break
         if _has_run_off(problem, working, shape, attempt):
             return loss, math.inf, steps
@@ -172,13 +162,13 @@ def _solve_at(
         fresh = update_hessian(problem, working)
         standing = _STANDING_DAMPING * max(worst, tolerance) * concave
         adjust(problem, model.curvature, working.rows, max(damping, standing))
-        _start_model(working, shape, lam, attempt)
+        _start_model(working, shape, goal, attempt, may_jump)
         anchored = may_anchor and worst > tolerance and (attempt == 0 or not fresh)
         anchored = anchored and move_anchor(working, shape, lam, attempt == 0)
         share = _SHARE_IF_EXTRAPOLATED if anchored and attempt == 0 else _SHARE_OF_VIOLATION
         finest = max(_SHARE_OF_TOLERANCE * tolerance, share * worst)
         minimize_model(problem, working, shape, finest if worst > tolerance else tolerance)
-        jumps = most_misjudged(model, beta, point[SCORE]) >= 0
+        jumps = count_jumps(model) > 0
         if worst <= tolerance and not jumps:
             break
 
@@ -186,7 +176,7 @@ def _solve_at(
         objective = loss + total_penalty(shape, model.charges, beta)
         ceiling = objective - noise if jumps else objective + noise
         tries = 1 if anchored else _MANY_BACKTRACKS if fresh and not jumps else _FEW_BACKTRACKS
-        length, loss, culprit = line_search(problem, working, shape, ceiling, tries)
+        length, loss = line_search(problem, working, shape, ceiling, tries)
         if length < _SHORT_STEP and not jumps:
             damping = max(_DAMPING_RISE * damping, _LEAST_DAMPING * worst)
         else:
@@ -197,6 +187,7 @@ def _solve_at(
             record_step(working.history, point, working.trial)
             if jumps:
                 forget(working.history)
+                failed_jumps = 0
             copy_point(point, working.trial)
             steps += 1
             since_jump = 0 if jumps else since_jump + 1
@@ -205,7 +196,8 @@ def _solve_at(
         # The line search has moved the rows.
         loss = evaluate_point(problem, working.groups.columns, point, working.rows)
         if jumps:
-            working.jump_below[culprit] = _JUMP_AGAIN_AT * lam
+            postpone_jumps(model, lam, working.jump_below)
+            failed_jumps += 1
         elif fresh and not anchored:
             break
         elif not anchored:
@@ -236,7 +228,8 @@ def descend(
     for index in range(lams.size):
         lam = lams[index]
         set_lam(working.model.charges, lam)
-        goal = _Goal(lam, stop.tolerance, index > 0)
+        may_jump = shape.bend < NEVER and loss * problem.total >= stop.separated_loss
+        goal = _Goal(lam, stop.tolerance, index > 0, may_jump)
         if problem.least_squares:
             loss, worst, steps = _solve_squares(problem, working, shape, goal, loss)
         else:
@@ -245,8 +238,9 @@ def descend(
         if problem.least_squares and (watching or index == lams.size - 1):  # Steps skip the rows.
             loss = sweep(problem, columns, beta, beta[:0], working.rows) / problem.total
         if watching and worst < math.inf:
-            excess, would_jump = check_outside(problem, outside, shape, lam, working.rows)
-            if excess > stop.tolerance or (shape.bend < NEVER and would_jump and index > 0):
+            may_jump &= index > 0 and loss * problem.total >= stop.separated_loss
+            excess, jumps = check_outside(problem, outside, shape, lam, working.rows, may_jump)
+            if excess > stop.tolerance or jumps:
                 return index
             worst = max(worst, excess)
         record_solution(working.history, lam, working.point)

@@ -21,6 +21,7 @@ from ssdstats.kernels.curvature import (
     multiply,
 )
 from ssdstats.kernels.groups import Groups, overlap, total_penalty
+from ssdstats.kernels.jumps import keep_misjudged
 from ssdstats.kernels.linalg import BACKTRACK, assign, dot
 from ssdstats.kernels.model import CHANGE, IS_SINGLE, SIZE, STEP, Quadratic
 from ssdstats.kernels.passes import Problem, move_rows, sweep
@@ -122,35 +123,18 @@ def minimize_model(problem: Problem, working: WorkingSet, shape: Shape, toleranc
 
 
 @helper
-def most_misjudged(model: Quadratic, beta: Array, true_score: Array) -> int:
-    """The group whose jump the quadratic model got most wrong, or -1 if none jumped."""
-    culprit = -1
-    worst = -1.0
-    for g in range(model.jumped.size):
-        if model.jumped[g]:
-            error = 0.0
-            for j in range(model.starts[g], model.starts[g + 1]):
-                error += (model.score[j] - true_score[j]) * (model.beta[j] - beta[j])
-            if not abs(error) <= worst:
-                culprit = g
-                worst = abs(error)
-    return culprit
-
-
-@helper
 def line_search(
     problem: Problem, working: WorkingSet, shape: Shape, ceiling: float, tries: int
-) -> tuple[float, float, int]:
+) -> tuple[float, float]:
     """Backtrack from the model's minimum until the objective is within the ceiling.
 
-    Returns the step's length; the loss there, which is NaN if no try succeeded; and the group
-    whose jump the full step showed to be most misjudged.
+    Returns the step's length, and the loss there, which is NaN if no try succeeded. If the full
+    step fails, only the jumps that are to blame stay flagged.
     """
     model = working.model
     beta = working.point[BETA]
     trial = working.trial[BETA]
     length = 1.0
-    culprit = -1
     for _ in range(tries):
         for j in range(trial.size):
             trial[j] = model.beta[j] - (1 - length) * (model.beta[j] - beta[j])
@@ -159,11 +143,12 @@ def line_search(
         else:
             loss = evaluate_point(problem, working.groups.columns, working.trial, working.rows)
         if loss + total_penalty(shape, model.charges, trial) <= ceiling:
-            return length, loss, culprit
+            return length, loss
         if length == 1.0:
-            culprit = most_misjudged(model, beta, working.trial[SCORE])
+            keep_misjudged(model, beta, working.trial[SCORE])
+        working.counts[SLOW_STEPS] += 1
         length *= BACKTRACK
-    return length, math.nan, culprit
+    return length, math.nan
 
 
 @helper

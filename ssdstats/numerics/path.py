@@ -194,6 +194,11 @@ class PathSolver:
         saturates = regression.wide or regression.observations.binary
         return _SATURATED * loss if saturates else -math.inf
 
+    @property
+    def _separated_loss(self) -> float:
+        problem = self.problem
+        return -math.inf if problem.least_squares else self.least_loss(problem.null_loss)
+
     def above_noise(self, lam: float, trace: Trace) -> bool:
         """Whether a path's last lam may hold back a real effect, as when one dwarfs the rest."""
         problem = self.problem
@@ -220,7 +225,8 @@ class PathSolver:
             trace = solver.follow(lams, space.inward(start), least_loss, polish, advance)
             return trace._replace(beta=space.outward(trace.beta))
         trace = empty_trace(lams.size, start.size)
-        stop = Stop(self.tolerance * (_POLISH if polish else 1.0), least_loss)
+        tolerance = self.tolerance * (_POLISH if polish else 1.0)
+        stop = Stop(tolerance, least_loss, self._separated_loss)
         growing = self._growing_set(start, lams.size, stop.tolerance, may_jump=not polish)
         working = growing.grow(lams[0] * self.penalty.slope)
         done = 0
