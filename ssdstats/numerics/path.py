@@ -247,6 +247,8 @@ class PathSolver:
             if done == lams.size or (done and trace.loss[done - 1] < least_loss):
                 return cut_trace(trace, slice(done))
             if finished < part.loss.size:
+                if growing.is_bloated:
+                    growing = self._growing_set(growing.beta, lams.size, tolerance, not polish)
                 working = growing.grow(lams[done] * self.penalty.slope)
 
     def _growing_set(self, start: Array, lams: int, tolerance: float, may_jump: bool) -> GrowingSet:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.anchor import new_history
+from ssdstats.kernels.anchor import BETA, new_history
 from ssdstats.kernels.coarse import Coarse
 from ssdstats.kernels.curvature import new_curvature
 from ssdstats.kernels.groups import FACTOR, Groups, charges_of
@@ -22,6 +22,8 @@ _LEAST_GROWTH = 40
 _GROWTH_IF_WIDE = 0.1  # of the set
 _GROWTH_IF_TALL = 0.7  # Most groups will enter in the end.
 _FEW_LEFT = 0.5  # of the set; so few cost less to hold than to watch
+_BLOATED = 2  # columns in the set, for each that is not zero,
+_HARMLESS = 150  # besides these
 # A new matrix has room for twice the set, and up to this limit for twice the rows.
 _USUAL_ROOM = 2000
 # The Hessian is a matrix if it is small, or has no more cells than so many passes read.
@@ -106,6 +108,21 @@ class GrowingSet:
     jump_below: float  # for a newcomer
     numbers: Array  # the groups of the working set, in its order
     working: WorkingSet | None = None
+
+    @property
+    def beta(self) -> Array:
+        """The solver's present coefficients, for all columns."""
+        assert self.working is not None
+        beta = np.zeros(self.start.size)
+        beta[self.working.groups.columns] = self.working.point[BETA]
+        return beta
+
+    @property
+    def is_bloated(self) -> bool:
+        """On wide data, a concave penalty swaps so many terms that a fresh set pays for itself."""
+        assert self.working is not None
+        beta = self.working.point[BETA]
+        return self.is_wide and beta.size > _BLOATED * np.count_nonzero(beta) + _HARMLESS
 
     def grow(self, lam: float) -> WorkingSet:
         """By the groups that are required, and the likeliest to enter.
