@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
 import polars as pl
@@ -25,7 +24,7 @@ from ssdstats.rows.cells import (
     without_unused_levels,
 )
 
-_NUMBER_TYPES = [
+_NUMBER_TYPES = {
     pl.Float64,
     pl.Float32,
     pl.Int64,
@@ -35,9 +34,8 @@ _NUMBER_TYPES = [
     pl.UInt32,
     pl.UInt16,
     pl.UInt8,
-]
-_TALL = 10_000  # From this many rows, columns are read in place one by one, not copied in blocks.
-_BLOCK_CELLS = 2_000_000  # Taking any block from a table costs time for each of its columns.
+}
+_BLOCK_CELLS = 60_000  # They stay in the cache. A column that fills a block is read in place.
 
 
 @dataclass(eq=False)
@@ -117,25 +115,20 @@ class Reader:
     def _blocks(self, variables: Sequence[Variable]) -> Iterator[Array]:
         yield np.ones((1, self.height), np.int8)
         table = self.header.table
-        position = self.header.position
-        numeric = [True] * table.width + [False]
-        for name in table.select(pl.exclude(_NUMBER_TYPES)).columns:  # Listing all types is slower.
-            numeric[position[name]] = False
-        places = [position.get(variable, -1) for variable in variables]  # type: ignore[arg-type]
+        columns = table.get_columns()
+        kinds = [*map(type, table.dtypes), None]
+        places = list(map(self.header.position.get, variables, itertools.repeat(-1)))  # type: ignore[arg-type]
+        width = max(_BLOCK_CELLS // max(table.height, 1), 1)
         start = 0
-        names = cast(Sequence[str], variables)
-        for is_numeric, run in itertools.groupby(map(numeric.__getitem__, places)):
+        for kind, run in itertools.groupby(map(kinds.__getitem__, places)):
             stop = start + len(list(run))
-            if not is_numeric:
-                yield from (self._general(v, variables[v])[None] for v in range(start, stop))
-            elif table.height >= _TALL:
-                columns = (table.to_series(place).to_numpy() for place in places[start:stop])
-                yield from ((c if self.rows is None else c[self.rows])[None] for c in columns)
-            else:
-                width = _BLOCK_CELLS // max(table.height, 1)
-                for first in range(start, stop, width):
-                    block = table[names[first : min(first + width, stop)]].to_numpy().T
+            if kind in _NUMBER_TYPES:
+                for own in itertools.batched(places[start:stop], width, strict=False):
+                    joined = pl.concat(map(columns.__getitem__, own)).to_numpy()
+                    block = joined.reshape(len(own), table.height)
                     yield block if self.rows is None else block.take(self.rows, axis=1)
+            else:
+                yield from (self._general(v, variables[v])[None] for v in range(start, stop))
             start = stop
 
     def _general(self, v: int, variable: Variable) -> Array:
