@@ -125,12 +125,14 @@ def _advance(problem: Problem, model: Quadratic, shape: Shape) -> int:
 @helper
 def _is_bent(model: Quadratic, shape: Shape) -> bool:
     """Whether some group's penalty is concave where it stands, which no factor allows for."""
+    if shape.bend == NEVER:
+        return False
     own = model.charges.values
     measure(model.charges, model.beta, own[SIZES])
-    for j in range(model.beta.size if shape.bend < NEVER else 0):
-        if concavity(shape, own[LAM, j], own[SIZES, j]):
-            return True
-    return False
+    bend = 0.0
+    for j in range(model.beta.size):
+        bend += concavity(shape, own[LAM, j], own[SIZES, j])
+    return bend > 0
 
 
 @helper

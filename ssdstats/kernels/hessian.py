@@ -7,15 +7,14 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.blas import add_own_products, add_row_products
 from ssdstats.kernels.columns import ENTRY, SPARSE
-from ssdstats.kernels.compiler import as_variable, helper, kernel
+from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel
 from ssdstats.kernels.interrupts import allow_interrupt
-from ssdstats.kernels.linalg import DEPENDENT, fill
+from ssdstats.kernels.linalg import DEPENDENT, SINGLE_RIDGE, fill
 from ssdstats.kernels.passes import Problem, add_products, entries_of, read_rows
 from ssdstats.kernels.prefetch import prefetch
 from ssdstats.kernels.risk_sets import RiskSets, sum_at_risk, sum_while_at_risk
 
 _TILE = 256  # rows
-_SINGLE_RIDGE = 2e-6  # of the diagonal; rounding error must not make any curvature negative
 _AHEAD = 8  # entries
 _STRIP = 32  # columns that are mirrored together, to stay in the cache
 
@@ -38,7 +37,7 @@ def gram(
         rows = variance.size
         spans = np.empty((rows, 2), np.int64)
         by_row = np.empty(_lay_out_rows(problem, ordered[count:], spans), ENTRY)
-        scratch = np.empty((3, max(rows, size)))
+        scratch = np.empty((4, max(rows, size)))
         for i in range(rows):
             scratch[0, i] = problem.weights[i] * variance[i]
         _add_sparse_pairs(problem, columns, known, (spans, by_row), scratch, out)
@@ -105,7 +104,7 @@ def _add_dense_pairs(
         for m in range(k + 1):
             out[places[k], places[m]] = block[k - known, m]
         if block.itemsize < out.itemsize:
-            out[places[k], places[k]] *= 1 + _SINGLE_RIDGE
+            out[places[k], places[k]] *= 1 + SINGLE_RIDGE
 
 
 @helper
@@ -141,6 +140,13 @@ def _lay_out_rows(problem: Problem, columns: Array, spans: Array) -> int:
     return total
 
 
+@inlined
+def _prefetch_row(by_row: Array, start: int, end: int) -> None:
+    """Rows lie far apart, so waiting for each would take most of the time."""
+    for quarter in range(5):
+        prefetch(by_row, start + (quarter * (end - start) >> 2))
+
+
 @helper
 def _add_sparse_pairs(
     problem: Problem,
@@ -152,44 +158,33 @@ def _add_sparse_pairs(
 ) -> None:
     """Each entry joins its row, and meets those that joined before. Centring comes last."""
     spans, by_row = transpose
-    weighted, sums = scratch[0], scratch[1]
+    weighted, sums, centers, scales = scratch[0], scratch[1], scratch[2], scratch[3]
     total = operations = 0.0
     for i in range(len(spans)):
         total += weighted[i]
-    for k in range(columns.size):
-        sums[k] = 0.0
-        if problem.slot[columns[k]] < SPARSE:
+    for k, j in enumerate(columns):
+        sums[k], centers[k], scales[k] = 0.0, problem.center[j], problem.scale[j]
+        if problem.slot[j] < SPARSE:
             continue
         products = out[k]
-        entries = entries_of(problem, columns[k])
+        entries = entries_of(problem, j)
+        is_new = k >= known
         for e, entry in enumerate(entries):
-            # Rows lie far apart, so waiting for each would take most of the time.
             ahead = entries[min(e + _AHEAD, entries.size - 1)]["index"]
-            start, end = spans[ahead, 0], spans[ahead, 1]
-            for place in (
-                start,
-                (3 * start + end) >> 2,
-                (start + end) >> 1,
-                (start + 3 * end) >> 2,
-                end,
-            ):
-                prefetch(by_row, place if k >= known else end)
+            _prefetch_row(by_row, spans[ahead, 0 if is_new else 1], spans[ahead, 1])
             i = entry["index"]
             end = spans[i, 1] = spans[i, 1] + 1
             by_row[end - 1]["index"] = k
             by_row[end - 1]["value"] = entry["value"]
             value = weighted[i] * entry["value"]
             sums[k] += value
-            for other in by_row[spans[i, 0] if k >= known else end : end]:
+            for other in by_row[spans[i, 0] if is_new else end : end]:
                 products[other["index"]] += value * other["value"]
             operations += end - spans[i, 0]
         operations = allow_interrupt(operations)
-        center = problem.center[columns[k]]
-        scale = problem.scale[columns[k]]
-        for m in range(k + 1 if k >= known else 0):
-            j = columns[m]
-            shift = center * sums[m] + problem.center[j] * (sums[k] - center * total)
-            products[m] = (products[m] - shift) * scale * problem.scale[j]
+        center, scale, excess = centers[k], scales[k], sums[k] - centers[k] * total
+        for m in range(k + 1 if is_new else 0):
+            products[m] = (products[m] - center * sums[m] - centers[m] * excess) * scale * scales[m]
 
 
 @kernel
@@ -249,12 +244,12 @@ def _subtract_means(
             means[k, s] = bins[s] * factors[s]
         fill(products[k], 0.0)
     add_own_products(products, 1.0, means)
-    rounding = DEPENDENT if products.itemsize == out.itemsize else 4 * _SINGLE_RIDGE
+    rounding = DEPENDENT if products.itemsize == out.itemsize else 4 * SINGLE_RIDGE
     varies = np.empty(size)
     for i in range(size):
         varies[i] = out[i, i] - products[i, i] > rounding * out[i, i]
         for j in range(i + 1):
             out[i, j] = (out[i, j] - products[i, j]) * varies[i] * varies[j]
         if products.itemsize < out.itemsize:
-            out[i, i] += _SINGLE_RIDGE * products[i, i] * varies[i]
+            out[i, i] += SINGLE_RIDGE * products[i, i] * varies[i]
     _mirror(out, size, as_variable(0))

@@ -12,6 +12,7 @@ from ssdstats.kernels.interrupts import allow_interrupt
 
 # A column is dependent when the earlier ones leave less than this share of its square.
 DEPENDENT = 1e-11
+SINGLE_RIDGE = 2e-6  # of a diagonal, so that single precision makes no curvature negative
 BACKTRACK = 0.4  # What a line search leaves of a step that was too long.
 _LEAST_ANGLE = 1e-3  # as its squared sine, between two directions that are both used
 _PANEL = 48  # columns of a Cholesky factor that are brought up to date by one matrix product
