@@ -115,16 +115,16 @@ class Reader:
     def _blocks(self, variables: Sequence[Variable]) -> Iterator[Array]:
         yield np.ones((1, self.height), np.int8)
         table = self.header.table
-        columns = table.get_columns()
         kinds = [*map(type, table.dtypes), None]
-        places = list(map(self.header.position.get, variables, itertools.repeat(-1)))  # type: ignore[arg-type]
+        position = self.header.position
+        places = [position.get(variable, -1) for variable in variables]  # type: ignore[arg-type]
         width = max(_BLOCK_CELLS // max(table.height, 1), 1)
         start = 0
         for kind, run in itertools.groupby(map(kinds.__getitem__, places)):
             stop = start + len(list(run))
             if kind in _NUMBER_TYPES:
                 for own in itertools.batched(places[start:stop], width, strict=False):
-                    joined = pl.concat(map(columns.__getitem__, own)).to_numpy()
+                    joined = pl.concat(map(table.to_series, own)).to_numpy()
                     block = joined.reshape(len(own), table.height)
                     yield block if self.rows is None else block.take(self.rows, axis=1)
             else:

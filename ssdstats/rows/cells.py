@@ -8,6 +8,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 from ssdstats.rows.text import (
+    MISSING_MARK,
     NumberStyle,
     alphabetical,
     as_plain_numbers,
@@ -81,7 +82,9 @@ def is_missing(column: pl.Series) -> Array:
     column = column.alias("")
     if column.dtype.is_float():
         return column.is_nan().fill_null(True).to_numpy()
-    return marks_missing(column) if column.dtype == pl.String else column.is_null().to_numpy()
+    if column.dtype == pl.String:
+        return column.str.contains(MISSING_MARK.pattern).fill_null(True).to_numpy()
+    return column.is_null().to_numpy()
 
 
 def check_finite(name: str, numbers: Array) -> None:
@@ -146,7 +149,7 @@ def read_like(column: pl.Series, model: Values) -> Values:
     else:
         spelt = without_unused_levels(_spellings(column.alias("")))
         text = _trimmed(spelt)
-        usable = ~marks_missing(text)
+        usable = ~marks_missing(text.to_list())
         lookup = np.full(len(text), np.nan)
         lookup[usable] = _numbers_like(name, text.filter(usable), model)
         numbers = spelt.recoded(lookup)
@@ -169,7 +172,7 @@ def codes_among(name: str, factor: Values, levels: tuple[str, ...]) -> Array:
     labels = factor.levels or ()
     exact = {level: code for code, level in enumerate(levels)}
     codes = [exact.get(label, np.nan) for label in labels]
-    unknown = np.isnan(codes) & ~marks_missing(pl.Series(labels, dtype=pl.String))
+    unknown = np.isnan(codes) & ~marks_missing(labels)
     for k in np.flatnonzero(unknown).tolist():
         code = find_level(labels[k], levels)
         if code is None:
@@ -246,7 +249,9 @@ def _trimmed(spelt: Values) -> pl.Series:
 def _declared_text(spelt: Values) -> Values:
     """Under factor(), labels are trimmed, and those that are numbers go in the order of those."""
     text = _trimmed(spelt)
-    usable = ~marks_missing(text) | ((text == "NA").to_numpy() & may_be_north_america(text))
+    usable = ~marks_missing(text.to_list()) | (
+        (text == "NA").to_numpy() & may_be_north_america(text)
+    )
     levels = sorted(set(text.filter(usable)), key=alphabetical)
     if (numbers := as_plain_numbers(pl.Series(levels, dtype=pl.String))) is not None:
         levels = [levels[k] for k in np.argsort(numbers, kind="stable")]
@@ -271,7 +276,7 @@ def _guessed_text(name: str, spelt: Values, counts: Array) -> Values:
             "it with null."
         )
     lookup = np.full(len(text), np.nan)
-    usable = ~marks_missing(text)
+    usable = ~marks_missing(text.to_list())
     counts = counts[: len(text)][usable]
     text = text if usable.all() else text.filter(usable)
     if (truths := _truth_values(text)) is not None:

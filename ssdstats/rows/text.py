@@ -5,7 +5,7 @@ Everything here works on a column's distinct spellings, trimmed.
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import polars as pl
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError, listing
 
-_MISSING = r"^\s*(|NA|\.|\?|(?i:#?n/a|nan))\s*$"
+MISSING_MARK = re.compile(r"^\s*(|NA|\.|\?|(?i:#?n/a|nan))\s*$")
 # Beside one of these, NA may well be North America.
 _REGIONS = ("EU", "EUR", "EMEA", "APAC", "APJ", "LATAM", "MEA", "MENA", "ANZ", "ROW", "OC")
 _INVISIBLE = re.compile("[\0\u200b\ufeff]")
@@ -49,9 +49,8 @@ class NumberStyle(NamedTuple):
     unit: str = ""
 
 
-def marks_missing(text: pl.Series) -> Array:
-    marked = text.str.contains(_MISSING)
-    return (marked.fill_null(True) if marked.has_nulls() else marked).to_numpy()
+def marks_missing(labels: Iterable[str]) -> Array:
+    return np.fromiter(map(MISSING_MARK.match, labels), bool)
 
 
 def may_be_north_america(text: pl.Series) -> bool:
