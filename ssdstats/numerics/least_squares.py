@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.passes import Problem
-from ssdstats.numerics.regression import cross_products, evaluate, lower_factor, with_values
+from ssdstats.kernels.linalg import cholesky, solve_lower, solve_upper
+from ssdstats.kernels.passes import Problem, row_scratch
+from ssdstats.numerics.regression import as_triangle, cross_products, evaluate, loss_at, with_values
 
 _MOST_COMPRESSED = 1000  # columns
 _TALL = 4  # rows a column
@@ -15,14 +16,21 @@ _TALL = 4  # rows a column
 def _effects(problem: Problem, columns: Array) -> tuple[Array, Array]:
     """The columns' Cholesky factor, and the response along each one's part that is new.
 
-    These are the R' and Q'y of a QR decomposition. A dependent column has zeros in both.
+    These are the R' and Q'y of a QR decomposition. A dependent column has zeros in both. The
+    factor is as `cholesky` leaves it.
     """
-    factor = lower_factor(cross_products(problem, columns))
-    kept = factor.diagonal() > 0
-    score = evaluate(problem, columns, np.zeros(columns.size)).score
-    effects = np.zeros(columns.size)
-    effects[kept] = np.linalg.solve(factor[np.ix_(kept, kept)], score[kept])
+    factor = cross_products(problem, columns)
+    cholesky(factor, columns.size, 0)
+    effects = evaluate(problem, columns, np.zeros(columns.size)).score
+    solve_lower(factor, effects)
     return factor, effects
+
+
+def least_loss(problem: Problem, columns: Array) -> float:
+    """From the residuals, which keeps the digits of a tiny one."""
+    factor, beta = _effects(problem, columns)
+    solve_upper(factor, beta)
+    return loss_at(problem, columns, beta, row_scratch(problem))
 
 
 def nested_losses(problem: Problem, columns: Array) -> Array:
@@ -42,6 +50,6 @@ def compress(problem: Problem) -> Problem:
     y = np.append(y, math.sqrt(max(2 * problem.null_loss - float(y @ y), 0.0)))
     weight = problem.total / y.size
     wide = np.zeros((size, y.size))
-    wide[:, :-1] = factor[:, kept] / math.sqrt(weight)
+    wide[:, :-1] = as_triangle(factor)[:, kept] / math.sqrt(weight)
     y /= math.sqrt(weight)
     return with_values(problem, wide)._replace(y=y, weights=np.full(y.size, weight))

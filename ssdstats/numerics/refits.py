@@ -12,6 +12,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.newton import GAP_ALLOWANCE
+from ssdstats.numerics.least_squares import least_loss
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.path import PathSolver
 
@@ -49,6 +50,8 @@ class Refits:
         if columns.size > _MOST_BY_NEWTON:  # The path's solver need not invert a Hessian.
             solver = replace(self.solver, among=self.terms[i], signs=0.0)
             return float(solver.follow(np.zeros(1), self.starts[i]).loss[0])
+        if self.solver.problem.least_squares:
+            return least_loss(self.solver.problem, columns)
         start = self.starts[i, columns]
         return maximize(self.solver.problem, columns, start, tolerance=tolerance).loss
 

@@ -343,6 +343,11 @@ def lower_factor(matrix: Array) -> Array:
     """The Cholesky factor, with a column of zeros for each dependent column."""
     factor = np.array(matrix, order="C")
     cholesky(factor, len(factor), 0)
+    return as_triangle(factor)
+
+
+def as_triangle(factor: Array) -> Array:
+    """From the form that `cholesky` leaves, which is spoilt."""
     reciprocal = factor.diagonal().copy()
     np.fill_diagonal(factor, np.divide(1, reciprocal, out=reciprocal, where=reciprocal > 0))
     return np.tril(factor)
