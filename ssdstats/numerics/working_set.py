@@ -30,6 +30,7 @@ _USUAL_ROOM = 2000
 _LEAST_WITHOUT_MATRIX = 200  # columns
 _PASSES_IF_WELL_CONDITIONED = 2
 _PASSES_IF_ILL_CONDITIONED = 30
+_PASSES_IF_WIDE_COX_RIDGE = 8  # Without a matrix, its diagonal is a poor guide.
 _TALL = 4  # rows a column, from which the Hessian is likely to be well conditioned
 _COLUMNS_PER_STEP_OF_LIFE = 28
 # Iterations for one model: with a matrix, without one, and if it is small or is the loss itself.
@@ -157,6 +158,8 @@ class GrowingSet:
         size = groups.columns.size
         well_conditioned = self.has_ridge or _TALL * size < problem.y.size
         worth = _PASSES_IF_WELL_CONDITIONED if well_conditioned else _PASSES_IF_ILL_CONDITIONED
+        if problem.censored and self.has_ridge and self.is_wide:
+            worth = _PASSES_IF_WIDE_COX_RIDGE
         as_matrix = size < _LEAST_WITHOUT_MATRIX
         as_matrix = as_matrix or size**2 < worth * reading_costs(problem, groups.columns).sum()
         if old is not None and as_matrix and size <= len(old.model.curvature.matrix):
