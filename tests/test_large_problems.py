@@ -15,6 +15,8 @@ from ssdstats.kernels.columns import SPARSE
 from ssdstats.kernels.hessian import gram
 from ssdstats.kernels.linalg import cholesky, drop_from_factor
 from ssdstats.numerics import path, sandwich
+from ssdstats.numerics.empty_rows import merge_empty_rows
+from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.regression import dense, inverse_of, lower_factor
 
 SM_FAMILIES = {
@@ -107,6 +109,58 @@ def test_a_path_is_optimal_and_reports_how_nearly(kind, n, p, family, penalty):
     reported = fit.solutions.trace.violation * fit.frame.regression.y_scale
     assert found.max() <= 1e-5
     assert (found <= reported + 2e-7).all()
+
+
+@pytest.mark.parametrize("penalty", ["mcp", "hard"])
+def test_a_path_past_separation_spends_no_more_steps(penalty):
+    x, z, data = problem_of("shared", 500, 260, "binomial")
+    y = data["y"].to_numpy()
+    fit = ssd.penalized("y ~ .", data, penalty=penalty, lam=np.geomspace(0.3, 3e-4, 60))
+    found = violations(
+        fit,
+        x,
+        z,
+        lambda eta: y - mean_of(eta, "binomial"),
+        lambda lam, size: penalty_slope(penalty, lam, size),
+    )
+    assert found.max() <= 1e-5
+    trace = fit.solutions.trace
+    separated = np.flatnonzero(trace.loss < 1e-3 * trace.loss[0])
+    assert separated.size > 20 and not trace.steps[separated[1:]].any()
+
+
+def test_a_working_set_sheds_the_terms_that_have_left(monkeypatch):
+    sizes = []
+    descend = path.descend
+
+    def watched(problem, working, *others):
+        sizes.append(working.groups.columns.size)
+        return descend(problem, working, *others)
+
+    monkeypatch.setattr(path, "descend", watched)
+    x, z, data = problem_of("shared", 150, 3000, "gaussian")
+    y = data["y"].to_numpy()
+    fit = ssd.penalized("y ~ .", data, family="gaussian")
+    found = violations(
+        fit, x, z, lambda eta: y - eta, lambda lam, size: penalty_slope("scad", lam, size)
+    )
+    ever = np.count_nonzero(fit.solutions.entered.any(axis=0))
+    assert found.max() <= 1e-5 and max(sizes) < 3 * len(y) and ever > len(y)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_merging_empty_rows_changes_no_fit(family):
+    x, _, data = problem_of("rare amounts", 6000, 9, family)
+    weights = np.random.default_rng(1).integers(1, 4, len(x))
+    frame = model_frame("y ~ .", data.with_columns(w=weights), family=family, weights="w")
+    regression = frame.regression
+    columns = np.array([0, 2, 3, 7])
+    assert merge_empty_rows(regression.problem, columns).problem.y.size < 500
+    found = maximize(regression.problem, columns)
+    y, design = data["y"].to_numpy(), sm.add_constant(x)[:, columns]
+    expected = sm.GLM(y, design, SM_FAMILIES[family], freq_weights=weights).fit(tol=1e-12)
+    assert 2 * found.loss == approx(expected.deviance, abs=1e-7)
+    assert found.residual == approx(y - expected.mu, abs=1e-5)
 
 
 def martingale_residuals(time, event, eta):

@@ -7,6 +7,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, Workspace, newton
 from ssdstats.kernels.passes import RESIDUAL, SPARE, VARIANCE, Problem, row_scratch
+from ssdstats.numerics.empty_rows import merge_empty_rows
 from ssdstats.numerics.regression import inverse_of
 
 _TOLERANCE = 1e-10  # on the loss still to gain
@@ -43,6 +44,9 @@ def maximize(
     tolerance: float = _TOLERANCE,
 ) -> Maximum:
     size = columns.size
+    places: Array | slice = slice(None)
+    if known is None:  # A Hessian that is lent goes with the variances of all the rows.
+        problem, columns, places = merge_empty_rows(problem, columns)
     rows = row_scratch(problem)
     beta = null_start(problem, size) if start is None else start.copy()
     known = known or Curvature(np.empty((size, size)), np.empty((size, size)), np.empty(0))
@@ -53,8 +57,8 @@ def maximize(
         converged=outcome.status == CONVERGED,
         steps=outcome.steps,
         inverse=known.inverse,
-        residual=rows[RESIDUAL],
-        variance=rows[VARIANCE],
+        residual=rows[RESIDUAL, places],
+        variance=rows[VARIANCE, places],
     )
 
 
