@@ -11,6 +11,7 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance, score_covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
+from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.path import PathSolver
 from ssdstats.numerics.regression import (
     Regression,
@@ -130,9 +131,11 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     problem = basis.orthonormal
     active, hessian, bread = _bread(solver, lam, beta)
     columns = basis.columns[active]
-    if diverging_columns(problem, basis.positions(unshrunk_terms(solver, lam, beta))).size:
+    refit = None if problem.least_squares else maximize(problem, active, beta[active])
+    separating = separating_terms(regression, columns, refit)
+    unshrunk = basis.positions(unshrunk_terms(solver, lam, beta))
+    if separating.size and diverging_columns(problem, unshrunk).size:
         return fit(regression, columns, firth=True)
-    separating = separating_terms(regression, columns)
     if separating.size or _ROWS_PER_COLUMN * active.size > regression.n:
         # Residuals that the fit has driven toward zero would claim a precision it lacks.
         covariance = Covariance.sandwich(bread, hessian, MODEL_BASED)
