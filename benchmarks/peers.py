@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -40,6 +41,7 @@ OTHERS = {
     "Elastic net": {"penalty": "enet", "l1_ratio": 0.5, "tune": "bic"},
 }
 START_UP = 8  # seconds that a peer may spend outside its fits
+MOST_TURNS, TURNS_FOR = 3, 20  # on one problem; no turn starts after so many seconds
 
 
 def least_time(call):
@@ -97,17 +99,17 @@ def write_inputs(problem, data, folder):
     return x.shape
 
 
-def peer_times(problem, data):
+def peer_times(problem, data, names=PEERS):
     """A peer is stopped once it cannot be the faster."""
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         shape = write_inputs(problem, data, folder)
         arguments = [folder, problem.family, *map(str, shape), str(problem.depth)]
-        for name, command in PEERS.items():
+        for name in names:
             limit = START_UP + 1.2 * min(times.values()) if times else None
             try:
                 run = subprocess.run(
-                    [*command, *arguments], capture_output=True, check=True, timeout=limit
+                    [*PEERS[name], *arguments], capture_output=True, check=True, timeout=limit
                 )
                 times[name] = float(run.stdout.split()[-1])
             except subprocess.TimeoutExpired:
@@ -116,23 +118,34 @@ def peer_times(problem, data):
 
 
 def measure(problem):
+    """We and the faster peer take turns, so that a slow spell of the machine favours neither."""
     data = problem.make()
-    ours, fit = least_time(our_path(problem, data, penalty="lasso"))
-    peers = peer_times(problem, data)
-    peer = min(peers, key=peers.get)
-    row = {
+    options = {"Lasso": {"penalty": "lasso"}} | OTHERS
+    calls = {name: our_path(problem, data, **own) for name, own in options.items()}
+    times = defaultdict(list)
+    optimality = 0.0
+    peers = PEERS
+    deadline = time.perf_counter() + TURNS_FOR
+    for _ in range(MOST_TURNS):
+        found = peer_times(problem, data, peers)
+        peers = [peer := min(found, key=found.get)]
+        times[peer].append(found[peer])
+        for name, call in calls.items():
+            elapsed, fit = least_time(call)
+            times[name].append(elapsed)
+            optimality = max(optimality, worst_violation(fit))
+        if time.perf_counter() > deadline:
+            break
+    ours, theirs = min(times["Lasso"]), min(times[peer])
+    return {
         "Problem": problem.name,
         "Family": problem.family,
         "ssdstats": duration(ours),
-        "Faster peer": f"{peer} {duration(peers[peer])}",
-        "Ratio": peers[peer] / ours,
+        "Faster peer": f"{peer} {duration(theirs)}",
+        "Ratio": theirs / ours,
+        **{name: min(times[name]) / ours for name in OTHERS},
+        "Optimality": f"{optimality:.1e}",
     }
-    optimality = worst_violation(fit)
-    for name, options in OTHERS.items():
-        elapsed, fit = least_time(our_path(problem, data, **options))
-        row[name] = elapsed / ours
-        optimality = max(optimality, worst_violation(fit))
-    return row | {"Optimality": f"{optimality:.1e}"}
 
 
 if __name__ == "__main__":
