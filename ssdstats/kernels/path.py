@@ -138,62 +138,86 @@ def _solve_squares(
 
 
 @helper
+def _model_tolerance(worst: float, tolerance: float, extrapolated: bool) -> float:
+    """Given the violation. Where that is within the tolerance, only jumps are looked for."""
+    share = _SHARE_IF_EXTRAPOLATED if extrapolated else _SHARE_OF_VIOLATION
+    return max(_SHARE_OF_TOLERANCE * tolerance, share * worst) if worst > tolerance else tolerance
+
+
+@helper
+def _ceiling(
+    problem: Problem, working: WorkingSet, shape: Shape, loss: float, jumps: bool
+) -> float:
+    """On the objective after a step. A jump must gain, or it could be repeated forever."""
+    noise = problem.noise / problem.total
+    objective = loss + total_penalty(shape, working.model.charges, working.point[BETA])
+    return objective - noise if jumps else objective + noise
+
+
+@helper
+def _accept_trial(working: WorkingSet, jumps: bool) -> None:
+    record_step(working.history, working.point, working.trial)
+    if jumps:
+        forget(working.history)
+    copy_point(working.point, working.trial)
+
+
+@helper
 def _solve_at(
     problem: Problem, working: WorkingSet, shape: Shape, goal: _Goal, loss: float
 ) -> tuple[float, float, int]:
-    """Steps 1 to 4. Returns the loss, the violation and the steps. Each lowers the objective."""
-    lam, tolerance, follows_on, may_jump = goal
+    """Steps 1 to 4. Returns the loss, the violation and the steps. Each lowers the objective.
+
+    After a step fails, the next attempt does without its likeliest cause: the jumps that were
+    misjudged, or else the anchor, or else the old Hessian.
+    """
+    lam, tolerance, may_anchor, may_jump = goal
     model = working.model
     point = working.point
-    beta = point[BETA]
-    concave = shape.bend < NEVER
     damping = 0.0
     steps = since_jump = failed_jumps = 0
     worst = math.inf
-    may_anchor = follows_on
     for attempt in range(_MOST_STEPS):
-        worst = violation_at(model, shape, beta, point[SCORE])
+        worst = violation_at(model, shape, point[BETA], point[SCORE])
+        is_optimal = worst <= tolerance
         may_jump &= failed_jumps < _MOST_FAILED_JUMPS
-        if worst <= tolerance and not may_jump:
+        if is_optimal and not may_jump:
             break
         if _has_run_off(problem, working, shape, attempt):
             return loss, math.inf, steps
 
+        # Set the model up, and minimize it.
         fresh = update_hessian(problem, working)
-        standing = _STANDING_DAMPING * max(worst, tolerance) * concave
+        standing = _STANDING_DAMPING * max(worst, tolerance) * (shape.bend < NEVER)
         adjust(problem, model.curvature, working.rows, max(damping, standing))
         _start_model(working, shape, goal, attempt, may_jump)
-        anchored = may_anchor and worst > tolerance and (attempt == 0 or not fresh)
-        anchored = anchored and move_anchor(working, shape, lam, attempt == 0)
-        share = _SHARE_IF_EXTRAPOLATED if anchored and attempt == 0 else _SHARE_OF_VIOLATION
-        finest = max(_SHARE_OF_TOLERANCE * tolerance, share * worst)
-        minimize_model(problem, working, shape, finest if worst > tolerance else tolerance)
+        is_first = attempt == 0
+        anchored = may_anchor and not is_optimal and (is_first or not fresh)
+        anchored = anchored and move_anchor(working, shape, lam, is_first)
+        finest = _model_tolerance(worst, tolerance, anchored and is_first)
+        minimize_model(problem, working, shape, finest)
         jumps = count_jumps(model) > 0
-        if worst <= tolerance and not jumps:
+        if is_optimal and not jumps:
             break
 
-        noise = problem.noise / problem.total
-        objective = loss + total_penalty(shape, model.charges, beta)
-        ceiling = objective - noise if jumps else objective + noise
+        # Try its step.
+        ceiling = _ceiling(problem, working, shape, loss, jumps)
         tries = 1 if anchored else _MANY_BACKTRACKS if fresh and not jumps else _FEW_BACKTRACKS
         length, loss = line_search(problem, working, shape, ceiling, tries)
         if length < _SHORT_STEP and not jumps:
             damping = max(_DAMPING_RISE * damping, _LEAST_DAMPING * worst)
         else:
             damping /= _DAMPING_FALL
-
         may_anchor = not math.isnan(loss)
         if may_anchor:
-            record_step(working.history, point, working.trial)
-            if jumps:
-                forget(working.history)
-                failed_jumps = 0
-            copy_point(point, working.trial)
+            _accept_trial(working, jumps)
             steps += 1
             since_jump = 0 if jumps else since_jump + 1
+            failed_jumps = 0 if jumps else failed_jumps
             working.counts[SLOW_STEPS] += since_jump > _USUAL_STEPS
             continue
-        # The line search has moved the rows.
+
+        # It failed, and the line search has moved the rows.
         loss = evaluate_point(problem, working.groups.columns, point, working.rows)
         if jumps:
             postpone_jumps(model, lam, working.jump_below)

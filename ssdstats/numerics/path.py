@@ -227,7 +227,7 @@ class PathSolver:
         trace = empty_trace(lams.size, start.size)
         tolerance = self.tolerance * (_POLISH if polish else 1.0)
         stop = Stop(tolerance, least_loss, self._separated_loss)
-        growing = self._growing_set(start, lams.size, stop.tolerance, may_jump=not polish)
+        growing = self._growing_set(start, lams.size, tolerance, polish)
         working = growing.grow(lams[0] * self.penalty.slope)
         done = 0
         while True:
@@ -248,13 +248,13 @@ class PathSolver:
                 return cut_trace(trace, slice(done))
             if finished < part.loss.size:
                 if growing.is_bloated:
-                    growing = self._growing_set(growing.beta, lams.size, tolerance, not polish)
+                    growing = self._growing_set(growing.beta, lams.size, tolerance, polish)
                 working = growing.grow(lams[done] * self.penalty.slope)
 
-    def _growing_set(self, start: Array, lams: int, tolerance: float, may_jump: bool) -> GrowingSet:
+    def _growing_set(self, start: Array, lams: int, tolerance: float, polish: bool) -> GrowingSet:
         groups = self.groups
         fitted = self._at_empty_model if start is self.empty_model else self._evaluate(start)
-        takes_all = (self._is_small and may_jump) or not self.penalty.selects
+        takes_all = (self._is_small and not polish) or not self.penalty.selects
         sketch = self._sketch if lams > 1 and not takes_all else no_sketch(start.size)
         spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
         is_rough = self._gains_by_single_precision and tolerance > _COARSE_ERROR * spread
@@ -264,9 +264,8 @@ class PathSolver:
         return GrowingSet(
             problem=self.problem,
             every=groups,
-            watched=watched,
             outside=new_outside(groups, watched, fitted, sketch),
-            looks_ahead=may_jump,
+            polishes=polish,
             factors=np.append(1.0, self._factors_if_penalized),
             required=np.append(False, required),
             takes_all=takes_all,
@@ -275,7 +274,6 @@ class PathSolver:
             is_rough=is_rough,
             is_wide=self.basis.regression.wide,
             has_ridge=self.penalty.ridge > 0,
-            jump_below=math.inf if may_jump else 0.0,
             numbers=np.zeros(1, np.int64),
         )
 

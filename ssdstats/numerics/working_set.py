@@ -95,18 +95,16 @@ class GrowingSet:
 
     problem: Problem
     every: Groups
-    watched: Array  # those that may enter, and are not in the working set
     outside: Outside
     factors: Array  # as if each were penalized
     required: Array  # those that must join, whatever their scores
     takes_all: bool
-    looks_ahead: bool  # whether the first set has groups that may enter at a smaller lam
+    polishes: bool  # at one lam, so that the first set need not look ahead, and no group jumps
     start: Array  # coefficients
     reader: Callable[[Array], Coarse]  # of the set's columns
     is_rough: bool  # whether the tolerance leaves room for single precision
     has_ridge: bool
     is_wide: bool
-    jump_below: float  # for a newcomer
     numbers: Array  # the groups of the working set, in its order
     working: WorkingSet | None = None
 
@@ -131,7 +129,7 @@ class GrowingSet:
         They come strongest first. That order is the data's, so a concave penalty's local minimum
         does not depend on the order of the columns.
         """
-        watched = self.watched
+        watched = self.outside.charges.values[FACTOR, self.every.starts[:-1]] < math.inf
         new = (watched | self.required).nonzero()[0]
         required = self.required[new]
         sizes = score_sizes(self.every, self.outside.scores[PRESENT])
@@ -139,13 +137,13 @@ class GrowingSet:
         room = np.count_nonzero(required | (entry_lams > lam))
         room = min(room, np.count_nonzero(required) + max(_LEAST_GROWTH, self.numbers.size))
         growth = _GROWTH_IF_WIDE if self.is_wide else _GROWTH_IF_TALL
-        if self.looks_ahead or self.working is not None:
+        if self.working is not None or not self.polishes:
             room += max(_LEAST_GROWTH, int(growth * self.numbers.size))
         if not (self.takes_all or new.size - room < _FEW_LEFT * (room + self.numbers.size)):
             ranking = np.where(required, np.inf, entry_lams)
             likeliest = np.sort(np.argpartition(-ranking, room)[:room])
             new, entry_lams = new[likeliest], entry_lams[likeliest]
-        watched[new] = self.required[new] = False
+        self.required[new] = False
         self.numbers = np.append(self.numbers, new[np.argsort(-entry_lams, kind="stable")])
         self.working = self._new_set()
         self.outside.charges.values[FACTOR, self.working.groups.columns] = math.inf
@@ -177,7 +175,7 @@ class GrowingSet:
             point=np.stack([self.start[groups.columns], np.zeros(size)]),
             trial=np.empty((2, size)),
             rows=row_scratch(problem) if old is None else old.rows,
-            jump_below=np.full(self.numbers.size, self.jump_below),
+            jump_below=np.full(self.numbers.size, 0.0 if self.polishes else math.inf),
             counts=np.zeros(2, np.int64),
             patience=_patience(problem, size, as_matrix),
             life=1 + as_matrix * size // _COLUMNS_PER_STEP_OF_LIFE,
