@@ -9,9 +9,12 @@ classes, and tests/test_dependencies.py pins what it assumes.
 from typing import Any
 
 from llvmlite.binding import Linkage
-from numba.core import codegen, compiler
+from numba.core import codegen
+
+from ssdstats.kernels.pipeline import LeanCompiler
 
 _KERNEL = "kernel "  # A library keeps its name in the cache, but not its class.
+_WRAPPER = "_ZN7cpython"  # how the name begins of the function that Python calls
 
 
 class _Library(codegen.JITCodeLibrary):
@@ -57,9 +60,11 @@ class _HelperLibrary(_Library):
 
 class _KernelLibrary(_Library):
     def finalize(self) -> None:
-        # A kernel takes its records as constant, so it stays out of the wrapper that fills them.
         for function in _exported(self._final_module):
+            # A kernel takes its records as constant, so it stays out of its wrapper.
             function.add_function_attribute("noinline")
+            if function.name.startswith(_WRAPPER):  # It is long, and runs once a call.
+                function.add_function_attribute("optnone")
         self.kernels = [own for own in self._reached({}) if _is_kernel(own)]
         self._link_callees(self._final_module)
         self._linking_libraries = []
@@ -79,7 +84,7 @@ def _is_kernel(library: Any) -> bool:
     return bool(library.name.startswith(_KERNEL))
 
 
-class KernelCompiler(compiler.Compiler):
+class KernelCompiler(LeanCompiler):
     def compile_extra(self, function: Any) -> Any:
         name = _KERNEL + function.__qualname__
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), name)
@@ -91,7 +96,7 @@ class KernelCompiler(compiler.Compiler):
         return super()._compile_bytecode()
 
 
-class HelperCompiler(compiler.Compiler):
+class HelperCompiler(LeanCompiler):
     def compile_extra(self, function: Any) -> Any:
         state = self.state
         state.flags.no_compile = True

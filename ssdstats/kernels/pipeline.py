@@ -1,0 +1,28 @@
+"""numba's passes over a function, less the work that kernels have no use for."""
+
+from typing import Any
+
+from numba.core import compiler, compiler_machinery, targetconfig, typed_passes, untyped_passes
+
+# Kernels have no closures, and no expressions over whole arrays that could be fused.
+_UNNEEDED = (untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites)
+_shared_flags: dict[bool, Any] = {}  # by whether the function may allocate
+
+
+class _Passes(compiler_machinery.PassManager):
+    def run(self, state: Any) -> None:
+        """numba looks built-ins up by their caller's flags, and compiles them anew for each set."""
+        if state.flags.nrt not in _shared_flags:
+            flags = _shared_flags[state.flags.nrt] = state.flags.copy()
+            flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = False
+        with targetconfig.ConfigStack().enter(_shared_flags[state.flags.nrt]):
+            super().run(state)
+
+
+class LeanCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        usual = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        lean = _Passes(usual.pipeline_name)
+        lean.passes = [entry for entry in usual.passes if entry[0] not in _UNNEEDED]
+        lean.finalize()
+        return [lean]
