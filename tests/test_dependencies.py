@@ -3,6 +3,7 @@
 import gc
 import inspect
 import sys
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numba
@@ -44,6 +45,20 @@ def test_the_garbage_collector_resumes_even_if_compiling_fails():
     with pytest.raises(numba.core.errors.NumbaError):
         linalg.cholesky("not", "a", "matrix")
     assert gc.isenabled()
+
+
+def test_a_time_limit_does_not_run_while_kernels_compile(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(compiler, "time", clock)
+    monkeypatch.setattr(compiler._COMPILING, "spent", 1.0)
+    start = compiler.working_time()
+    with event.trigger_event("numba:compile", data={"dispatcher": linalg.cholesky}):
+        clock.now += 30
+        with event.trigger_event("numba:compile", data={"dispatcher": linalg.dot}):
+            clock.now += 5
+        assert compiler.working_time() == start
+    clock.now += 2
+    assert compiler.working_time() == start + 2
 
 
 def test_numba_builds_its_libraries_in_the_steps_that_we_replace():

@@ -1,7 +1,9 @@
 """How kernels are compiled: serial, free of the GIL, and cached under a key of their source."""
 
 import gc
+import math
 import sys
+import time
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, cast
@@ -87,33 +89,46 @@ def in_kernels[Function: Callable[..., Any]](stand_in: Function) -> Callable[[Fu
 
 
 class _WhileCompiling(event.Listener):
-    """Says once per process why the first call is slow, and holds the garbage collector off.
+    """Says once per process why the first call is slow, times it, and holds the collector off.
 
     The compiler makes millions of objects, and collecting them as it goes takes a seventh of its
     time. numba compiles under one lock, so the calls here come nested and never side by side.
     """
 
-    said = False
-    paused_for: Any = None  # the outermost kernel being compiled
+    outermost: Any = None  # the kernel being compiled
+    was_collecting = False
+    since = math.inf  # when that began
+    spent = 0.0  # on earlier ones
 
     def on_start(self, started: Any) -> None:
         dispatcher = started.data["dispatcher"]
-        if not (dispatcher.py_func.__module__ or "").startswith(__package__):
+        is_ours = (dispatcher.py_func.__module__ or "").startswith(__package__)
+        if self.outermost is not None or not is_ours:
             return
-        if not self.said:
-            self.said = True
+        if not self.spent:
             print("ssdstats: compiling for this machine (first use only) ...", file=sys.stderr)
-        if gc.isenabled():
-            gc.disable()
-            self.paused_for = dispatcher
+        self.outermost = dispatcher
+        self.since = time.monotonic()
+        self.was_collecting = gc.isenabled()
+        gc.disable()
 
     def on_end(self, ended: Any) -> None:
-        if ended.data["dispatcher"] is self.paused_for:
-            self.paused_for = None
-            if not gc.get_freeze_count():  # Aged like this, they wait for a full collection.
+        if ended.data["dispatcher"] is not self.outermost:
+            return
+        self.outermost = None
+        self.spent += time.monotonic() - self.since
+        self.since = math.inf
+        if self.was_collecting:
+            if not gc.get_freeze_count():  # Aged like this, its objects wait for a full collection.
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()
 
 
-event.register("numba:compile", _WhileCompiling())
+_COMPILING = _WhileCompiling()
+event.register("numba:compile", _COMPILING)
+
+
+def working_time() -> float:
+    """A clock that stands still during compiling, so that first use costs no search its time."""
+    return min(time.monotonic(), _COMPILING.since) - _COMPILING.spent

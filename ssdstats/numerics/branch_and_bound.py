@@ -4,7 +4,6 @@ import heapq
 import itertools
 import math
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.compiler import working_time
 from ssdstats.kernels.passes import row_scratch
 from ssdstats.kernels.ranking import FREE, IN, OUT, TIE, Best, fit_cost, record, width_cost
 from ssdstats.kernels.subset import UNKNOWN, Stack, explore
@@ -51,7 +51,7 @@ class _Tree:
         self.subsets = subsets
         self.terms = subsets.forced.size
         self.best = no_models(top, self.terms)
-        self.deadline = time.monotonic() + time_limit
+        self.deadline = working_time() + time_limit
         self.changed = threading.Condition()
         self.open: list[_Node] = []  # a heap, least bound first
         self.overflow: list[_Node] = []
@@ -62,7 +62,7 @@ class _Tree:
         self.push(np.where(subsets.forced, IN, FREE).astype(np.int8), 0.0)
 
     def in_time(self) -> bool:
-        return time.monotonic() < self.deadline
+        return working_time() < self.deadline
 
     def push(self, state: Array, lower: float) -> None:
         space = self.subsets.space
@@ -179,13 +179,13 @@ def _new_stack(subsets: Subsets) -> Stack:
 def search(subsets: Subsets, top: int, time_limit: float, run: Run) -> Search:
     """The `top` best models, proven so unless time runs out."""
     tree = _Tree(subsets, top, time_limit)
-    last_tick = time.monotonic()
+    last_tick = working_time()
     total = time_limit if time_limit < math.inf else None
     with run.bar("Best subset", total, bar_format="{l_bar}{bar}| {elapsed}") as tick:
 
         def advance() -> None:
             nonlocal last_tick
-            now = time.monotonic()
+            now = working_time()
             tick(now - last_tick)
             last_tick = now
 
