@@ -162,6 +162,27 @@ def test_counts_with_a_factor_against_enumeration(monkeypatch, room):
     assert result.scores == approx(weights @ models, abs=0.012)
 
 
+def test_thousands_of_rows_against_enumeration():
+    """One effect is so clear that a rescaling of it is never tried. The peer pools equal rows."""
+    rng, copies = np.random.default_rng(4), 110
+    x, offset = rng.normal(size=(40, 3)), np.linspace(-1, 1, 40)
+    y = rng.poisson(np.exp(x @ [0.4, 0.045, 0] + offset), (copies, 40))
+    models, weights = exact(
+        [orthonormal(column[:, None]) for column in x.T],
+        y.sum(axis=0),
+        lambda z, y: poisson_evidence(z, y, offset + np.log(copies)),
+        lambda model: model[0] * beta_binomial(model.sum(), 3, 1),
+    )
+    data = matrix_table(np.tile(x, (copies, 1)), y.ravel()).with_columns(
+        known=np.tile(offset, copies)
+    )
+    result = ssd.bayes_screen(
+        "y ~ . + offset(known)", data, family="poisson", dispersion=1, draws=2000, seed=1
+    )
+    assert 0.2 < result.scores[1] < 0.9
+    assert result.scores == approx(weights @ models, abs=0.012)
+
+
 @pytest.mark.parametrize("heredity, needed", [("weak", 1), ("strong", 2), ("none", 0)])
 def test_interactions_against_enumeration(heredity, needed):
     rng = np.random.default_rng(2)

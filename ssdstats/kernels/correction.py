@@ -11,13 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.coarse import BLOCK
 from ssdstats.kernels.compiler import helper, step
+from ssdstats.kernels.families import respond
 from ssdstats.kernels.inclusion import WIDTH, Conditional
-from ssdstats.kernels.linalg import assign, dot, fill, solve_upper
-from ssdstats.kernels.passes import ROW_VALUES, Problem, sweep
+from ssdstats.kernels.interrupts import allow_interrupt
+from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, solve_upper
+from ssdstats.kernels.passes import Problem, predictor
 
 LOSS, _REMAINDER, TRIAL_LOSS = range(3)
 SLICE_TRIES = 12
+_FAR = 100.0  # in log likelihood; near separation, a stand-in can be out by tens
 
 
 class Mover(NamedTuple):
@@ -27,11 +31,12 @@ class Mover(NamedTuple):
     start: Array  # the same, where a slice begins
     solved: Array
     trial: Array  # for all columns
-    rows: Array  # as `sweep` fills them
+    link: Array  # scratch for one block of rows, as is the next
+    variance: Array
 
 
 @step
-def new_mover(problem: Problem, model: Conditional, beta: Array) -> Mover:
+def new_mover(model: Conditional, beta: Array) -> Mover:
     room = model.whitened.size
     return Mover(
         beta=beta,
@@ -40,13 +45,24 @@ def new_mover(problem: Problem, model: Conditional, beta: Array) -> Mover:
         start=np.empty(room),
         solved=np.empty(room),
         trial=np.empty(beta.size),
-        rows=np.empty((ROW_VALUES, problem.y.size)),
+        link=np.empty(BLOCK),
+        variance=np.empty(BLOCK),
     )
 
 
 @helper
 def find_trial_loss(problem: Problem, model: Conditional, mover: Mover) -> float:
-    loss = sweep(problem, model.every, mover.trial, mover.trial[:0], mover.rows)
+    """Up to a constant. No row's values are kept: writing them takes as long as all the rest."""
+    allow_interrupt(float(problem.y.size * model.counts[WIDTH]))
+    loss = 0.0
+    for start in range(0, problem.y.size, BLOCK):
+        y = problem.y[start : start + BLOCK]
+        link = mover.link[: y.size]
+        predictor(problem, model.every, mover.trial, start, link)
+        if problem.offset.size:
+            add_scaled(link, 1.0, problem.offset[start:])
+        weights = problem.weights[start:]
+        loss += respond(problem.family, y, problem.log_y[start:], weights, link, mover.variance)
     mover.values[TRIAL_LOSS] = loss
     return loss
 
@@ -67,15 +83,31 @@ def _stand_in(model: Conditional, beta: Array, white: Array) -> float:
 
 
 @helper
-def begin_move(model: Conditional, mover: Mover, count: int) -> None:
-    """From the present coefficients, which are those of the first `count` columns."""
-    white = mover.white[:count]
-    for a in range(count):
-        value = mover.beta[model.columns[a]]
+def _whiten(model: Conditional, beta: Array, white: Array) -> float:
+    """Fill `white` from `beta`, and return the stand-in's log likelihood there."""
+    for a in range(white.size):
+        value = beta[model.columns[a]]
         white[a] = value / model.factor[a, a] - model.whitened[a]
         for b in range(a):
             white[b] += value * model.factor[a, b]
-    mover.values[_REMAINDER] = -mover.values[LOSS] - _stand_in(model, mover.beta, white)
+    return _stand_in(model, beta, white)
+
+
+@helper
+def is_far(model: Conditional, mover: Mover) -> bool:
+    """Whether the stand-in puts the trial too far from the present coefficients to be worth a pass.
+
+    The answer is the same for the way back, so a chain that skips such moves is still exact.
+    """
+    white = mover.white[: model.counts[WIDTH]]
+    return abs(_whiten(model, mover.trial, white) - _whiten(model, mover.beta, white)) > _FAR
+
+
+@helper
+def begin_move(model: Conditional, mover: Mover, count: int) -> None:
+    """From the present coefficients, which are those of the first `count` columns."""
+    stand_in = _whiten(model, mover.beta, mover.white[:count])
+    mover.values[_REMAINDER] = -mover.values[LOSS] - stand_in
 
 
 @helper

@@ -26,6 +26,7 @@ from ssdstats.kernels.correction import (
     Mover,
     begin_move,
     find_trial_loss,
+    is_far,
     new_mover,
     slice_coefficients,
     take_trial,
@@ -44,7 +45,7 @@ from ssdstats.kernels.inclusion import (
     set_row_weights,
 )
 from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, solve_upper
-from ssdstats.kernels.passes import SPARE, Problem, add_products, predictor
+from ssdstats.kernels.passes import Problem, add_products, predictor
 from ssdstats.kernels.polya_gamma import draw_polya_gamma
 
 # The rows of a chain's sums: P(in), E[in / terms in] and E[out / terms out].
@@ -294,6 +295,7 @@ def _move_slab(
     chain: Chain,
     state: tuple[Conditional, Mover],
     sigma: float,
+    corrected: bool,
     rng: np.random.Generator,
 ) -> None:
     """Step 5. It needs the mover's loss, unless the model is linear.
@@ -308,6 +310,8 @@ def _move_slab(
             continue
         if together:
             _rescale(prior, chain, model, slab, mover.trial)
+            if corrected and is_far(model, mover):
+                continue
             gain = mover.values[LOSS] - find_trial_loss(problem, model, mover)
         else:
             gain = _slab_log_ratio(prior, chain, model, slab, sigma)
@@ -336,10 +340,10 @@ def sample(
     corrected = stand_in.variance.size > 0
     augmented = not (corrected or problem.least_squares)
     model = new_conditional(problem, prior)
-    mover = new_mover(problem, model, chain.beta)
+    mover = new_mover(model, chain.beta)
     variates = _new_variates(prior, corrected)
     slicing = np.empty(SLICE_TRIES + 2)
-    scratch = mover.rows[SPARE]
+    scratch = np.empty(problem.y.size)
     omega = np.empty(problem.y.size)
     fill(omega, 1.0)
     if corrected:
@@ -375,7 +379,7 @@ def sample(
             sigma = _draw_coefficients(problem, model, chain.beta, rng)
         if augmented:
             _find_loss(problem, model, mover)
-        _move_slab(problem, prior, chain, (model, mover), sigma, rng)
+        _move_slab(problem, prior, chain, (model, mover), sigma, corrected, rng)
 
         if len(batch.draws):
             kept = batch.draws[number * len(batch.draws) // batch.sweeps]

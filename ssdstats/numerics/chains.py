@@ -57,10 +57,10 @@ def _stand_in(problem: Problem, draws: Array) -> StandIn:
     variance, residual = np.zeros((2, problem.y.size))
     for beta in draws:
         loss_at(problem, columns, np.ascontiguousarray(beta), rows)
-        variance += rows[VARIANCE] / len(draws)
-        residual += rows[RESIDUAL] / len(draws)
+        variance += rows[VARIANCE]
+        residual += rows[RESIDUAL]
     link = linear_predictor(problem, columns, draws.mean(axis=0))
-    return StandIn(variance, residual + variance * link)
+    return StandIn(variance / len(draws), (residual + variance * link) / len(draws))
 
 
 def _from_every_chain(problem: Problem, draws: Sequence[Array]) -> list[StandIn]:
