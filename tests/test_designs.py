@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 
 import ssdstats as ssd
-from ssdstats.designs import catalogue, constructions
+from ssdstats.designs import aberration, catalogue, constructions
 from ssdstats.designs.criteria import es2_bound
 
 LEAST_S_MAX = {
@@ -228,6 +228,20 @@ def words(matrix, length):
 def test_fractions_have_the_least_aberration_in_chen_sun_and_wus_catalogue(n, m, length, fewest):
     matrix = ssd.make_design(n, m).data.to_numpy()
     assert (words(matrix, length - 1), words(matrix, length)) == (0, fewest)
+
+
+@pytest.mark.parametrize("runs", [20, 21])
+def test_exchanges_reach_the_least_aberration_that_enumeration_finds(runs):
+    rng = np.random.default_rng(0)
+    pool = rng.permuted(np.arange(runs)[:, None] % np.full(12, 2), axis=0)
+
+    def aberration_of(codes):
+        signs = 2 * codes - 1
+        similarity = (signs @ signs.T)[np.triu_indices(runs, 1)]
+        return np.sum(similarity == 7), *(np.sum(similarity**power) for power in (2, 3, 4))
+
+    least = min(aberration_of(pool[:, own]) for own in itertools.combinations(range(12), 7))
+    assert aberration_of(aberration.least_aberrant(pool, np.arange(7), rng)) == least
 
 
 @pytest.mark.parametrize(

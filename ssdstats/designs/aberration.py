@@ -1,9 +1,13 @@
 """Aliasing with interactions: measuring it, and choosing columns that have little."""
 
+import math
+
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ssdstats.arrays import Array
 from ssdstats.designs.association import Contrasts, block_sums, indicators, level_counts
+from ssdstats.kernels.exchanges import exchange_columns
 
 _POWERS = (2, 3, 4, 5, 6)
 _EFFORT = 6e8  # operations in one choice of columns
@@ -31,40 +35,50 @@ def moments(codes: Array) -> tuple[float, ...]:
     )
 
 
+def _coincidences(pool: Array, is_regular: bool) -> Array:
+    """For each column and pair of runs, whether they have the same level.
+
+    In a regular design every run has the same similarities to the rest, so one stands for all.
+    """
+    runs, size = pool.shape
+    codes = np.ascontiguousarray(pool.T, np.uint8)
+    if is_regular:
+        return codes[:, :1] == codes[:, 1:]
+    # Around a circle, the runs that are up to halfway further on. Opposite ones would count twice.
+    later = sliding_window_view(np.tile(codes, 2), runs, axis=1)[:, 1 : runs // 2 + 1]
+    return (codes[:, None] == later).reshape(size, -1)[:, : math.comb(runs, 2)]
+
+
+def _packed(flags: Array) -> Array:
+    """Along the last axis, as the bits of whole words."""
+    bits = np.packbits(flags, axis=-1)
+    words = np.zeros((*bits.shape[:-1], math.ceil(bits.shape[-1] / 8)), np.uint64)
+    words.view(np.uint8)[..., : bits.shape[-1]] = bits
+    return words
+
+
 def least_aberrant(
     pool: Array, start: Array, rng: np.random.Generator, is_regular: bool = False
 ) -> Array:
     """As many of the pool's columns as `start` names, by exchanges from there and from others.
 
-    They repeat the fewest runs, and then have the least power sums. In a regular design every run
-    has the same similarities to the rest, so the first stands for all.
+    They repeat the fewest runs, and then have the least power sums.
     """
-    runs, size = pool.shape
-    first, second = np.triu_indices(runs, 1)
-    if is_regular:
-        first, second = first[: runs - 1], second[: runs - 1]
-    coincide = np.ascontiguousarray((pool[first] == pool[second]).T, float)
+    size = pool.shape[1]
+    coincide = _coincidences(pool, is_regular)
+    pairs = coincide.shape[1]
+    columns, every_pair = _packed(coincide), _packed(np.ones(pairs, bool))
     agreements = np.arange(start.size + 1.0)
     centred = agreements * level_counts(pool)[0] - start.size
     costs = np.column_stack([agreements == start.size, *(centred**power for power in _POWERS)])
-    rises = np.diff(costs, axis=0)
     steps = int(_EFFORT / (coincide.size * costs.shape[1] + _OVERHEAD))
     found: list[tuple[tuple[float, ...], Array]] = []
     while steps > 0 and len(found) < _MOST_STARTS:
         chosen = rng.permutation(size)[: start.size] if found else start.copy()
-        shared = coincide[chosen].sum(axis=0).astype(np.int64)
-        unchanged = 0
-        while unchanged < chosen.size and steps > 0:
-            place = steps % chosen.size
-            shared -= coincide[chosen[place]].astype(np.int64)
-            options = np.setdiff1d(np.arange(size), chosen, assume_unique=True)
-            options = np.append(chosen[place], rng.permutation(options))  # It wins a tie.
-            best = options[np.lexsort((coincide @ rises[shared])[options].T[::-1])[0]]
-            unchanged = unchanged + 1 if best == chosen[place] else 0
-            chosen[place] = best
-            shared += coincide[best].astype(np.int64)
-            steps -= 1
-        found.append((tuple(costs[shared].sum(axis=0)), chosen))
+        classes = np.zeros((start.size + 1, every_pair.size), np.uint64)
+        classes[0] = every_pair
+        steps = exchange_columns(columns, costs, chosen, classes, steps, rng)
+        found.append((tuple(np.bitwise_count(classes).sum(axis=1) @ costs), chosen))
     return pool[:, min(found, key=lambda own: own[0])[1] if found else start]
 
 
