@@ -164,6 +164,7 @@ def resolution(matrix, most=8):
         *[(8, 3, None), (8, 4, 4), (8, 5, 3), (16, 3, None), (16, 5, 5), (16, 8, 4), (16, 9, 3)],
         *[(32, 6, 6), (32, 7, 4), (32, 16, 4), (64, 7, 7), (64, 8, 5), (64, 32, 4), (128, 9, 6)],
         *[(128, 11, 5), (256, 12, 6), (256, 17, 5), (24, 3, None), (24, 12, 4), (40, 20, 4)],
+        *[(112, 7, 4), (200, 8, 4), (240, 8, 4)],
     ],
 )
 def test_ample_runs_give_the_highest_resolution_and_no_needless_repeat(n, m, highest):
@@ -258,6 +259,7 @@ def test_exchanges_reach_the_least_aberration_that_enumeration_finds(runs):
         (30, 5),
         (50, 6),
         (62, 7),
+        (250, 8),
     ],
 )
 def test_no_run_is_repeated_while_another_is_unused(n, m):

@@ -8,7 +8,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.designs import criteria, multilevel
 from ssdstats.designs.aberration import moments
-from ssdstats.designs.association import chi2_bound, two_level_codes
+from ssdstats.designs.association import all_runs, chi2_bound, repeated_runs, two_level_codes
 from ssdstats.designs.constructions import random_design, supersaturated
 from ssdstats.designs.fractions import orthogonal_design
 from ssdstats.designs.walks import Rank, Space
@@ -20,6 +20,7 @@ _MOST_WALKS = 16
 _CAPPED_WALKS = 4  # that try to lower the largest overlap
 _RIVALS = 6  # equally good designs to choose among by aberration, if runs are ample
 _RESIZINGS = 12
+_LEAST_LACKING = 4  # runs; nothing smaller is constructed
 
 
 def _resized(signs: Array, runs: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -47,10 +48,25 @@ def _two_level(runs: int, factors: int, rng: np.random.Generator) -> Iterator[Na
             yield f"{name}, {change}", two_level_codes(own)
 
 
+def _complements(runs: int, factors: int, rng: np.random.Generator) -> Iterator[Named]:
+    """The runs of the full factorial that a smaller design lacks, which correlate just as little.
+
+    Over half of a factorial, the other constructions repeat runs, and search is slow to part them.
+    """
+    lacking = 2**factors - runs
+    if not _LEAST_LACKING <= lacking < runs:
+        return
+    every = all_runs([2] * factors)
+    places = 1 << np.arange(factors)
+    for _, codes in _two_level(lacking, factors, rng):
+        if not repeated_runs(codes):
+            yield "full factorial less a fraction", every[~np.isin(every @ places, codes @ places)]
+
+
 def constructed(runs: int, counts: Array, rng: np.random.Generator) -> list[Named]:
     if counts.max() > 2:
         return list(multilevel.constructions(runs, counts, rng))
-    return list(_two_level(runs, counts.size, rng))
+    return [*_two_level(runs, counts.size, rng), *_complements(runs, counts.size, rng)]
 
 
 def _goal(space: Space, like: Array) -> float:
