@@ -198,6 +198,15 @@ def test_real_terms_that_separate_the_outcomes_are_not_held_back():
     assert result.tidy()["conf_high"][:2].min() > 30  # The true slopes are infinite.
 
 
+@pytest.mark.parametrize("seed", [25, 59])
+def test_a_fit_that_nearly_separates_keeps_its_signs(seed):
+    """Maximum likelihood is finite here, but its first-order bias is larger than itself."""
+    data = noise(seed, 100, 3, [8, 8, 8])
+    table = inferred(data).tidy()
+    assert table["selected"].all() and (table["conf_low"] < 8).all()
+    assert (table["estimate"] > 4).all() and (table["conf_high"] > 8).all()
+
+
 def test_a_term_that_the_search_missed_gets_the_profiles_outer_limit():
     data = noise(0, 600, 3, [1.5, 1.5, 1.5])
     whole, own = (model_frame("y ~ .", data, family="binomial").regression for _ in range(2))

@@ -61,13 +61,21 @@ class OutcomeFit:
         """Whether so few outcomes are left in doubt that a line from here misses the profile."""
         return self.anchor.overfit * self.estimate.columns.size > _SATURATED
 
+    def refitted(self, columns: Array, firth: bool | None = None) -> OutcomeFit:
+        return OutcomeFit(self.regression, fit(self.regression, columns, firth))
+
     def without(self, columns: Array) -> OutcomeFit:
-        rest = np.setdiff1d(self.estimate.columns, columns)
-        return OutcomeFit(self.regression, fit(self.regression, rest))
+        return self.refitted(np.setdiff1d(self.estimate.columns, columns))
 
     def including(self, columns: Array) -> OutcomeFit:
-        more = np.union1d(self.estimate.columns, columns)
-        return OutcomeFit(self.regression, fit(self.regression, more))
+        return self.refitted(np.union1d(self.estimate.columns, columns))
+
+    def tamed(self) -> OutcomeFit:
+        """Firth's fit if this nearly separates, as its first-order bias can then exceed itself."""
+        has_own_rule = self.estimate.firth or self.regression.family.censored
+        if has_own_rule or not (self.has_known_variance and self.is_saturated):
+            return self
+        return self.refitted(self.estimate.columns, firth=True)
 
     def unsaturated(self) -> OutcomeFit:
         """By backward elimination, which spares the kept terms and the last of the others.
@@ -134,7 +142,7 @@ class AdjustedModel:
         if not outcome.at(self.source[self._aliased], outcome.estimate.beta).any():
             return outcome
         columns = self.source[self._columns]
-        return OutcomeFit(outcome.regression, fit(outcome.regression, columns[columns >= 0]))
+        return outcome.refitted(columns[columns >= 0])
 
     def _planes(self, outcome: OutcomeFit, beta: Array) -> Planes:
         columns = self.source[self._columns]

@@ -49,7 +49,8 @@ def _of_all_terms(frame: ModelFrame) -> OutcomeFit:
     """With few events a column, maximum likelihood would exaggerate every effect."""
     regression = frame.regression
     biased = may_be_biased(regression, regression.varying.size)
-    return OutcomeFit(regression, fit(regression, regression.varying, biased or None), biased)
+    estimate = fit(regression, regression.varying, biased or None)
+    return OutcomeFit(regression, estimate, biased).tamed()
 
 
 def _outcome_model(
@@ -81,7 +82,8 @@ class _DoubleSelection:
     def of(cls, frame: ModelFrame, alpha: float, run: Run) -> _DoubleSelection:
         frame, outcome = _outcome_model(frame, partial(_of_predictors, run))
         predictors = frame.regression.terms_of(outcome.estimate.columns)
-        return cls(frame, predictors, outcome.unsaturated(), Confounders.of(frame.basis), alpha)
+        outcome = outcome.unsaturated().tamed()
+        return cls(frame, predictors, outcome, Confounders.of(frame.basis), alpha)
 
     def __call__(self, terms: Sequence[int], run: Run) -> list[Finding]:
         basis = self.frame.basis
