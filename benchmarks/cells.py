@@ -121,7 +121,7 @@ INFER_CELLS = [
     *crossed([(300, 25)], [STRONG], [GAMMA_COUNTS, LUMPY_COUNTS, BETA_TRIALS]),
     *crossed([(24, 22)], [NOTHING, STRONG], [GAUSSIAN, HEAVY]),
     *crossed([(100, 50), (300, 25)], [NOTHING, STRONG, MANY], [GAUSSIAN, BINOMIAL]),
-    Cell(100, 300, STRONG),
+    *crossed([(100, 300)], [STRONG, "six strong"], [BINOMIAL]),
     *crossed([(2000, 70), (2000, 70, "rare")], [MANY], [BINOMIAL]),
     *crossed(OTHER_COLUMNS[:3], [STRONG], [BINOMIAL]),
     *crossed(OTHER_COLUMNS[3:6] + OTHER_COLUMNS[8:], [STRONG], [GAUSSIAN, BINOMIAL]),

@@ -107,7 +107,7 @@ class Cell:
 
     rows: int
     columns: int
-    truth: str = "nothing"  # or "one weak", "three strong", "many weak"
+    truth: str = "nothing"  # or "one weak", "three strong", "six strong", "many weak"
     response: str = "binomial"
     kind: str = "independent"
     sampling: str = ""
@@ -144,6 +144,7 @@ class Cell:
             "nothing": [],
             "one weak": [weak],
             "three strong": [5.0 if self.rows < DESIGNED else 1.5] * 3,
+            "six strong": [1.5] * 6,
             "many weak": [weak] * min(terms // 3, 15),
         }[self.truth]
 

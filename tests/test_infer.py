@@ -16,6 +16,7 @@ from benchmarks.common import chain, shared
 from ssdstats.frame.build import model_frame
 from ssdstats.numerics import likelihood
 from ssdstats.numerics.adjusted_model import AdjustedModel, OutcomeFit
+from ssdstats.numerics.missed import MissedShare
 
 FIGURES = ["estimate", "conf_low", "conf_high", "p_unadjusted"]
 
@@ -145,6 +146,24 @@ def idle_statistics(draw, count):
     return np.array(
         [np.sign(own["estimate"][0]) * stats.norm.isf(own["p_unadjusted"][0] / 2) for own in tables]
     )
+
+
+@pytest.mark.parametrize("df", [1, 4])
+def test_the_share_that_was_missed_counts_true_sizes_and_not_the_tests_that_fell_short(df):
+    rng = np.random.default_rng(0)
+    squares = np.repeat([0.0, 9.0, 25.0], [8000, 1500, 500])
+    p = stats.chi2.sf(rng.noncentral_chisquare(df, squares), df)
+    is_left_out = p > 0.001
+    missed = MissedShare.of(p, np.full(p.size, df), is_left_out, unit=1e-5)
+    assert missed.mean == approx(1e-5 * squares[is_left_out].sum(), rel=0.08)
+
+
+def test_strong_effects_that_the_search_misses_are_covered():
+    covered = []
+    for seed in range(12):
+        table = inferred(noise(seed, 150, 120, [1.0] * 14)).tidy()[:14]
+        covered.append(((table["conf_low"] < 1) & (table["conf_high"] > 1)).mean())
+    assert np.mean(covered) + 2 * stats.sem(covered) >= 0.93  # as the audit judges
 
 
 def test_a_close_stand_in_gets_no_credit():

@@ -48,6 +48,13 @@ class OutcomeFit:
     def anchor(self) -> Anchor:
         return Anchor.of(self.regression, self.estimate, self.reduces_bias)
 
+    @property
+    def design_effect(self) -> float:
+        """The coefficients' mean variance, over what the likelihood alone would give each."""
+        plain = self.estimate.bread.diagonal()
+        ratios = self.estimate.covariance.errors[plain > 0] ** 2 / plain[plain > 0]
+        return float(ratios.mean()) if ratios.size else 1.0
+
     @cached_property
     def unbiased(self) -> Array:
         """The coefficients, to first order."""

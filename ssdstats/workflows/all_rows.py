@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import chdtrc, chdtri
+from scipy.special import ndtri
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
@@ -21,6 +21,7 @@ from ssdstats.numerics.design_effects import balanced_dispersions
 from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
+from ssdstats.numerics.missed import MissedShare
 from ssdstats.numerics.regression import Terms, dense, with_intercept
 from ssdstats.numerics.wald import may_be_biased
 from ssdstats.parallel import Run
@@ -30,8 +31,6 @@ from ssdstats.workflows.predictors import predictors_of_response
 _AMPLE = 10  # events, or whatever else is scarcest, for each column of the full model
 _ROWS_IF_KEPT = 2  # the same in rows, with at least one event
 _MOST_NEIGHBOURS, _LEAST_NEIGHBOURS = 50, 3  # columns
-_TELLING = 0.05  # a p-value
-_MOST_MISSED = 0.6  # of the variance
 _BATCH = 64  # terms a task
 _WORTH_WORKERS = 5000  # rows or columns; with fewer, threads only wait on each other
 
@@ -99,22 +98,26 @@ class _DoubleSelection:
         return found
 
     def allowing_for_missed(self, findings: list[Finding]) -> list[Finding]:
-        """Odds and hazard ratios shrink toward 1 when any predictor is left out, confounder or not.
+        """Stretch each interval's outer end, by what the terms left out took from its ratio.
 
-        They shrink by about the share of variance that it would explain. The tests of the terms
-        left out show that share, and each interval's outer end is stretched to match.
+        A term that the search found had luck on its side, which makes up for the doubt in that.
         """
-        fitted = self.frame.regression.terms_of(self.outcome.estimate.columns)
-        left_out = [own for own in findings if not fitted[own.term]]
-        p = np.maximum([own.p for own in left_out], 1e-300)
-        df = np.array([own.columns.size for own in left_out])
-        excess = np.sum((chdtri(df, p) - df)[p < _TELLING])
-        by_chance = np.sum(df * (chdtrc(df + 2, chdtri(df, _TELLING)) - _TELLING))
-        share = float(np.clip((excess - by_chance) * self.outcome.anchor.overfit, 0, _MOST_MISSED))
+        outcome = self.outcome
+        if not (findings and outcome.anchor.overfit):
+            return findings
+        fitted = self.frame.regression.terms_of(outcome.estimate.columns)
+        missed = MissedShare.of(
+            p=np.array([own.p for own in findings]),
+            df=np.array([own.columns.size for own in findings]),
+            is_left_out=~fitted[[own.term for own in findings]],
+            unit=outcome.anchor.overfit * outcome.design_effect,
+        )
+        quantile = float(ndtri(1 - self.alpha / 2))
         for own in findings:
-            low, high = own.figures[1:3]
-            low[low < 0] /= 1 - share
-            high[high > 0] /= 1 - share
+            estimate, low, high, _ = own.figures
+            reach = 0.0 if fitted[own.term] else quantile
+            low[:] = -missed.upper_end(-estimate, -low, reach)
+            high[:] = missed.upper_end(estimate, high, reach)
         return findings
 
     def _model(self, term: int, neighbours: Array) -> AdjustedModel:
