@@ -258,6 +258,36 @@ def test_a_kept_term_has_firths_estimate_from_the_full_model():
     assert "A kept term is adjusted for all the others" in text(result)
 
 
+@pytest.mark.parametrize(
+    "truth, response, seed, is_full",
+    [
+        ("many weak", studies.TRIALS, 1, True),  # The search finds 14 terms,
+        ("many weak", studies.TRIALS, 7, True),  # or stops short.
+        ("three strong", studies.TRIALS, 0, False),
+        ("many weak", studies.BETA_TRIALS, 0, False),
+    ],
+)
+def test_many_effects_on_trials_get_the_full_model(truth, response, seed, is_full):
+    study = studies.Cell(100, 50, truth, response).draw(np.random.default_rng(seed))
+    result = inferred(study.data, study.formula)
+    firth = ssd.glm(study.formula, study.data, firth=True).tidy()["estimate"][1:].to_numpy()
+    assert (result.tidy()["estimate"].to_numpy() == approx(firth, abs=1e-5)) == is_full
+    assert ("Each term is adjusted for all the others" in text(result)) == is_full
+
+
+def test_variation_too_slight_to_detect_still_widens_the_tests():
+    rng = np.random.default_rng(11)
+    x = rng.normal(size=(120, 20))
+    data = matrix_table(x, rng.poisson(np.exp(2 + 0.5 * x[:, 0] + 0.11 * rng.normal(size=120))))
+    peer = smf.glm("y ~ x1", data.to_pandas(), family=sm.families.Poisson()).fit()
+    assert 1.05 < peer.pearson_chi2 / peer.df_resid < 1.2
+    free, fixed = (
+        stats.chi2.isf(inferred(data, family="poisson", **own).tidy()["p_unadjusted"][1:], 1)
+        for own in ({}, {"dispersion": 1})
+    )
+    assert np.median(fixed / free) == approx(peer.pearson_chi2 / peer.df_resid, rel=0.005)
+
+
 @pytest.mark.parametrize("columns", [2, 60])
 def test_terms_that_others_determine_are_not_tested(columns):
     data = noise(0, 200, columns + 2, [1.5, 1.5, 1.5])

@@ -1,7 +1,7 @@
 """A term beside the columns that it is adjusted for, and the test that suits the data."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,12 +10,14 @@ from scipy.special import chdtrc
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.aliasing import estimable, identified
+from ssdstats.numerics.dispersion import is_estimated, pearson_statistic
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.line_tests import Anchor, Planes
 from ssdstats.numerics.regression import Regression, cross_products
 from ssdstats.numerics.term_tests import LikelihoodTests, WaldTests
 from ssdstats.numerics.ties import first_least
+from ssdstats.numerics.variation import fitted_rows
 from ssdstats.numerics.wald import first_order_bias, wald_tests
 
 # Coefficients for each effective row. A fit that separates the outcomes has about 0.3 or more.
@@ -37,6 +39,7 @@ class OutcomeFit:
     regression: Regression
     estimate: Estimate
     reduces_bias: bool = False
+    blur: float = 1.0  # the factor on the family's variance, for terms that are left out
 
     @property
     def has_known_variance(self) -> bool:
@@ -46,7 +49,8 @@ class OutcomeFit:
 
     @cached_property
     def anchor(self) -> Anchor:
-        return Anchor.of(self.regression, self.estimate, self.reduces_bias)
+        anchor = Anchor.of(self.regression, self.estimate, self.reduces_bias)
+        return anchor._replace(inflation=anchor.inflation * self.blur)
 
     @property
     def design_effect(self) -> float:
@@ -69,13 +73,22 @@ class OutcomeFit:
         return self.anchor.overfit * self.estimate.columns.size > _SATURATED
 
     def refitted(self, columns: Array, firth: bool | None = None) -> OutcomeFit:
-        return OutcomeFit(self.regression, fit(self.regression, columns, firth))
+        return OutcomeFit(self.regression, fit(self.regression, columns, firth), blur=self.blur)
 
     def without(self, columns: Array) -> OutcomeFit:
         return self.refitted(np.setdiff1d(self.estimate.columns, columns))
 
     def including(self, columns: Array) -> OutcomeFit:
         return self.refitted(np.union1d(self.estimate.columns, columns))
+
+    def blurred(self) -> OutcomeFit:
+        """A few terms left out make counts or trials vary more, by less than a test can detect."""
+        regression = self.regression
+        if not is_estimated(regression):
+            return self
+        pearson = pearson_statistic(regression, fitted_rows(regression, self.estimate))
+        ratio = pearson / regression.residual_df(self.estimate.columns.size)
+        return replace(self, blur=max(ratio, 1.0))
 
     def tamed(self) -> OutcomeFit:
         """Firth's fit if this nearly separates, as its first-order bias can then exceed itself."""

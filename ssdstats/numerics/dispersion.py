@@ -39,9 +39,13 @@ def _pearson_squares(regression: Regression, fitted: Evaluation) -> Array:
     return squares if trials is None else squares * trials
 
 
+def pearson_statistic(regression: Regression, fitted: Evaluation) -> float:
+    return float(regression.observations.frequency @ _pearson_squares(regression, fitted))
+
+
 def estimate_dispersion(regression: Regression, fitted: Evaluation, df: float) -> Dispersion:
     """By Pearson's statistic, as in quasi-likelihood, for a fit with `df` coefficients."""
-    pearson = float(regression.observations.frequency @ _pearson_squares(regression, fitted))
+    pearson = pearson_statistic(regression, fitted)
     residual_df = regression.residual_df(df)
     if not detected(pearson, residual_df):
         return Dispersion()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import fdtrc, ndtri
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
@@ -31,6 +31,7 @@ from ssdstats.workflows.predictors import predictors_of_response
 _AMPLE = 10  # events, or whatever else is scarcest, for each column of the full model
 _ROWS_IF_KEPT = 2  # the same in rows, with at least one event
 _MOST_NEIGHBOURS, _LEAST_NEIGHBOURS = 50, 3  # columns
+_LACK_OF_FIT = 0.05  # a p-value
 _BATCH = 64  # terms a task
 _WORTH_WORKERS = 5000  # rows or columns; with fewer, threads only wait on each other
 
@@ -81,7 +82,7 @@ class _DoubleSelection:
     def of(cls, frame: ModelFrame, alpha: float, run: Run) -> _DoubleSelection:
         frame, outcome = _outcome_model(frame, partial(_of_predictors, run))
         predictors = frame.regression.terms_of(outcome.estimate.columns)
-        outcome = outcome.unsaturated().tamed()
+        outcome = outcome.unsaturated().tamed().blurred()
         return cls(frame, predictors, outcome, Confounders.of(frame.basis), alpha)
 
     def __call__(self, terms: Sequence[int], run: Run) -> list[Finding]:
@@ -156,12 +157,38 @@ def _full_model(frame: ModelFrame, alpha: float) -> AdjustedModel:
     return AdjustedModel(regression, every, np.zeros(every.size, bool), outcome, alpha)
 
 
+def _full_model_is_feasible(frame: ModelFrame) -> bool:
+    most = min(frame.observations.scarcest[0], frame.n / _ROWS_IF_KEPT, MOST_COLUMNS - 1)
+    return frame.regression.varying.size - 1 <= most
+
+
 def _full_model_serves(frame: ModelFrame) -> Array:
     """For each term. A kept one is worth some power, as many weak confounders escape a search."""
-    columns = frame.regression.varying.size - 1
-    scarcest = frame.observations.scarcest[0]
-    feasible = columns <= min(scarcest, frame.n / _ROWS_IF_KEPT, MOST_COLUMNS - 1)
-    return feasible & (frame.keep | (_AMPLE * columns <= scarcest))
+    is_ample = _AMPLE * (frame.regression.varying.size - 1) <= frame.observations.scarcest[0]
+    return _full_model_is_feasible(frame) & (frame.keep | is_ample)
+
+
+def _is_outmatched(selection: _DoubleSelection, frame: ModelFrame) -> bool:
+    """Among trials, whether the effects are too many for a search, and the full model can serve.
+
+    They pass for extra variation until nearly all are in the model, so a search can stop short.
+    The odds ratios then shrink by more than the tests show, and idle terms stand in for real ones.
+    The signs are more terms found than double selection's theory allows, or a lack of fit.
+    """
+    outcome, regression = selection.outcome, frame.regression
+    has_trials = is_estimated(regression) and frame.observations.trials is not None
+    if not (has_trials and _full_model_is_feasible(frame)):
+        return False
+    full, own = (fit(regression, kept) for kept in (regression.varying, outcome.estimate.columns))
+    added = full.columns.size - own.columns.size
+    if full.dispersion.value > 1 or added <= 0:
+        return False
+    if (own.columns.size - 1) ** 2 > frame.n:
+        return True
+    left = regression.residual_df(full.columns.size)
+    dispersion = max(float(regression.deviance(full.loss)) / left, 1.0)
+    statistic = regression.deviance(own.loss - full.loss) / (added * dispersion)
+    return bool(fdtrc(added, left, statistic) < _LACK_OF_FIT)
 
 
 def _batches(terms: Array) -> list[list[int]]:
@@ -176,13 +203,16 @@ def on_all_rows(frame: ModelFrame, alpha: float, adjust: str | None, run: Run) -
     if max(regression.problem.y.size, regression.varying.size) < _WORTH_WORKERS:
         run = replace(run, n_jobs=1)
 
+    selection = _DoubleSelection.of(frame, alpha, run) if (varying & ~in_full).any() else None
+    if selection is not None and _is_outmatched(selection, frame):
+        selection, in_full = None, varying
+
     batches = []
     if in_full.any():
         task = partial(_in_full_model, _full_model(frame, alpha))
         batches += run.map(task, _batches(in_full), "Testing", shared_memory=True)
-    if (rest := varying & ~in_full).any():
-        selection = _DoubleSelection.of(frame, alpha, run)
-        found = run.map(selection, _batches(rest), "Testing", shared_memory=True)
+    if selection is not None:
+        found = run.map(selection, _batches(varying & ~in_full), "Testing", shared_memory=True)
         batches.append(selection.allowing_for_missed([own for batch in found for own in batch]))
 
     figures = np.full((4, regression.owner.size), np.nan)
