@@ -22,7 +22,8 @@ from ssdstats.parallel import Run
 _MOST_DOUBLINGS = 5
 _MOST_EXTENDED = 3e11  # operations, after which a round is not doubled again
 _BATCH = 5e9  # operations between checks for Ctrl-C
-_ROW_DRAW = 1000  # operations, at most, for a row's weight or its losses
+_ROW_DRAW = 1000  # operations, at most, for a row's weight
+_ROW_LOSSES = 300  # or for its losses in a sweep
 _WORTH_WORKERS = 5000  # cells
 _WARM_UP_PARTS = 5  # The warm-up is a fifth as long as what follows.
 _ADAPTING_SHARES = (0.2, 0.3, 0.5)  # of the warm-up, after each of which a stand-in is renewed
@@ -135,7 +136,7 @@ class _Sampler:
 
     def sweep_cost(self, size: int) -> float:
         """In operations, roughly."""
-        per_row = _ROW_DRAW + (20 * size if self.corrected else size * min(size, 100))
+        per_row = _ROW_LOSSES + 20 * size if self.corrected else _ROW_DRAW + size * min(size, 100)
         return self.problem.y.size * per_row + 2000 * size
 
 
