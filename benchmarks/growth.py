@@ -59,6 +59,7 @@ def analyses(rows, columns):
         "lasso, path table": lambda: ssd.penalized("y ~ .", data, penalty="lasso").path,
         "validate": partial(ssd.validate, fit, seed=1),
         "infer": partial(ssd.infer, fit, seed=1),
+        "infer, by splitting": partial(ssd.infer, fit, method="split", seed=1),
         "compare": partial(ssd.compare, scad=fit, full=full),
         "draw_plans": partial(ssd.draw_plans, "y", data, runs=40, seed=1),
         "validate, new rows": partial(ssd.validate, fit, data),
@@ -84,6 +85,8 @@ def experiments(runs, factors):
         "make_design, blocks": partial(ssd.make_design, runs, factors, blocks=2, forbid=both_high),
         "make_design, bayes_d": partial(ssd.make_design, runs, factors, criterion="bayes_d"),
         "evaluate_design": partial(ssd.evaluate_design, design.data),
+        "run_sheet": design.run_sheet,
+        "Scenario, generate": lambda: ssd.Scenario(design, active=3, size=2).generate(SEED),
         "simulate": partial(ssd.simulate, scenario, "su", seed=1),
         "follow_up": partial(ssd.follow_up, result, 4, seed=1),
     }
@@ -105,6 +108,32 @@ def data_calls():
 
 def design_calls():
     return measured([experiments(*shape) for shape in ((16, 30), (160, 30), (16, 300))])
+
+
+def run_size_calls():
+    """It is given no rows, so its effects shrink until the answer has about ten times the runs."""
+    calls = (
+        partial(ssd.runs_needed, factors, active=3, size=size)
+        for factors, size in ((8, 2), (8, 0.5), (80, 2))
+    )
+    return measured([{"runs_needed": call} for call in calls])
+
+
+def calls_without_a_table():
+    """Of these, only `make_trauma` has a size, which is its rows."""
+    small, tall = (seconds(partial(ssd.make_trauma, rows, seed=SEED)) for rows in (ROWS, 10 * ROWS))
+    yield "make_trauma", duration(small), f"{tall / small:.1f}", "", ""
+    calls = {
+        "load_trauma": ssd.load_trauma,
+        "trauma_codebook": ssd.trauma_codebook,
+        "list_designs": ssd.list_designs,
+        "load_design": partial(ssd.load_design, "cyclic_22x42"),
+        "paper_scenarios": ssd.paper_scenarios,
+        "paper_error_rates": ssd.paper_error_rates,
+        "selector": partial(ssd.selector, "scad"),
+    }
+    for name, call in calls.items():
+        yield name, duration(seconds(call, 0.3)), "", "", ""
 
 
 def refusals():
@@ -132,4 +161,4 @@ def refusals():
 
 if __name__ == "__main__":
     headers = ["Call", "Time", "10 x rows", "10 x columns", "Longest wait for Ctrl-C"]
-    report([data_calls, design_calls, refusals], headers)
+    report([data_calls, design_calls, run_size_calls, calls_without_a_table, refusals], headers)
