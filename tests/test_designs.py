@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 
 import ssdstats as ssd
-from ssdstats.designs import catalogue, constructions
+from ssdstats.designs import aberration, catalogue, constructions
 from ssdstats.designs.criteria import es2_bound
 
 LEAST_S_MAX = {
@@ -164,6 +164,7 @@ def resolution(matrix, most=8):
         *[(8, 3, None), (8, 4, 4), (8, 5, 3), (16, 3, None), (16, 5, 5), (16, 8, 4), (16, 9, 3)],
         *[(32, 6, 6), (32, 7, 4), (32, 16, 4), (64, 7, 7), (64, 8, 5), (64, 32, 4), (128, 9, 6)],
         *[(128, 11, 5), (256, 12, 6), (256, 17, 5), (24, 3, None), (24, 12, 4), (40, 20, 4)],
+        *[(112, 7, 4), (200, 8, 4), (240, 8, 4)],
     ],
 )
 def test_ample_runs_give_the_highest_resolution_and_no_needless_repeat(n, m, highest):
@@ -230,6 +231,20 @@ def test_fractions_have_the_least_aberration_in_chen_sun_and_wus_catalogue(n, m,
     assert (words(matrix, length - 1), words(matrix, length)) == (0, fewest)
 
 
+@pytest.mark.parametrize("runs", [20, 21])
+def test_exchanges_reach_the_least_aberration_that_enumeration_finds(runs):
+    rng = np.random.default_rng(0)
+    pool = rng.permuted(np.arange(runs)[:, None] % np.full(12, 2), axis=0)
+
+    def aberration_of(codes):
+        signs = 2 * codes - 1
+        similarity = (signs @ signs.T)[np.triu_indices(runs, 1)]
+        return np.sum(similarity == 7), *(np.sum(similarity**power) for power in (2, 3, 4))
+
+    least = min(aberration_of(pool[:, own]) for own in itertools.combinations(range(12), 7))
+    assert aberration_of(aberration.least_aberrant(pool, np.arange(7), rng)) == least
+
+
 @pytest.mark.parametrize(
     "n, m",
     [
@@ -244,6 +259,7 @@ def test_fractions_have_the_least_aberration_in_chen_sun_and_wus_catalogue(n, m,
         (30, 5),
         (50, 6),
         (62, 7),
+        (250, 8),
     ],
 )
 def test_no_run_is_repeated_while_another_is_unused(n, m):

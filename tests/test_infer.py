@@ -16,6 +16,7 @@ from benchmarks.common import chain, shared
 from ssdstats.frame.build import model_frame
 from ssdstats.numerics import likelihood
 from ssdstats.numerics.adjusted_model import AdjustedModel, OutcomeFit
+from ssdstats.numerics.missed import MissedShare
 
 FIGURES = ["estimate", "conf_low", "conf_high", "p_unadjusted"]
 
@@ -147,6 +148,24 @@ def idle_statistics(draw, count):
     )
 
 
+@pytest.mark.parametrize("df", [1, 4])
+def test_the_share_that_was_missed_counts_true_sizes_and_not_the_tests_that_fell_short(df):
+    rng = np.random.default_rng(0)
+    squares = np.repeat([0.0, 9.0, 25.0], [8000, 1500, 500])
+    p = stats.chi2.sf(rng.noncentral_chisquare(df, squares), df)
+    is_left_out = p > 0.001
+    missed = MissedShare.of(p, np.full(p.size, df), is_left_out, unit=1e-5)
+    assert missed.mean == approx(1e-5 * squares[is_left_out].sum(), rel=0.08)
+
+
+def test_strong_effects_that_the_search_misses_are_covered():
+    covered = []
+    for seed in range(12):
+        table = inferred(noise(seed, 150, 120, [1.0] * 14)).tidy()[:14]
+        covered.append(((table["conf_low"] < 1) & (table["conf_high"] > 1)).mean())
+    assert np.mean(covered) + 2 * stats.sem(covered) >= 0.93  # as the audit judges
+
+
 def test_a_close_stand_in_gets_no_credit():
     def draw(rng):
         x = rng.normal(size=(300, 30))
@@ -198,6 +217,15 @@ def test_real_terms_that_separate_the_outcomes_are_not_held_back():
     assert result.tidy()["conf_high"][:2].min() > 30  # The true slopes are infinite.
 
 
+@pytest.mark.parametrize("seed", [25, 59])
+def test_a_fit_that_nearly_separates_keeps_its_signs(seed):
+    """Maximum likelihood is finite here, but its first-order bias is larger than itself."""
+    data = noise(seed, 100, 3, [8, 8, 8])
+    table = inferred(data).tidy()
+    assert table["selected"].all() and (table["conf_low"] < 8).all()
+    assert (table["estimate"] > 4).all() and (table["conf_high"] > 8).all()
+
+
 def test_a_term_that_the_search_missed_gets_the_profiles_outer_limit():
     data = noise(0, 600, 3, [1.5, 1.5, 1.5])
     whole, own = (model_frame("y ~ .", data, family="binomial").regression for _ in range(2))
@@ -228,6 +256,36 @@ def test_a_kept_term_has_firths_estimate_from_the_full_model():
     assert ours["estimate"] == approx(full["estimate"], rel=1e-6)
     assert ours["conf_low"] == approx(full["conf_low"], abs=0.25 * full["std_error"])
     assert "A kept term is adjusted for all the others" in text(result)
+
+
+@pytest.mark.parametrize(
+    "truth, response, seed, is_full",
+    [
+        ("many weak", studies.TRIALS, 1, True),  # The search finds 14 terms,
+        ("many weak", studies.TRIALS, 7, True),  # or stops short.
+        ("three strong", studies.TRIALS, 0, False),
+        ("many weak", studies.BETA_TRIALS, 0, False),
+    ],
+)
+def test_many_effects_on_trials_get_the_full_model(truth, response, seed, is_full):
+    study = studies.Cell(100, 50, truth, response).draw(np.random.default_rng(seed))
+    result = inferred(study.data, study.formula)
+    firth = ssd.glm(study.formula, study.data, firth=True).tidy()["estimate"][1:].to_numpy()
+    assert (result.tidy()["estimate"].to_numpy() == approx(firth, abs=1e-5)) == is_full
+    assert ("Each term is adjusted for all the others" in text(result)) == is_full
+
+
+def test_variation_too_slight_to_detect_still_widens_the_tests():
+    rng = np.random.default_rng(11)
+    x = rng.normal(size=(120, 20))
+    data = matrix_table(x, rng.poisson(np.exp(2 + 0.5 * x[:, 0] + 0.11 * rng.normal(size=120))))
+    peer = smf.glm("y ~ x1", data.to_pandas(), family=sm.families.Poisson()).fit()
+    assert 1.05 < peer.pearson_chi2 / peer.df_resid < 1.2
+    free, fixed = (
+        stats.chi2.isf(inferred(data, family="poisson", **own).tidy()["p_unadjusted"][1:], 1)
+        for own in ({}, {"dispersion": 1})
+    )
+    assert np.median(fixed / free) == approx(peer.pearson_chi2 / peer.df_resid, rel=0.005)
 
 
 @pytest.mark.parametrize("columns", [2, 60])

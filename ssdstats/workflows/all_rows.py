@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import chdtrc, chdtri
+from scipy.special import fdtrc, ndtri
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
@@ -21,6 +21,7 @@ from ssdstats.numerics.design_effects import balanced_dispersions
 from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
+from ssdstats.numerics.missed import MissedShare
 from ssdstats.numerics.regression import Terms, dense, with_intercept
 from ssdstats.numerics.wald import may_be_biased
 from ssdstats.parallel import Run
@@ -30,8 +31,7 @@ from ssdstats.workflows.predictors import predictors_of_response
 _AMPLE = 10  # events, or whatever else is scarcest, for each column of the full model
 _ROWS_IF_KEPT = 2  # the same in rows, with at least one event
 _MOST_NEIGHBOURS, _LEAST_NEIGHBOURS = 50, 3  # columns
-_TELLING = 0.05  # a p-value
-_MOST_MISSED = 0.6  # of the variance
+_LACK_OF_FIT = 0.05  # a p-value
 _BATCH = 64  # terms a task
 _WORTH_WORKERS = 5000  # rows or columns; with fewer, threads only wait on each other
 
@@ -49,7 +49,8 @@ def _of_all_terms(frame: ModelFrame) -> OutcomeFit:
     """With few events a column, maximum likelihood would exaggerate every effect."""
     regression = frame.regression
     biased = may_be_biased(regression, regression.varying.size)
-    return OutcomeFit(regression, fit(regression, regression.varying, biased or None), biased)
+    estimate = fit(regression, regression.varying, biased or None)
+    return OutcomeFit(regression, estimate, biased).tamed()
 
 
 def _outcome_model(
@@ -81,7 +82,8 @@ class _DoubleSelection:
     def of(cls, frame: ModelFrame, alpha: float, run: Run) -> _DoubleSelection:
         frame, outcome = _outcome_model(frame, partial(_of_predictors, run))
         predictors = frame.regression.terms_of(outcome.estimate.columns)
-        return cls(frame, predictors, outcome.unsaturated(), Confounders.of(frame.basis), alpha)
+        outcome = outcome.unsaturated().tamed().blurred()
+        return cls(frame, predictors, outcome, Confounders.of(frame.basis), alpha)
 
     def __call__(self, terms: Sequence[int], run: Run) -> list[Finding]:
         basis = self.frame.basis
@@ -97,22 +99,26 @@ class _DoubleSelection:
         return found
 
     def allowing_for_missed(self, findings: list[Finding]) -> list[Finding]:
-        """Odds and hazard ratios shrink toward 1 when any predictor is left out, confounder or not.
+        """Stretch each interval's outer end, by what the terms left out took from its ratio.
 
-        They shrink by about the share of variance that it would explain. The tests of the terms
-        left out show that share, and each interval's outer end is stretched to match.
+        A term that the search found had luck on its side, which makes up for the doubt in that.
         """
-        fitted = self.frame.regression.terms_of(self.outcome.estimate.columns)
-        left_out = [own for own in findings if not fitted[own.term]]
-        p = np.maximum([own.p for own in left_out], 1e-300)
-        df = np.array([own.columns.size for own in left_out])
-        excess = np.sum((chdtri(df, p) - df)[p < _TELLING])
-        by_chance = np.sum(df * (chdtrc(df + 2, chdtri(df, _TELLING)) - _TELLING))
-        share = float(np.clip((excess - by_chance) * self.outcome.anchor.overfit, 0, _MOST_MISSED))
+        outcome = self.outcome
+        if not (findings and outcome.anchor.overfit):
+            return findings
+        fitted = self.frame.regression.terms_of(outcome.estimate.columns)
+        missed = MissedShare.of(
+            p=np.array([own.p for own in findings]),
+            df=np.array([own.columns.size for own in findings]),
+            is_left_out=~fitted[[own.term for own in findings]],
+            unit=outcome.anchor.overfit * outcome.design_effect,
+        )
+        quantile = float(ndtri(1 - self.alpha / 2))
         for own in findings:
-            low, high = own.figures[1:3]
-            low[low < 0] /= 1 - share
-            high[high > 0] /= 1 - share
+            estimate, low, high, _ = own.figures
+            reach = 0.0 if fitted[own.term] else quantile
+            low[:] = -missed.upper_end(-estimate, -low, reach)
+            high[:] = missed.upper_end(estimate, high, reach)
         return findings
 
     def _model(self, term: int, neighbours: Array) -> AdjustedModel:
@@ -151,12 +157,38 @@ def _full_model(frame: ModelFrame, alpha: float) -> AdjustedModel:
     return AdjustedModel(regression, every, np.zeros(every.size, bool), outcome, alpha)
 
 
+def _full_model_is_feasible(frame: ModelFrame) -> bool:
+    most = min(frame.observations.scarcest[0], frame.n / _ROWS_IF_KEPT, MOST_COLUMNS - 1)
+    return frame.regression.varying.size - 1 <= most
+
+
 def _full_model_serves(frame: ModelFrame) -> Array:
     """For each term. A kept one is worth some power, as many weak confounders escape a search."""
-    columns = frame.regression.varying.size - 1
-    scarcest = frame.observations.scarcest[0]
-    feasible = columns <= min(scarcest, frame.n / _ROWS_IF_KEPT, MOST_COLUMNS - 1)
-    return feasible & (frame.keep | (_AMPLE * columns <= scarcest))
+    is_ample = _AMPLE * (frame.regression.varying.size - 1) <= frame.observations.scarcest[0]
+    return _full_model_is_feasible(frame) & (frame.keep | is_ample)
+
+
+def _is_outmatched(selection: _DoubleSelection, frame: ModelFrame) -> bool:
+    """Among trials, whether the effects are too many for a search, and the full model can serve.
+
+    They pass for extra variation until nearly all are in the model, so a search can stop short.
+    The odds ratios then shrink by more than the tests show, and idle terms stand in for real ones.
+    The signs are more terms found than double selection's theory allows, or a lack of fit.
+    """
+    outcome, regression = selection.outcome, frame.regression
+    has_trials = is_estimated(regression) and frame.observations.trials is not None
+    if not (has_trials and _full_model_is_feasible(frame)):
+        return False
+    full, own = (fit(regression, kept) for kept in (regression.varying, outcome.estimate.columns))
+    added = full.columns.size - own.columns.size
+    if full.dispersion.value > 1 or added <= 0:
+        return False
+    if (own.columns.size - 1) ** 2 > frame.n:
+        return True
+    left = regression.residual_df(full.columns.size)
+    dispersion = max(float(regression.deviance(full.loss)) / left, 1.0)
+    statistic = regression.deviance(own.loss - full.loss) / (added * dispersion)
+    return bool(fdtrc(added, left, statistic) < _LACK_OF_FIT)
 
 
 def _batches(terms: Array) -> list[list[int]]:
@@ -171,13 +203,16 @@ def on_all_rows(frame: ModelFrame, alpha: float, adjust: str | None, run: Run) -
     if max(regression.problem.y.size, regression.varying.size) < _WORTH_WORKERS:
         run = replace(run, n_jobs=1)
 
+    selection = _DoubleSelection.of(frame, alpha, run) if (varying & ~in_full).any() else None
+    if selection is not None and _is_outmatched(selection, frame):
+        selection, in_full = None, varying
+
     batches = []
     if in_full.any():
         task = partial(_in_full_model, _full_model(frame, alpha))
         batches += run.map(task, _batches(in_full), "Testing", shared_memory=True)
-    if (rest := varying & ~in_full).any():
-        selection = _DoubleSelection.of(frame, alpha, run)
-        found = run.map(selection, _batches(rest), "Testing", shared_memory=True)
+    if selection is not None:
+        found = run.map(selection, _batches(varying & ~in_full), "Testing", shared_memory=True)
         batches.append(selection.allowing_for_missed([own for batch in found for own in batch]))
 
     figures = np.full((4, regression.owner.size), np.nan)
