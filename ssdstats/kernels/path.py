@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.anchor import BETA, SCORE, forget, record_solution, record_step
-from ssdstats.kernels.compiler import as_flag, helper, leaf
+from ssdstats.kernels.compiler import helper, leaf
 from ssdstats.kernels.curvature import adjust
 from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
 from ssdstats.kernels.jumps import allow_jumps, count_jumps, postpone_jumps
@@ -87,15 +87,15 @@ class Trace(NamedTuple):
 
 
 @helper
-def _start_model(working: WorkingSet, shape: Shape, goal: _Goal, attempt: int, jumps: bool) -> None:
+def _start_model(working: WorkingSet, shape: Shape, lam: float, attempt: int, jumps: bool) -> None:
     """At the present point. A lam that resists gets more iterations, and in the end no jumps."""
     model = working.model
     copy_point(working.trial, working.point)
     if attempt >= _LAST_SINGLE:
         use_double_precision(model.factor)
     model.factor.counts[LEFT] = working.patience * (1 + attempt // _STEPS_PER_PATIENCE) ** 2
-    jumps &= goal.may_jump and attempt < _LAST_JUMP
-    allow_jumps(model, shape, goal.lam if jumps else math.inf, working.jump_below)
+    jumps &= attempt < _LAST_JUMP
+    allow_jumps(model, shape, lam if jumps else math.inf, working.jump_below)
 
 
 @helper
@@ -125,7 +125,7 @@ def _solve_squares(
         worst = violation_at(model, shape, point[BETA], point[SCORE])
         if attempt > _LAST_JUMP or (worst <= goal.tolerance and not goal.may_jump):
             break
-        _start_model(working, shape, goal, attempt, as_flag(True))
+        _start_model(working, shape, goal.lam, attempt, goal.may_jump)
         minimize_model(problem, working, shape, goal.tolerance)
         if worst <= goal.tolerance and not count_jumps(model):
             break
@@ -190,7 +190,7 @@ def _solve_at(
         fresh = update_hessian(problem, working)
         standing = _STANDING_DAMPING * max(worst, tolerance) * (shape.bend < NEVER)
         adjust(problem, model.curvature, working.rows, max(damping, standing))
-        _start_model(working, shape, goal, attempt, may_jump)
+        _start_model(working, shape, lam, attempt, may_jump)
         is_first = attempt == 0
         anchored = may_anchor and not is_optimal and (is_first or not fresh)
         anchored = anchored and move_anchor(working, shape, lam, is_first)

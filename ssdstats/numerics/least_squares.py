@@ -26,8 +26,8 @@ def _effects(problem: Problem, columns: Array) -> tuple[Array, Array]:
     return factor, effects
 
 
-def least_loss(problem: Problem, columns: Array) -> float:
-    """From the residuals, which keeps the digits of a tiny one."""
+def fitted_loss(problem: Problem, columns: Array) -> float:
+    """Of the least-squares fit. Taking it from the residuals keeps the digits of a tiny one."""
     factor, beta = _effects(problem, columns)
     solve_upper(factor, beta)
     return loss_at(problem, columns, beta, row_scratch(problem))

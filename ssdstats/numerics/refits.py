@@ -12,7 +12,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.newton import GAP_ALLOWANCE
-from ssdstats.numerics.least_squares import least_loss
+from ssdstats.numerics.least_squares import fitted_loss
 from ssdstats.numerics.newton import maximize
 from ssdstats.numerics.path import PathSolver
 
@@ -51,7 +51,7 @@ class Refits:
             solver = replace(self.solver, among=self.terms[i], signs=0.0)
             return float(solver.follow(np.zeros(1), self.starts[i]).loss[0])
         if self.solver.problem.least_squares:
-            return least_loss(self.solver.problem, columns)
+            return fitted_loss(self.solver.problem, columns)
         start = self.starts[i, columns]
         return maximize(self.solver.problem, columns, start, tolerance=tolerance).loss
 
@@ -68,7 +68,7 @@ class Refits:
 
         No set fits better than one that holds it, so bisection rules out most of them unfitted.
         """
-        # Least squares takes one step to any tolerance, and its loss may be tiny.
+        # A least-squares refit is exact, so its floors need no slack, and its loss may be tiny.
         tolerance = _TOLERANCE if self.solver.problem.least_squares else _ROUGH_TOLERANCE
         values = np.full(self.counts.size, np.nan)
         floors = np.full(self.counts.size, -np.inf)  # under the criterion
