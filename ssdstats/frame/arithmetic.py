@@ -95,7 +95,7 @@ def _numbers_in_text(column: Values, wanted: Values) -> Array:
     text = pl.Series(wanted.levels, dtype=pl.String)
     if column.logical:
         text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
-    numbers = days_of(text) if column.dated else as_plain_numbers(text)
+    numbers = days_of(text) if column.dated else as_plain_numbers(text.to_list())
     if numbers is None or np.isnan(numbers).any():
         raise ValueError(f"it compares numbers with {listing(text, 3, quote=True)}")
     return wanted.recoded(numbers)
@@ -142,7 +142,7 @@ def as_numeric(scope: Scope, x: Values) -> Values:
         return type(x)(x.numbers)
     if x.declared:
         return type(x)(x.numbers + 1)
-    numbers = as_plain_numbers(pl.Series(x.levels, dtype=pl.String))
+    numbers = as_plain_numbers(list(x.levels))
     if numbers is None:
         raise ValueError("the labels are not numbers; for their places, use as.numeric(factor(x))")
     return type(x)(x.recoded(numbers))

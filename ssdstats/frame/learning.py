@@ -11,6 +11,7 @@ from ssdstats.frame.bases import BASES
 from ssdstats.frame.calls import Call
 from ssdstats.frame.formula import Formula
 from ssdstats.frame.spec import Factor, ModelSpec
+from ssdstats.rows.cells import as_codes
 
 if TYPE_CHECKING:
     from ssdstats.frame.model_frame import ModelFrame
@@ -78,8 +79,7 @@ def _present(frame: ModelFrame, v: int) -> Array | slice:
 
 def _level_counts(frame: ModelFrame, v: int, levels: int) -> Array:
     rows = _present(frame, v)
-    codes = np.nan_to_num(frame.values(v)[rows]).astype(np.int64)
-    return np.bincount(codes, frame.frequency[rows], levels)
+    return np.bincount(as_codes(frame.values(v)[rows], 0), frame.frequency[rows], levels)
 
 
 def _factor(levels: tuple[str, ...], counts: Array, logical: bool) -> Factor:

@@ -128,18 +128,18 @@ class ModelSpec:
         shared = self._single & ~np.append(gaps, True)[main_effect]
         listed = np.isin(main_effect, list(self.factors)) & (self.widths >= _MANY_LEVELS)
         source = np.append(main_effect + 1, 0)[self.owner]
-        columns = store
+        stores = [store]
         derived = np.flatnonzero(~with_intercept(shared | listed)[self.owner])
         if derived.size:
             blocks = self._derive(store, gaps, np.flatnonzero(~shared & ~listed))
             source[derived] = store.slot.size + np.arange(derived.size)
-            columns = join_columns(store, store_blocks(blocks, derived.size, rows)[0])
+            stores.append(store_blocks(blocks, derived.size, rows)[0])
+        in_lists = np.flatnonzero(np.append(listed, False)[self.owner])
+        source[in_lists] = store.slot.size + derived.size + np.arange(in_lists.size)
         for t in np.flatnonzero(listed).tolist():
             (v,) = term = self.formula.terms[t]
-            added = indicator_store(self.values(store, gaps, v), self._dummies(term, v))
-            source[self.owner == t] = columns.slot.size + np.arange(added.slot.size)
-            columns = join_columns(columns, added)
-        return pick_columns(columns, source)
+            stores.append(indicator_store(self.values(store, gaps, v), self._dummies(term, v)))
+        return pick_columns(join_columns(*stores), source)
 
     def _derive(self, store: Columns, gaps: Array, terms: Array) -> Iterator[Array]:
         crossed: dict[int, Array] = {}  # Interactions read the same variables again and again.

@@ -60,22 +60,24 @@ class Basis:
             return problem
         center, scale = problem.center.copy(), problem.scale.copy()
         every = np.arange(center.size)
-        store = store_of(problem)
+        places, stores = [], []
         dense_terms = {i: own for i, own in self.whitening.items() if own.columns is None}
         if dense_terms:
-            places = np.concatenate([every[self.span(i)] for i in dense_terms])
-            wide = np.empty((places.size, problem.y.size))
+            places = [every[self.span(i)] for i in dense_terms]
+            wide = np.empty((sum(map(len, places)), problem.y.size))
             filled = 0
-            for own in dense_terms.values():
-                part = slice(filled, filled + len(own.matrix))
-                np.matmul(own.matrix.T, dense(problem, places[part]), out=wide[part])
+            for own, columns in zip(dense_terms.values(), places, strict=True):
+                part = slice(filled, filled + columns.size)
+                np.matmul(own.matrix.T, dense(problem, columns), out=wide[part])
                 filled = part.stop
-            store = replace_columns(store, places, wide_store(wide))
+            stores.append(wide_store(wide))
         for i, own in self.whitening.items():
             center[self.span(i)] = own.center
             scale[self.span(i)] = 1.0
             if own.columns is not None:
-                store = replace_columns(store, every[self.span(i)], own.columns)
+                places.append(every[self.span(i)])
+                stores.append(own.columns)
+        store = replace_columns(store_of(problem), np.concatenate(places), *stores)
         return problem._replace(**store._asdict(), center=center, scale=scale)
 
     def unwhiten(self, beta: Array) -> Array:

@@ -1,6 +1,6 @@
 """Building, cutting and joining column stores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -98,23 +98,36 @@ def take_rows(store: Columns, rows: Array) -> Columns:
     return Columns(store.narrow.take(rows, axis=1), store.wide.take(rows, axis=1), store.slot)
 
 
-def join_columns(left: Columns, right: Columns) -> Columns:
-    def stack(a: Array, b: Array) -> Array:
-        return np.concatenate([a, b]) if len(a) and len(b) else (a if len(a) else b)
+def _stacked(parts: Sequence[Array]) -> Array:
+    """A lone part is not copied."""
+    filled = [part for part in parts if len(part)] or parts[:1]
+    return np.concatenate(filled) if len(filled) > 1 else filled[0]
 
-    shift = np.where(right.slot >= 0, len(left.narrow), -len(left.wide))
-    shift[right.slot >= SPARSE] = left.starts.size - 1
+
+def join_columns(*stores: Columns) -> Columns:
+    slots = []
+    starts = [np.zeros(1, np.int64)]
+    narrow = wide = listed = entries = 0  # in the stores so far
+    for store in stores:
+        shift = np.where(store.slot >= 0, narrow, -wide)
+        shift[store.slot >= SPARSE] = listed
+        slots.append(store.slot + shift)
+        starts.append(entries + store.starts[1:])
+        narrow += len(store.narrow)
+        wide += len(store.wide)
+        listed += store.starts.size - 1
+        entries += store.entries.size
     return Columns(
-        narrow=stack(left.narrow, right.narrow),
-        wide=stack(left.wide, right.wide),
-        slot=np.concatenate([left.slot, right.slot + shift]),
-        entries=stack(left.entries, right.entries),
-        starts=np.append(left.starts, left.entries.size + right.starts[1:]),
+        narrow=_stacked([store.narrow for store in stores]),
+        wide=_stacked([store.wide for store in stores]),
+        slot=np.concatenate(slots),
+        entries=_stacked([store.entries for store in stores]),
+        starts=np.concatenate(starts),
     )
 
 
-def replace_columns(store: Columns, columns: Array, new: Columns) -> Columns:
-    joined = join_columns(store, new)
+def replace_columns(store: Columns, columns: Array, *new: Columns) -> Columns:
+    joined = join_columns(store, *new)
     slot = store.slot.copy()
     slot[columns] = joined.slot[slot.size :]
     return joined._replace(slot=slot)
@@ -134,12 +147,18 @@ def as_entries(rows: Array, values: Array | float) -> Array:
     return entries
 
 
+def rows_by_code(codes: Array) -> Array:
+    """In a small type, numpy sorts them in linear time."""
+    return np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
+
+
 def indicator_store(codes: Array, levels: list[int]) -> Columns:
     """A sparse column for each of these codes, which ascend."""
-    rows = np.flatnonzero(np.isin(codes, levels))
-    rows = rows[np.argsort(codes[rows], kind="stable")]
-    counts = np.bincount(codes, minlength=levels[-1] + 1)[levels]
-    return sparse_store(as_entries(rows, 1.0), counts, codes.size)
+    counts = np.bincount(codes, minlength=levels[-1] + 1)
+    is_listed = np.zeros(counts.size, bool)
+    is_listed[levels] = True
+    rows = rows_by_code(codes)[is_listed.repeat(counts)]
+    return sparse_store(as_entries(rows, 1.0), counts[levels], codes.size)
 
 
 def made_sparse(store: Columns, columns: Array, counts: Array) -> Columns:

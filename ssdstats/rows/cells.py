@@ -1,6 +1,7 @@
 """One column as numbers or as a factor: read afresh for a fit, or as the fit read it."""
 
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -63,7 +64,8 @@ class NotAVariable(SsdError):
 
 
 def as_codes(numbers: Array, missing: int) -> Array:
-    return np.where(np.isnan(numbers), missing, numbers).astype(np.int64)
+    gaps = np.isnan(numbers)
+    return (np.where(gaps, missing, numbers) if gaps.any() else numbers).astype(np.int64)
 
 
 def number_label(number: float) -> str:
@@ -111,8 +113,8 @@ def to_factor(values: Values) -> Values:
 def without_unused_levels(values: Values) -> Values:
     if values.levels is None:
         return values
-    codes = values.numbers[~np.isnan(values.numbers)].astype(np.int64)
-    used = np.bincount(codes, minlength=len(values.levels)) > 0
+    count = len(values.levels)
+    used = np.bincount(as_codes(values.numbers, count), minlength=count)[:count] > 0
     if used.all():
         return values
     levels = tuple(values.levels[code] for code in np.flatnonzero(used).tolist())
@@ -149,9 +151,9 @@ def read_like(column: pl.Series, model: Values) -> Values:
     else:
         spelt = without_unused_levels(_spellings(column.alias("")))
         text = _trimmed(spelt)
-        usable = ~marks_missing(text.to_list())
+        usable = ~marks_missing(text)
         lookup = np.full(len(text), np.nan)
-        lookup[usable] = _numbers_like(name, text.filter(usable), model)
+        lookup[usable] = _numbers_like(name, list(compress(text, usable)), model)
         numbers = spelt.recoded(lookup)
         check_finite(name, numbers)
     logical = model.logical and np.isin(numbers[~np.isnan(numbers)], (0, 1)).all()
@@ -235,33 +237,36 @@ def _spellings(column: pl.Series) -> Values:
     """Text as a factor of exactly what its cells hold."""
     if isinstance(column.dtype, pl.Enum):
         levels = column.dtype.categories.to_list()
-    else:
-        column = column.cast(pl.String) if column.dtype == pl.Binary else column
-        levels = sorted(set(column.unique().to_list()) - {None}, key=alphabetical)
-        column = column.cast(pl.Enum(levels))
-    return Values(column.to_physical().to_numpy().astype(float), tuple(levels))
+        return Values(column.to_physical().to_numpy().astype(float), tuple(levels))
+    categories = pl.Categories.random()  # The usual ones are shared with every other column.
+    column = column.cast(pl.String).cast(pl.Categorical(categories))
+    code_of = categories.to_dict()
+    levels = sorted(code_of, key=alphabetical)
+    places = np.full(max(code_of.values(), default=0) + 2, np.nan)
+    places[[code_of[level] for level in levels]] = np.arange(len(levels))
+    return Values(places[as_codes(column.to_physical().to_numpy(), -1)], tuple(levels))
 
 
-def _trimmed(spelt: Values) -> pl.Series:
-    return pl.Series([level.strip() for level in spelt.levels or ()], dtype=pl.String)
+def _trimmed(spelt: Values) -> list[str]:
+    return [level.strip() for level in spelt.levels or ()]
 
 
 def _declared_text(spelt: Values) -> Values:
     """Under factor(), labels are trimmed, and those that are numbers go in the order of those."""
     text = _trimmed(spelt)
-    usable = ~marks_missing(text.to_list()) | (
-        (text == "NA").to_numpy() & may_be_north_america(text)
-    )
-    levels = sorted(set(text.filter(usable)), key=alphabetical)
-    if (numbers := as_plain_numbers(pl.Series(levels, dtype=pl.String))) is not None:
+    labels = set(compress(text, ~marks_missing(text)))
+    if may_be_north_america(text):
+        labels.add("NA")
+    levels = sorted(labels, key=alphabetical)
+    if (numbers := as_plain_numbers(levels)) is not None:
         levels = [levels[k] for k in np.argsort(numbers, kind="stable")]
     place = {level: code for code, level in enumerate(levels)}
     codes = np.array([place.get(label, np.nan) for label in text])
     return Values(spelt.recoded(codes), tuple(levels), declared=True)
 
 
-def _truth_values(text: pl.Series) -> Array | None:
-    lower = [label.lower() for label in text.to_list()]
+def _truth_values(text: list[str]) -> Array | None:
+    lower = [label.lower() for label in text]
     is_logical = lower and set(lower) <= {"true", "false"}
     return np.array(lower) == "true" if is_logical else None
 
@@ -276,27 +281,27 @@ def _guessed_text(name: str, spelt: Values, counts: Array) -> Values:
             "it with null."
         )
     lookup = np.full(len(text), np.nan)
-    usable = ~marks_missing(text.to_list())
+    usable = ~marks_missing(text)
     counts = counts[: len(text)][usable]
-    text = text if usable.all() else text.filter(usable)
+    text = list(compress(text, usable))
     if (truths := _truth_values(text)) is not None:
         lookup[usable] = truths
         return Values(spelt.recoded(lookup), logical=True)
     if guess := guess_numbers(name, text, counts):
         lookup[usable] = guess[0]
         return Values(spelt.recoded(lookup), style=guess[1])
-    levels, lookup[usable], merged = merge_spellings(text.to_list(), counts)
+    levels, lookup[usable], merged = merge_spellings(text, counts)
     note = f"Merged spellings in {name}: {listing(merged, 4)}." if merged else ""
     return Values(spelt.recoded(lookup), tuple(levels), note=note)
 
 
-def _numbers_like(name: str, text: pl.Series, model: Values) -> Array:
+def _numbers_like(name: str, text: list[str], model: Values) -> Array:
     if (truths := _truth_values(text)) is not None:
         return truths
     if not model.dated:
         return read_numbers_as(name, text, model.style)
-    days = days_of(text)
+    days = days_of(pl.Series(text, dtype=pl.String))
     if np.isnan(days).any():
-        found = listing(text.filter(np.isnan(days)), 3, quote=True)
+        found = listing(compress(text, np.isnan(days)), 3, quote=True)
         raise SsdError(f"Column {name!r} held dates in the fit, but here holds {found}.")
     return days

@@ -6,6 +6,7 @@ Everything here works on a column's distinct spellings, trimmed.
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ MISSING_MARK = re.compile(r"^\s*(|NA|\.|\?|(?i:#?n/a|nan))\s*$")
 # Beside one of these, NA may well be North America.
 _REGIONS = ("EU", "EUR", "EMEA", "APAC", "APJ", "LATAM", "MEA", "MENA", "ANZ", "ROW", "OC")
 _INVISIBLE = re.compile("[\0\u200b\ufeff]")
-_NUMERAL = re.compile(r"(?i)\d|inf")  # Most labels have none, and need no closer look.
+# These two rule most labels out as numbers or dates, so that they need no closer look.
+_NUMERAL = re.compile(r"(?i)\d|inf")
+_IN_NO_NUMBER = re.compile(r"(?ai)(?![einfty])[a-z<>=/:_]|\d-\d")
 _EXPONENT = r"([eE][+-]?\d+)?$"
 _STYLES = {
     ".": rf"^[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+|(?i:inf(inity)?)){_EXPONENT}",
@@ -53,9 +56,8 @@ def marks_missing(labels: Iterable[str]) -> Array:
     return np.fromiter(map(MISSING_MARK.match, labels), bool)
 
 
-def may_be_north_america(text: pl.Series) -> bool:
-    labels = set(text.to_list())
-    return "NA" in labels and not labels.isdisjoint(_REGIONS)
+def may_be_north_america(labels: list[str]) -> bool:
+    return "NA" in labels and not set(labels).isdisjoint(_REGIONS)
 
 
 def level_key(label: str) -> str:
@@ -94,8 +96,8 @@ def _ascii_digits(text: str) -> str:
 class _Digits:
     """Spellings without their unit and their spaces between thousands."""
 
-    def __init__(self, original: pl.Series) -> None:
-        text = original
+    def __init__(self, labels: list[str]) -> None:
+        text = pl.Series(labels, dtype=pl.String)
         if text.str.contains(_OTHER_DIGIT).any():
             text = pl.Series(map(_ascii_digits, text), dtype=pl.String)
         text = text.str.replace("\u2212", "-")
@@ -114,15 +116,19 @@ class _Digits:
         return text.cast(pl.Float64, strict=False).to_numpy()
 
 
-def as_plain_numbers(text: pl.Series) -> Array | None:
+def _may_be_number(label: str) -> bool:
+    return bool(_NUMERAL.search(label)) and not _IN_NO_NUMBER.search(label)
+
+
+def as_plain_numbers(text: list[str]) -> Array | None:
     """For labels that are all numbers, in one style."""
     digits = _Digits(text)
     return next((digits.numbers(mark) for mark in _STYLES if digits.fit(mark).all()), None)
 
 
-def guess_numbers(name: str, text: pl.Series, counts: Array) -> tuple[Array, NumberStyle] | None:
+def guess_numbers(name: str, text: list[str], counts: Array) -> tuple[Array, NumberStyle] | None:
     """None if the text is not meant as numbers. A leading zero marks a code."""
-    if len(text) and not _NUMERAL.search(" ".join(text.to_list())):
+    if text and not any(map(_may_be_number, text)):
         return None
     digits = _Digits(text)
     numeric = _numeric(digits)
@@ -132,7 +138,7 @@ def guess_numbers(name: str, text: pl.Series, counts: Array) -> tuple[Array, Num
     if not numeric.all():
         raise SsdError(
             f"Column {name!r} holds mostly numbers, but also "
-            f"{listing(text.filter(~numeric), 4, quote=True)}. Replace that with a number or a "
+            f"{listing(compress(text, ~numeric), 4, quote=True)}. Replace that with a number or a "
             "missing value, or put the column in factor() if these are categories."
         )
     return _settle_style(name, text, digits)
@@ -144,7 +150,7 @@ def _numeric(digits: _Digits) -> Array:
     return (digits.fit(".") | digits.fit(",")) & same_unit
 
 
-def _settle_style(name: str, text: pl.Series, digits: _Digits) -> tuple[Array, NumberStyle]:
+def _settle_style(name: str, text: list[str], digits: _Digits) -> tuple[Array, NumberStyle]:
     point, comma = digits.fit("."), digits.fit(",")
     by_point, by_comma = digits.numbers("."), digits.numbers(",")
     unit = digits.units[0] if len(text) else ""
@@ -156,14 +162,14 @@ def _settle_style(name: str, text: pl.Series, digits: _Digits) -> tuple[Array, N
         return by_comma, NumberStyle(",", unit)
     if (two_ways := point & comma & (by_point != by_comma)).any():
         raise SsdError(
-            f"Column {name!r} holds {text.filter(two_ways)[0]!r}, where the mark could "
+            f"Column {name!r} holds {text[two_ways.argmax()]!r}, where the mark could "
             "be a decimal or a thousands separator, and no other value settles it. Convert the "
             "column to numbers (see decimal_comma= in polars.read_csv)."
         )
     return np.where(point, by_point, by_comma), NumberStyle("either", unit)
 
 
-def read_numbers_as(name: str, text: pl.Series, style: NumberStyle) -> Array:
+def read_numbers_as(name: str, text: list[str], style: NumberStyle) -> Array:
     """New rows of a column that was numbers in the fit."""
     digits = _Digits(text)
     settled = style.decimal in _STYLES
@@ -175,19 +181,19 @@ def read_numbers_as(name: str, text: pl.Series, style: NumberStyle) -> Array:
             ("the decimal mark", "the unit"), (style.decimal * settled, style.unit), strict=True
         )
         how = "".join(f", with {what} {mark!r}" for what, mark in parts if mark)
-        found = listing(text.filter(~readable), 3, quote=True)
+        found = listing(compress(text, ~readable), 3, quote=True)
         raise SsdError(f"Column {name!r} held numbers in the fit{how}, but here holds {found}.")
     return digits.numbers(style.decimal) if settled else _settle_style(name, text, digits)[0]
 
 
 def are_dates(labels: Sequence[str]) -> bool:
     """Whether nearly all the labels parse as dates, in one format."""
-    if not _NUMERAL.search(" ".join(labels)):
+    least = _MOSTLY * len(labels)
+    if sum(_NUMERAL.search(label) is not None for label in labels) <= least:
         return False
     text = pl.Series(labels, dtype=pl.String).str.replace(_TIME_OF_DAY, "")
     text = text.str.replace_all(r"[-/., ]+", "-")
     text = text.filter(text.str.contains(_DATE_SHAPE))
-    least = _MOSTLY * len(labels)
     return len(text) > least and any(
         text.str.to_date(own, strict=False).count() > least for own in _DATE_FORMATS
     )
