@@ -10,6 +10,7 @@ from ssdstats.kernels.compiler import helper, leaf
 
 MISSING_BYTE = -128
 SPARSE = 1 << 40  # the first slot of a sparse column
+_PIECE = 128  # values, whose count fits in a byte, so that 32 are counted at a time
 ENTRY = np.dtype([("index", np.uint32), ("value", float)])
 
 
@@ -27,6 +28,27 @@ class Columns(NamedTuple):
     starts: Array = np.zeros(1, np.int64)
 
 
+@helper
+def _narrow(values: Array, out: Array) -> tuple[bool, bool]:
+    """Returns whether they all fit in a byte, and if so whether any is missing.
+
+    Most columns that do not fit show it early, so the pieces start small.
+    """
+    misfit = missing = False
+    start = 0
+    while start < values.size and not misfit:
+        stop = 16 * start + 16
+        piece, target = values[start:stop], out[start:stop]
+        for i in range(piece.size):
+            value = piece[i]
+            byte = np.int8(value) if (value > -128) & (value < 128) else np.int8(MISSING_BYTE)
+            target[i] = byte
+            missing |= value != value
+            misfit |= (value == value) & ((byte != value) | (byte == MISSING_BYTE))
+        start = stop
+    return not misfit, missing
+
+
 @leaf
 def pack(block: Array, store: Columns, filled: Array, gaps: Array) -> int:
     """Append each row of `block` to `store`, and flag in `gaps` those with a missing value.
@@ -37,39 +59,32 @@ def pack(block: Array, store: Columns, filled: Array, gaps: Array) -> int:
     for j in range(len(block)):
         values = block[j]
         position = filled[0] + filled[1]
-        misfits = missing = infinite = start = 0
-        while start < values.size and misfits == 0:
-            stop = 16 * start + 16
-            piece = values[start:stop]
-            target = store.narrow[filled[0], start:stop]
-            for i in range(piece.size):
-                value = piece[i]
-                byte = np.int8(value) if (value > -128) & (value < 128) else np.int8(MISSING_BYTE)
-                target[i] = byte
-                missing += value != value
-                misfits += (value == value) & ((byte != value) | (byte == MISSING_BYTE))
-            start = stop
-        if misfits:
+        fits, missing = _narrow(values, store.narrow[filled[0]])
+        if not fits:
             target = store.wide[filled[1]]
+            infinite = False
             for i in range(values.size):
                 target[i] = values[i]
-                missing += values[i] != values[i]
-                infinite += abs(values[i]) == math.inf
+                missing |= values[i] != values[i]
+                infinite |= abs(values[i]) == math.inf
             if infinite:
                 return j
-        store.slot[position] = ~filled[1] if misfits else filled[0]
-        filled[1 if misfits else 0] += 1
-        gaps[position] = missing > 0
+        store.slot[position] = filled[0] if fits else ~filled[1]
+        filled[0 if fits else 1] += 1
+        gaps[position] = missing
     return -1
 
 
 @helper
 def _count_nonzero(values: Array, most: int) -> int:
     count = 0
-    for start in range(0, values.size, most + 1):
-        piece = values[start : start + most + 1]
+    length = min(most + 1, _PIECE)
+    for start in range(0, values.size, length):
+        piece = values[start : start + length]
+        own = np.uint8(0)
         for i in range(piece.size):
-            count += piece[i] != 0
+            own = np.uint8(own + (piece[i] != 0))
+        count += own
         if count > most:
             break
     return count
