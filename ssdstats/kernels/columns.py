@@ -1,7 +1,7 @@
 """Column storage: small whole numbers take one byte, others eight, and rare values a list."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def _count_nonzero(values: Array, most: int) -> int:
     length = min(most + 1, _PIECE)
     for start in range(0, values.size, length):
         piece = values[start : start + length]
-        own = np.uint8(0)
+        own: Any = np.uint8(0)
         for i in range(piece.size):
             own = np.uint8(own + (piece[i] != 0))
         count += own

@@ -22,7 +22,7 @@ from ssdstats.numerics.newton import maximize_among, null_start
 from ssdstats.numerics.penalties import Penalty
 from ssdstats.numerics.regression import Evaluation, evaluate, reading_costs
 from ssdstats.numerics.row_space import RowSpace
-from ssdstats.numerics.working_set import GrowingSet, new_outside, score_sizes
+from ssdstats.numerics.working_set import GrowingSet, new_outside, score_sizes, spare_groups
 
 ACCEPTED_VIOLATION = 1e-5
 _TOLERANCE = ACCEPTED_VIOLATION / 2
@@ -34,7 +34,8 @@ _POLISH = 1e-4  # of the usual tolerance
 _NO_SCORE = 1e-9  # With no larger one, nothing can enter, and any lam will do.
 _ANY_LAM = 0.1
 _LEAST_SLOPE = 1e-3  # Ridge empties no model, so it starts where this mix would, as in glmnet.
-_WHOLE_SET = 128  # Up to this many columns, all are in the working set.
+_SMALL = 128  # columns
+_WHOLE_SET = 3.2  # All are in the working set if it would soon hold them: so many times its spares.
 _COARSE_ERROR = 1e-6  # of the residuals; single precision errs by a small part of this
 _LEAST_COARSE, _LEAST_COARSE_CELLS = 12, 50_000  # With fewer columns or values it saves nothing.
 _PASSES = 20  # that one lam may cost
@@ -106,17 +107,13 @@ class PathSolver:
         return regression.family.score_unit(regression.observations, regression.y_scale)
 
     @property
-    def _is_small(self) -> bool:
-        return self.basis.columns.size - 1 <= _WHOLE_SET
-
-    @property
     def _gains_by_single_precision(self) -> bool:
         size = self.basis.columns.size
         return size >= _LEAST_COARSE and size * self.problem.y.size >= _LEAST_COARSE_CELLS
 
     @property
     def tolerance(self) -> float:
-        is_cheap = self.problem.least_squares and self._is_small
+        is_cheap = self.problem.least_squares and self.basis.columns.size - 1 <= _SMALL
         share = _FINE_TOLERANCE if is_cheap or self.basis.columns.size <= _FEW else _TOLERANCE
         return min(share * self.unit, self.finest)
 
@@ -254,7 +251,9 @@ class PathSolver:
     def _growing_set(self, start: Array, lams: int, tolerance: float, polish: bool) -> GrowingSet:
         groups = self.groups
         fitted = self._at_empty_model if start is self.empty_model else self._evaluate(start)
-        takes_all = (self._is_small and not polish) or not self.penalty.selects
+        spare = spare_groups(self._costs)
+        is_small = start.size - 1 <= _WHOLE_SET * spare
+        takes_all = (is_small and not polish) or not self.penalty.selects
         sketch = self._sketch if lams > 1 and not takes_all else no_sketch(start.size)
         spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
         is_rough = self._gains_by_single_precision and tolerance > _COARSE_ERROR * spread
@@ -269,6 +268,7 @@ class PathSolver:
             factors=np.append(1.0, self._factors_if_penalized),
             required=np.append(False, required),
             takes_all=takes_all,
+            spare=spare,
             start=start,
             reader=CoarseReader(self.problem) if is_coarse else all_exact,
             is_rough=is_rough,

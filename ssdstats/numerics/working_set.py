@@ -18,7 +18,8 @@ from ssdstats.kernels.steps import WorkingSet
 from ssdstats.numerics.regression import Evaluation, reading_costs
 
 # A working set grows by the groups that want to enter, and then by some that soon may.
-_LEAST_GROWTH = 40
+_FEWEST_SPARE, _MOST_SPARE = 8, 40  # groups, however small the set
+_SPARE_CELLS = 500_000  # Every step reads them, so long columns get fewer.
 _GROWTH_IF_WIDE = 0.1  # of the set
 _GROWTH_IF_TALL = 0.7  # Most groups will enter in the end.
 _FEW_LEFT = 0.5  # of the set; so few cost less to hold than to watch
@@ -37,6 +38,11 @@ _COLUMNS_PER_STEP_OF_LIFE = 28
 _MATRIX_PATIENCE = 20
 _PATIENCE = 100
 _FULL_PATIENCE = 2000
+
+
+def spare_groups(costs: Array) -> int:
+    """That a working set holds ahead of need, given the cost of reading each column."""
+    return min(max(int(_SPARE_CELLS / costs.mean()), _FEWEST_SPARE), _MOST_SPARE)
 
 
 def part_of(every: Groups, numbers: Array) -> Groups:
@@ -99,6 +105,7 @@ class GrowingSet:
     factors: Array  # as if each were penalized
     required: Array  # those that must join, whatever their scores
     takes_all: bool
+    spare: int  # the fewest groups that it grows by
     polishes: bool  # at one lam, so that the first set need not look ahead, and no group jumps
     start: Array  # coefficients
     reader: Callable[[Array], Coarse]  # of the set's columns
@@ -135,10 +142,10 @@ class GrowingSet:
         sizes = score_sizes(self.every, self.outside.scores[PRESENT])
         entry_lams = (sizes[new] / self.factors[new]).astype(np.float32)
         room = np.count_nonzero(required | (entry_lams > lam))
-        room = min(room, np.count_nonzero(required) + max(_LEAST_GROWTH, self.numbers.size))
+        room = min(room, np.count_nonzero(required) + max(self.spare, self.numbers.size))
         growth = _GROWTH_IF_WIDE if self.is_wide else _GROWTH_IF_TALL
         if self.working is not None or not self.polishes:
-            room += max(_LEAST_GROWTH, int(growth * self.numbers.size))
+            room += max(self.spare, int(growth * self.numbers.size))
         if not (self.takes_all or new.size - room < _FEW_LEFT * (room + self.numbers.size)):
             ranking = np.where(required, np.inf, entry_lams)
             likeliest = np.sort(np.argpartition(-ranking, room)[:room])
