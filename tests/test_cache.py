@@ -65,6 +65,15 @@ def test_a_caller_is_compiled_again_if_its_callee_has_another_name(install, tmp_
     assert call_kernel(install, home) == (1, True)
 
 
+def test_a_kernel_that_allocates_loads_without_the_compiler():
+    script = (
+        "import sys, numpy as np; from ssdstats.numerics.regression import inverse_of;"
+        " print(inverse_of(np.array([[4.0]])).item(), 'numba.np.arraymath' in sys.modules)"
+    )
+    python(script)
+    assert python(script).stdout.split() == ["0.25", "False"]
+
+
 def test_nowhere_to_write_a_cache(install):
     assert call_kernel(install, install / "kernels" / "__pycache__") == (1, True)
 

@@ -21,6 +21,8 @@ def test_numba_keeps_its_cache_where_we_replace_it():
     for method, parameters in [
         (caching.CacheImpl.get_filename_base, ["self", "fullname", "abiflags"]),
         (caching.Cache.load_overload, ["self", "sig", "target_context"]),
+        (caching.Cache._load_overload, ["self", "sig", "target_context"]),
+        (codegen.JITCodeLibrary.serialize_using_object_code, ["self"]),
         (caching.Cache.save_overload, ["self", "sig", "data"]),
         (caching.Cache.flush, ["self"]),
         (numba.core.compiler.Compiler._compile_bytecode, ["self"]),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _SOURCE_KEY = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
@@ -36,8 +37,9 @@ class _Cache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """None, which has numba compile, if the files cannot be read."""
+        rtsys.initialize(context)  # numba would also import the whole of its compiler.
         try:
-            compiled = super().load_overload(signature, context)
+            compiled = self._load_overload(signature, context)
         except Exception:  # A damaged pickle can raise anything.
             with suppress(OSError):
                 self.flush()

@@ -8,7 +8,7 @@ classes, and tests/test_dependencies.py pins what it assumes.
 
 from typing import Any
 
-from llvmlite.binding import Linkage
+from llvmlite.binding import Linkage, parse_assembly
 from numba.core import codegen
 
 from ssdstats.kernels.pipeline import LeanCompiler
@@ -73,6 +73,16 @@ class _KernelLibrary(_Library):
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
+
+    def serialize_using_object_code(self) -> tuple[str, str, tuple[bytes, bytes]]:
+        """numba would store all its source too, for callers to copy, and parse that at each load.
+
+        It needs no more of it than the name of the function that Python calls.
+        """
+        names = (function.name for function in _exported(self._final_module))
+        (wrapper,) = (name for name in names if name.startswith(_WRAPPER))
+        outline = parse_assembly(f'define linkonce_odr void @"{wrapper}"() {{ ret void }}')
+        return self.name, "object", (self._get_compiled_object(), outline.as_bitcode())
 
 
 def _exported(module: Any) -> list[Any]:
