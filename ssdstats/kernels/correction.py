@@ -12,18 +12,20 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.coarse import BLOCK
-from ssdstats.kernels.compiler import helper, step
+from ssdstats.kernels.compiler import helper
 from ssdstats.kernels.families import respond
 from ssdstats.kernels.inclusion import WIDTH, Conditional
 from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, solve_upper
 from ssdstats.kernels.passes import Problem, predictor
+from ssdstats.kernels.references import by_reference
 
 LOSS, _REMAINDER, TRIAL_LOSS = range(3)
 SLICE_TRIES = 12
 _FAR = 100.0  # in log likelihood; near separation, a stand-in can be out by tens
 
 
+@by_reference
 class Mover(NamedTuple):
     beta: Array  # the chain's own, for all columns
     values: Array  # indexed by the names above
@@ -35,7 +37,6 @@ class Mover(NamedTuple):
     variance: Array
 
 
-@step
 def new_mover(model: Conditional, beta: Array) -> Mover:
     room = model.whitened.size
     return Mover(

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_flag, as_variable, helper, inlined, step
+from ssdstats.kernels.compiler import as_flag, as_variable, helper, inlined
 from ssdstats.kernels.hessian import gram
 from ssdstats.kernels.linalg import cholesky, dot, fill, solve_lower
 from ssdstats.kernels.passes import Problem, add_products, read_rows
+from ssdstats.kernels.references import by_reference
 
 _BLOCK = 2048  # Rows that stay in the cache while every column of the model uses them.
 _NONE = -1
@@ -24,6 +25,7 @@ _LEAST_UNEXPLAINED = 1e-12  # of the null loss
 WIDTH, TERMS, _INTERACTIONS, _ELIGIBLE, ORPHANS, _NEXT_ROW = range(6)
 
 
+@by_reference
 class Prior(NamedTuple):
     starts: Array  # term t has the columns starts[t]:starts[t + 1]
     owner: Array  # each column's term
@@ -39,6 +41,7 @@ class Prior(NamedTuple):
     most_columns: int
 
 
+@by_reference
 class Conditional(NamedTuple):
     """The model that candidates are judged against."""
 
@@ -62,24 +65,20 @@ class Conditional(NamedTuple):
     scratch: Array
 
 
-@step
 def new_conditional(problem: Problem, prior: Prior) -> Conditional:
     columns = prior.owner.size
     room = prior.most_columns
-    widest = 1
-    for t in range(prior.fixed.size):
-        widest = max(widest, prior.starts[t + 1] - prior.starts[t])
-    model = Conditional(
-        counts=np.empty(_NEXT_ROW + 1, np.int64),
-        columns=np.empty(room, np.int64),
+    return Conditional(
+        counts=np.zeros(_NEXT_ROW + 1, np.int64),
+        columns=np.zeros(room, np.int64),
         terms=np.empty(room, np.int64),
         parents_in=np.empty(prior.fixed.size),
         factor=np.empty((room, room)),
         whitened=np.empty(room),
-        every=np.empty(columns, np.int64),
-        precision=np.empty(columns),
+        every=np.arange(columns),
+        precision=np.full(columns, prior.fixed_precision),
         score=np.empty(columns),
-        within_term=np.empty((columns, widest)),
+        within_term=np.empty((columns, np.diff(prior.starts).max(initial=1))),
         cached_at=np.empty(columns, np.int64),
         products=np.empty((room, columns)),
         cached_column=np.empty(room, np.int64),
@@ -87,11 +86,6 @@ def new_conditional(problem: Problem, prior: Prior) -> Conditional:
         row_weights=np.empty(problem.y.size),
         scratch=np.empty((1, _BLOCK)),
     )
-    for j in range(columns):
-        model.every[j] = j
-    fill(model.precision, prior.fixed_precision)
-    model.columns[0] = 0
-    return model
 
 
 @inlined
@@ -107,7 +101,7 @@ def _add_weighted(
     add_products(problem, others, start, model.scratch[0, : weights.size], out)
 
 
-@step
+@helper
 def set_row_weights(problem: Problem, prior: Prior, model: Conditional, omega: Array) -> None:
     """Empty the cache, or if it has room for every column, fill it at once."""
     columns = model.every.size

@@ -47,6 +47,7 @@ from ssdstats.kernels.inclusion import (
 from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, solve_upper
 from ssdstats.kernels.passes import Problem, add_products, predictor
 from ssdstats.kernels.polya_gamma import draw_polya_gamma
+from ssdstats.kernels.references import by_reference
 
 # The rows of a chain's sums: P(in), E[in / terms in] and E[out / terms out].
 INCLUSION, IF_LEFT, IF_TAKEN = range(3)
@@ -54,6 +55,7 @@ INCLUSION, IF_LEFT, IF_TAKEN = range(3)
 _BLIND_SHARE = 0.02
 
 
+@by_reference
 class Chain(NamedTuple):
     """A chain's state, and the sums of its conditional expectations."""
 
@@ -78,6 +80,7 @@ class StandIn(NamedTuple):
     response: Array
 
 
+@by_reference
 class _Variates(NamedTuple):
     """What steps 2 and 3 draw, each for itself. The last three are empty without a stand-in."""
 
@@ -87,14 +90,34 @@ class _Variates(NamedTuple):
     normal: Array  # for each column
 
 
-@step
-def _new_variates(prior: Prior, corrected: bool) -> _Variates:
+@by_reference
+class Room(NamedTuple):
+    """What a chain works in. Nothing lasts from one batch to the next."""
+
+    model: Conditional
+    mover: Mover
+    variates: _Variates
+    slicing: Array  # uniform variates
+    omega: Array  # the rows' weights in the linear model
+    scratch: Array  # for each row
+
+
+def new_room(problem: Problem, prior: Prior, chain: Chain, corrected: bool) -> Room:
+    model = new_conditional(problem, prior)
     count = prior.free.size + 1
-    return _Variates(
+    variates = _Variates(
         uniform=np.empty(count),
         verdict=np.empty(count * corrected),
         blind=np.empty(count * corrected),
         normal=np.empty(prior.owner.size * corrected),
+    )
+    return Room(
+        model=model,
+        mover=new_mover(model, chain.beta),
+        variates=variates,
+        slicing=np.empty(SLICE_TRIES + 2),
+        omega=np.ones(problem.y.size),
+        scratch=np.empty(problem.y.size),
     )
 
 
@@ -108,10 +131,9 @@ def _draw(rng: np.random.Generator, variates: _Variates) -> None:
 
 
 @helper
-def _set_working_score(
-    problem: Problem, model: Conditional, stand_in: StandIn, omega: Array, scratch: Array
-) -> None:
+def _set_working_score(problem: Problem, room: Room, stand_in: StandIn) -> None:
     """Each column's product with the weighted working response."""
+    model, omega, scratch = room.model, room.omega, room.scratch
     if stand_in.response.size:
         assign(scratch, stand_in.response)
     else:
@@ -140,17 +162,10 @@ def _try_with(
     return try_move(problem, model, mover, count)
 
 
-@step
-def _switch_terms(
-    problem: Problem,
-    prior: Prior,
-    chain: Chain,
-    state: tuple[Conditional, Mover],
-    variates: _Variates,
-    share: float,
-) -> None:
+@helper
+def _switch_terms(problem: Problem, prior: Prior, chain: Chain, room: Room, share: float) -> None:
     """Step 2."""
-    model, mover = state
+    model, mover, variates = room.model, room.mover, room.variates
     active = chain.active
     corrected = variates.verdict.size > 0
     set_model(problem, prior, active, model)
@@ -215,16 +230,10 @@ def _draw_replacement(
     return chosen
 
 
-@step
-def _exchange_term(
-    problem: Problem,
-    prior: Prior,
-    active: Array,
-    state: tuple[Conditional, Mover],
-    variates: _Variates,
-) -> None:
+@helper
+def _exchange_term(problem: Problem, prior: Prior, active: Array, room: Room) -> None:
     """Step 3."""
-    model, mover = state
+    model, mover, variates = room.model, room.mover, room.variates
     leaving = model.terms[int(variates.uniform[-1] * model.counts[TERMS])]
     active[leaving] = False
     set_model(problem, prior, active, model)
@@ -290,20 +299,15 @@ def _rescale(prior: Prior, chain: Chain, model: Conditional, slab: int, out: Arr
 
 @step
 def _move_slab(
-    problem: Problem,
-    prior: Prior,
-    chain: Chain,
-    state: tuple[Conditional, Mover],
-    sigma: float,
-    corrected: bool,
-    rng: np.random.Generator,
+    problem: Problem, prior: Prior, chain: Chain, room: Room, sigma: float, rng: np.random.Generator
 ) -> None:
     """Step 5. It needs the mover's loss, unless the model is linear.
 
     The slab moves alone. Yes/no outcomes pin the coefficients so loosely that the two would hold
     each other in place, so outside a linear model they also move together.
     """
-    model, mover = state
+    model, mover = room.model, room.mover
+    corrected = room.variates.verdict.size > 0
     for together in range(1 if problem.least_squares else 2):
         slab = chain.slab[0] + (1 if rng.random() < 0.5 else -1)
         if not 0 <= slab < prior.slabs.size:
@@ -332,6 +336,7 @@ def sample(
     problem: Problem,
     prior: Prior,
     chain: Chain,
+    room: Room,
     stand_in: StandIn,
     rng: np.random.Generator,
     batch: Batch,
@@ -339,13 +344,8 @@ def sample(
     """Advance the chain, and add to its sums."""
     corrected = stand_in.variance.size > 0
     augmented = not (corrected or problem.least_squares)
-    model = new_conditional(problem, prior)
-    mover = new_mover(model, chain.beta)
-    variates = _new_variates(prior, corrected)
-    slicing = np.empty(SLICE_TRIES + 2)
-    scratch = np.empty(problem.y.size)
-    omega = np.empty(problem.y.size)
-    fill(omega, 1.0)
+    model, mover, variates = room.model, room.mover, room.variates
+    slicing, omega, scratch = room.slicing, room.omega, room.scratch
     if corrected:
         assign(omega, stand_in.variance)
         _find_loss(problem, model, mover)
@@ -356,7 +356,7 @@ def sample(
                 add_scaled(scratch, 1.0, problem.offset)
             draw_polya_gamma(scratch, problem.weights, rng, omega)
         if number == 0 or (augmented and problem.offset.size):
-            _set_working_score(problem, model, stand_in, omega, scratch)
+            _set_working_score(problem, room, stand_in)
         if number == 0 or augmented:
             set_row_weights(problem, prior, model, omega)
         precision = 1 / prior.slabs[chain.slab[0]] ** 2
@@ -364,10 +364,10 @@ def sample(
             fill(model.precision[prior.starts[t] : prior.starts[t + 1]], precision)
 
         _draw(rng, variates)
-        _switch_terms(problem, prior, chain, (model, mover), variates, batch.share)
+        _switch_terms(problem, prior, chain, room, batch.share)
         if model.counts[TERMS]:
             _draw(rng, variates)
-            _exchange_term(problem, prior, chain.active, (model, mover), variates)
+            _exchange_term(problem, prior, chain.active, room)
         sigma = 1.0
         if corrected:
             for k in range(model.counts[WIDTH]):
@@ -379,7 +379,7 @@ def sample(
             sigma = _draw_coefficients(problem, model, chain.beta, rng)
         if augmented:
             _find_loss(problem, model, mover)
-        _move_slab(problem, prior, chain, (model, mover), sigma, corrected, rng)
+        _move_slab(problem, prior, chain, room, sigma, rng)
 
         if len(batch.draws):
             kept = batch.draws[number * len(batch.draws) // batch.sweeps]

@@ -11,7 +11,7 @@ from ssdstats.arrays import Array
 from ssdstats.families.family import SlabPrior
 from ssdstats.kernels.inclusion import Prior
 from ssdstats.kernels.passes import RESIDUAL, VARIANCE, Problem, row_scratch
-from ssdstats.kernels.sampler import Batch, Chain, StandIn, sample
+from ssdstats.kernels.sampler import Batch, Chain, StandIn, new_room, sample
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.least_squares import compress
 from ssdstats.numerics.newton import maximize_among, null_start
@@ -124,14 +124,14 @@ class _Sampler:
             longest = min(longest, _TURN)
         chain.sums[:] = 0
         draws = np.empty((kept, size + 1))
+        room = new_room(self.problem, self.prior, chain, self.corrected)
         for turn, done in enumerate(range(0, sweeps, longest)):
             count = min(longest, sweeps - done)
             own = draws[done * kept // sweeps : (done + count) * kept // sweeps]
             stand_in = stand_ins[turn % len(stand_ins)]
             run.check_interrupt()
-            sample(
-                self.problem, self.prior, chain, stand_in, run.rng, Batch(count, 1 / sweeps, own)
-            )
+            batch = Batch(count, 1 / sweeps, own)
+            sample(self.problem, self.prior, chain, room, stand_in, run.rng, batch)
         return draws
 
     def sweep_cost(self, size: int) -> float:
