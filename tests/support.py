@@ -86,8 +86,8 @@ def penalty_slope(name, lam, size):
     if name == "lasso":
         return lam
     if name == "scad":
-        return lam if size <= lam else max(3.7 * lam - size, 0) / 2.7
-    return 2 * max(lam - size, 0) if name == "hard" else max(lam - size / 3, 0)
+        return np.where(size <= lam, lam, np.maximum(3.7 * lam - size, 0) / 2.7)[()]
+    return 2 * np.maximum(lam - size, 0) if name == "hard" else np.maximum(lam - size / 3, 0)
 
 
 def blocks_of(data, terms):
@@ -106,32 +106,29 @@ def blocks_of(data, terms):
 
 def worst_violation(fit, data, family, penalty, keep=()):
     """The optimality conditions along a path, from the data and the public coefficients alone."""
-    y, n, worst = data["y"].to_numpy(), data.height, 0.0
-    terms = [name for name in data.columns if name != "y"]
+    y, n = data["y"].to_numpy(), data.height
+    path = fit.coef_path()  # Below, the last axis runs over its lams.
+    zeros = np.zeros(path.height)
+    coef = dict(zip(path.columns, path.to_numpy().T, strict=True))
     groups = []
-    for block in blocks_of(data, terms):
+    eta = np.tile(coef["Intercept"], (n, 1))
+    for block in blocks_of(data, [name for name in data.columns if name != "y"]):
         x = np.column_stack(list(block.values()))
-        centered = x - x.mean(axis=0)
-        groups.append((list(block), x, centered, np.linalg.qr(centered)[0] * np.sqrt(n)))
-    for row in fit.coef_path().iter_rows(named=True):
-        slopes = [np.array([row.get(name, 0.0) for name in names]) for names, *_ in groups]
-        eta = row["Intercept"] + sum(
-            (x @ b for (_, x, _, _), b in zip(groups, slopes, strict=True)), np.zeros(n)
-        )
-        residual = y - mean_of(eta, family)
-        worst = max(worst, abs(residual.mean()))
-        for (names, _, centered, basis), b in zip(groups, slopes, strict=True):
-            beta, score = basis.T @ (centered @ b) / n, basis.T @ residual / n
-            size = np.linalg.norm(beta)
-            lam = 0.0 if names[0].split("[")[0] in keep else row["lam"] * np.sqrt(len(names))
-            slope = penalty_slope(penalty, lam, size)
-            gap = (
-                np.linalg.norm(score - slope * beta / size)
-                if b.any()
-                else np.linalg.norm(score) - slope
-            )
-            worst = max(worst, gap)
-    return worst
+        b = np.array([coef.get(name, zeros) for name in block])
+        groups.append((list(block), x - x.mean(axis=0), b))
+        eta += x @ b
+    residual = y[:, None] - mean_of(eta, family)
+    gaps = [abs(residual.mean(axis=0))]
+    for names, centered, b in groups:
+        basis = np.linalg.qr(centered)[0] * np.sqrt(n)
+        beta, score = basis.T @ centered @ b / n, basis.T @ residual / n
+        size = np.linalg.norm(beta, axis=0)
+        lam = zeros if names[0].split("[")[0] in keep else coef["lam"] * np.sqrt(len(names))
+        slope = penalty_slope(penalty, lam, size)
+        is_in = b.any(axis=0)
+        pull = slope * beta / np.where(is_in, size, 1)
+        gaps.append(np.linalg.norm(score - pull, axis=0) - slope * ~is_in)
+    return np.max(gaps)
 
 
 def least_deviance(x, y, family):

@@ -46,15 +46,15 @@ def test_a_read_only_install_runs_the_new_code_after_an_upgrade(install, tmp_pat
     assert call_kernel(install, home) == (2, True)
 
 
-@pytest.mark.parametrize("suffix, kept_bytes", [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 500)])
 @pytest.mark.parametrize("kernel", ["caller", "callee"])
-def test_a_damaged_cache_file_is_replaced(install, tmp_path, kernel, suffix, kept_bytes):
+def test_a_damaged_cache_file_is_replaced(install, tmp_path, kernel):
     home = tmp_path / "home"
     call_kernel(install, home)
-    (damaged,) = home.rglob(f"{kernel}.*.{suffix}")
-    damaged.write_bytes(damaged.read_bytes()[:kept_bytes])
-    assert call_kernel(install, home) == (1, True)
-    assert call_kernel(install, home) == (1, False)
+    for suffix, kept_bytes in [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 500)]:
+        (damaged,) = home.rglob(f"{kernel}.*.{suffix}")
+        damaged.write_bytes(damaged.read_bytes()[:kept_bytes])
+        assert call_kernel(install, home) == (1, True), (suffix, kept_bytes)
+        assert call_kernel(install, home) == (1, False), (suffix, kept_bytes)
 
 
 def test_a_caller_is_compiled_again_if_its_callee_has_another_name(install, tmp_path):

@@ -248,7 +248,7 @@ def test_a_new_penalty_is_one_entry(toy_penalties):
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_a_new_concave_penalty_meets_its_optimality_conditions(toy_penalties, monkeypatch, family):
     def slope(name, lam, size):
-        return max(lam - size / 2, 0) + 0.3 * lam * size
+        return np.maximum(lam - size / 2, 0) + 0.3 * lam * size
 
     monkeypatch.setattr(support, "penalty_slope", slope)
     data = mixed_table(2, family=family)
