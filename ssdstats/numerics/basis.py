@@ -59,24 +59,13 @@ class Basis:
         if not self.whitening:
             return problem
         center, scale = problem.center.copy(), problem.scale.copy()
-        every = np.arange(center.size)
         places, stores = [], []
-        dense_terms = {i: own for i, own in self.whitening.items() if own.columns is None}
-        if dense_terms:
-            places = [every[self.span(i)] for i in dense_terms]
-            wide = np.empty((sum(map(len, places)), problem.y.size))
-            filled = 0
-            for own, columns in zip(dense_terms.values(), places, strict=True):
-                part = slice(filled, filled + columns.size)
-                np.matmul(own.matrix.T, dense(problem, columns), out=wide[part])
-                filled = part.stop
-            stores.append(wide_store(wide))
         for i, own in self.whitening.items():
-            center[self.span(i)] = own.center
-            scale[self.span(i)] = 1.0
-            if own.columns is not None:
-                places.append(every[self.span(i)])
-                stores.append(own.columns)
+            columns = np.arange(self.starts[i], self.starts[i + 1])
+            center[columns] = own.center
+            scale[columns] = 1.0
+            places.append(columns)
+            stores.append(own.columns or wide_store(own.matrix.T @ dense(problem, columns)))
         store = replace_columns(store_of(problem), np.concatenate(places), *stores)
         return problem._replace(**store._asdict(), center=center, scale=scale)
 
