@@ -13,6 +13,7 @@ from support import ANALYSES, B, figures, mixed_table
 
 import ssdstats as ssd
 from ssdstats import SsdError
+from ssdstats.rows.cells import read_column
 
 CLEAN = mixed_table(3).with_columns(
     pl.col("a", "b", "c").round(2), y=pl.col("y").replace_strict({0: "no", 1: "yes"})
@@ -272,3 +273,20 @@ def test_a_long_spelled_out_formula():
         ["y", *(f"x{j}" for j in range(3000))],
     )
     assert ssd.su_screen("y ~ " + " + ".join(data.columns[1:]), data).tidy().height == 3000
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical, pl.Binary])
+def test_a_column_has_only_the_levels_in_its_own_rows(kind):
+    whole = pl.Series(["west", "east", "south", None, "north", "south"]).cast(kind)
+    values = read_column(pl.concat([whole[2:], whole[4:5]], rechunk=False))
+    assert values.levels == ("north", "south")
+    np.testing.assert_array_equal(values.numbers, [1, np.nan, 0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [(["1e-5", "2E+3"], [1e-5, 2e3]), (["-1", "+2"], [-1, 2]), (["<20", "20-50", ">50"], None)],
+)
+def test_signs_and_exponents_are_numbers_but_ranges_are_levels(cells, numbers):
+    values = read_column(pl.Series(cells))
+    assert values.numbers.tolist() == numbers if numbers else set(values.levels) == set(cells)

@@ -89,6 +89,7 @@ def matrices(monkeypatch):
         ("shared", 150, 1200),
         ("genotypes", 300, 900),
         ("far from zero", 2500, 40),
+        ("mixed", 26_000, 80),
         ("heavy tails", 150, 900),
         ("mixed", 400, 600),
         ("indicators", 2500, 700),
