@@ -104,7 +104,8 @@ def _duality_gap(
 @helper
 def floored_variance(problem: Problem, rows: Array, out: Array) -> None:
     """Row variances for a Hessian that steers. A badly misfitted row keeps some curvature."""
-    floor = 0.0 if problem.censored else _VARIANCE_FLOOR  # Hazards have no scale.
+    # Hazards have no scale, and least squares takes its Hessian for exact.
+    floor = 0.0 if problem.censored or problem.least_squares else _VARIANCE_FLOOR
     for i in range(out.size):
         out[i] = rows[VARIANCE, i] + floor * abs(rows[RESIDUAL, i])
 
