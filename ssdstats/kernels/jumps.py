@@ -5,7 +5,8 @@ import math
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper
 from ssdstats.kernels.curvature import column_curvature
-from ssdstats.kernels.model import Quadratic
+from ssdstats.kernels.linalg import largest
+from ssdstats.kernels.model import TRIAL, Quadratic
 from ssdstats.kernels.penalty import Shape
 
 _CONVEX_MARGIN = 2.0  # A column with this many times the penalty's concavity has no hump.
@@ -46,14 +47,14 @@ def _misjudgment(model: Quadratic, g: int, beta: Array, true_score: Array) -> fl
 @helper
 def keep_misjudged(model: Quadratic, beta: Array, true_score: Array) -> None:
     """Of the groups that jumped, leave flagged those misjudged at least as much as the average."""
-    total = worst = 0.0
-    for g in range(model.jumped.size):
-        error = _misjudgment(model, g, beta, true_score) if model.jumped[g] else 0.0
-        total += error
-        worst = max(worst, error)
-    least = min(total / max(count_jumps(model), 1), worst)
-    for g in range(model.jumped.size):
-        model.jumped[g] = model.jumped[g] and _misjudgment(model, g, beta, true_score) >= least
+    errors = model.vectors[TRIAL, : model.jumped.size]
+    total = 0.0
+    for g in range(errors.size):
+        errors[g] = _misjudgment(model, g, beta, true_score) if model.jumped[g] else 0.0
+        total += errors[g]
+    least = min(total / max(count_jumps(model), 1), largest(errors))
+    for g in range(errors.size):
+        model.jumped[g] &= errors[g] >= least
 
 
 @helper

@@ -132,10 +132,12 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     active, hessian, bread = _bread(solver, lam, beta)
     columns = basis.columns[active]
     refit = None if problem.least_squares else maximize(problem, active, beta[active])
-    separating = separating_terms(regression, columns, refit)
-    unshrunk = basis.positions(unshrunk_terms(solver, lam, beta))
-    if separating.size and diverging_columns(problem, unshrunk).size:
-        return fit(regression, columns, firth=True)
+    separating = columns[:0]
+    if diverging_columns(regression.problem, columns, refit).size:
+        unshrunk = basis.positions(unshrunk_terms(solver, lam, beta))
+        if diverging_columns(problem, unshrunk).size:
+            return fit(regression, columns, firth=True)
+        separating = separating_terms(regression, columns, refit)
     if separating.size or _ROWS_PER_COLUMN * active.size > regression.n:
         # Residuals that the fit has driven toward zero would claim a precision it lacks.
         covariance = Covariance.sandwich(bread, hessian, MODEL_BASED)
