@@ -204,3 +204,20 @@ def test_intervals_cover_when_the_large_counts_vary_the_most():
         return ((low <= means) & (means <= high))[means > np.quantile(means, 0.9)].mean()
 
     assert np.mean([covered() for _ in range(300)]) == approx(0.95, abs=0.02)
+
+
+def test_a_difference_that_a_few_large_counts_decide():
+    rng = np.random.default_rng(2)
+
+    def covered():
+        x = rng.normal(size=(300, 3))
+        data = pl.DataFrame(x, list("abc")).with_columns(
+            y=rng.negative_binomial(2, 2 / (2 + 5 * np.exp(1.5 * x.sum(axis=1))))
+        )
+        truth = np.mean(5 * np.exp(1.5 * x[:, 1:].sum(axis=1))) * 2 * np.sinh(0.75)
+        found = figures(ssd.glm("y ~ .", data, family="poisson").effect("a", -0.5, 0.5))
+        _, low, high = found["difference"]
+        assert (low > 0) == (found["ratio"][1] > 1)
+        return low < truth < high
+
+    assert np.mean([covered() for _ in range(150)]) >= 0.93

@@ -12,7 +12,7 @@ from ssdstats.families.table import as_measurements
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.methods.penalized import Penalized
 from ssdstats.numerics.chains import needs_pilot
-from ssdstats.numerics.design_effects import balanced_dispersions, design_effects, dispersion_given
+from ssdstats.numerics.design_effects import balanced_fit, design_effects, dispersion_given
 from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.parallel import Run
 
@@ -56,4 +56,4 @@ def find_pilot(
     if dispersion == 1 or terms is None:
         return Pilot(terms, dispersion, dispersion)
     columns = basis.columns[basis.positions(terms)]
-    return Pilot(terms, dispersion, balanced_dispersions(basis.regression, columns))
+    return Pilot(terms, dispersion, balanced_fit(basis.regression, columns)[1])

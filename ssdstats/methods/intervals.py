@@ -8,7 +8,12 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.models.effects import Uncertainty
 from ssdstats.models.fitted import FittedModel
-from ssdstats.numerics.cautious import cautious_covariance, covariance_for_means, uneven_covariance
+from ssdstats.numerics.cautious import (
+    cautious_covariance,
+    covariance_for_means,
+    steady_covariance,
+    uneven_covariance,
+)
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.profile import Profile
@@ -83,7 +88,11 @@ class Intervals:
     def uncertainty(self) -> Uncertainty:
         """Of predictions and effects."""
         if self.widened:
-            return Uncertainty(covariance_for_means(self.regression, self.estimate), self.alpha)
+            covariance = covariance_for_means(self.regression, self.estimate)
+            if not self.model.family.large_values_dominate:
+                return Uncertainty(covariance, self.alpha)
+            steady = steady_covariance(self.regression, self.estimate)
+            return Uncertainty(covariance, self.alpha, steady)
         return Uncertainty(self._covariance, self.alpha)
 
     @cached_property

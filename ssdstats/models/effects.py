@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import expit, logit
+from scipy.special import expit, gammainccinv, gammaincinv, logit, ndtr
 
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
@@ -21,10 +21,11 @@ from ssdstats.numerics.covariance import Covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.partial_likelihood import AtRisk
 from ssdstats.numerics.reference import quantile
-from ssdstats.numerics.regression import Regression, dense, linear_predictor
+from ssdstats.numerics.regression import Regression, dense, linear_predictor, lower_factor
 from ssdstats.rows.cells import take
 
 _CHUNK_CELLS = 2_000_000
+_ANGLES = 720  # points on an ellipse
 
 
 class Scale(NamedTuple):
@@ -47,6 +48,7 @@ class Uncertainty(NamedTuple):
 
     covariance: Covariance
     alpha: float
+    steady: Covariance | None = None  # if a few large counts decide a mean; see `skewed_difference`
 
     def reach(self, gradient: Array) -> float:
         """Half an interval. Entries beyond the coefficients are for independent unit errors."""
@@ -87,6 +89,36 @@ class Mean(NamedTuple):
         is_known = uncertainty is not None and np.isfinite(self.gradient).all()
         reach = uncertainty.reach(self.gradient) if uncertainty and is_known else np.nan
         return self.value + np.array([0, -reach, reach])
+
+
+def skewed_difference(low: Mean, high: Mean, uncertainty: Uncertainty) -> Array:
+    """A difference and its ends, where a few large counts decide the means.
+
+    It is their common level times a function of their ratio. The ratio's logarithm has a normal
+    error, but the level errs by a gamma factor, as those counts do, and falls far short more often
+    than it overshoots. The ends are the extremes on the ellipse that gives the ratio its own.
+    """
+    lower, upper = (mean.on(SCALES["ratio"]) for mean in (low, high))
+    ratio = upper.less(lower)
+    gradients = np.array([ratio.gradient, (lower.gradient + upper.gradient) / 2])
+    covariance = gradients @ uncertainty.covariance.matrix @ gradients.T
+    if uncertainty.steady is None or not (covariance.diagonal() > 0).all():
+        return high.less(low).with_ends(uncertainty)
+    root = lower_factor(covariance)
+    angles = np.linspace(0, 2 * np.pi, _ANGLES, endpoint=False)
+    radius = uncertainty.reach(ratio.gradient) / root[0, 0]
+    in_ratio, in_level = radius * root @ np.array([np.cos(angles), np.sin(angles)])
+    # Counts that fall short take the fit's own variance down with them.
+    shape = 1 / max(covariance[1, 1], uncertainty.steady.variances(gradients)[1])
+    tails = ndtr(-np.abs(in_level) / np.sqrt(covariance[1, 1]))
+    factors = np.where(in_level > 0, gammaincinv(shape, tails), gammainccinv(shape, tails)) / shape
+    with np.errstate(divide="ignore", over="ignore"):
+        levels = np.sqrt(low.value * high.value) / factors
+        differences = 2 * levels * np.sinh((ratio.value + in_ratio) / 2)
+    estimate = high.value - low.value
+    return np.array(
+        [estimate, differences.min(initial=estimate), differences.max(initial=estimate)]
+    )
 
 
 class Horizon(NamedTuple):

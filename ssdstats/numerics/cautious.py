@@ -7,6 +7,7 @@ import numpy as np
 from ssdstats.numerics.clustered import SmallSampleCovariance
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.covariance import Covariance, score_covariance
+from ssdstats.numerics.design_effects import balanced_fit
 from ssdstats.numerics.dispersion import Dispersion, is_estimated, row_dispersions
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import leverage
@@ -88,6 +89,16 @@ def uneven_covariance(regression: Regression, estimate: Estimate) -> Covariance 
     uneven = replace(Covariance.sandwich(estimate.bread, meat), df=df)
     usual = np.maximum(estimate.covariance.within.errors**2, 1e-300)
     return uneven if np.mean(uneven.errors**2 / usual) > _TOLERABLE_SHORTFALL else None
+
+
+def steady_covariance(regression: Regression, estimate: Estimate) -> Covariance:
+    """Under each row's own dispersion, at means that the largest counts' luck has not moved."""
+    fitted, dispersions = balanced_fit(regression, estimate.columns)
+    hessian, meat = (
+        cross_products(regression.problem, estimate.columns, fitted.variance * factor)
+        for factor in (1.0, dispersions)
+    )
+    return _pooled(Covariance.sandwich(inverse_of(hessian), meat), estimate)
 
 
 def robust_with_own_df(regression: Regression, estimate: Estimate) -> Covariance:

@@ -218,8 +218,8 @@ def missing_information(basis: Basis) -> Array:
     return basis.for_all_terms(between / (between + pilot.effects))
 
 
-def balanced_dispersions(regression: Regression, columns: Array) -> Array:
-    """Each row's own, from a fit of these columns that weighs every row by its inverse.
+def balanced_fit(regression: Regression, columns: Array) -> tuple[Evaluation, Array]:
+    """A fit of these columns that weighs every row by its inverse dispersion, and those.
 
     Unweighted, the largest counts would decide that fit, though they tell no more than middling
     ones. Such weights follow the fitted means alone, so they bias no estimate.
@@ -230,4 +230,4 @@ def balanced_dispersions(regression: Regression, columns: Array) -> Array:
         weighted = problem._replace(weights=problem.weights / dispersions, null_loss=math.inf)
         fitted = evaluate(problem, columns, maximize(weighted, columns).beta)
         dispersions = row_dispersions(regression, fitted, columns.size)
-    return dispersions
+    return fitted, dispersions

@@ -7,7 +7,7 @@ import polars as pl
 lazy from matplotlib.axes import Axes
 
 from ssdstats.errors import SsdError
-from ssdstats.models.effects import SCALES, Averages, Uncertainty
+from ssdstats.models.effects import SCALES, Averages, Uncertainty, skewed_difference
 from ssdstats.models.settings import Settings
 from ssdstats.report import plots
 from ssdstats.report.model_tables import confidence
@@ -32,6 +32,8 @@ def effect_table(
     for measure in sorted(averages.measures, key=list(SCALES).index):
         scale = SCALES[measure]
         figures = high.on(scale).less(low.on(scale)).with_ends(uncertainty)
+        if measure == "difference" and uncertainty and uncertainty.steady:
+            figures = skewed_difference(low, high, uncertainty)
         rows.append((measure, *(figures if measure == "difference" else np.exp(figures)).tolist()))
     schema = {"measure": str, "estimate": float, "conf_low": float, "conf_high": float}
     return (

@@ -17,7 +17,7 @@ from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.numerics.adjusted_model import AdjustedModel, Finding, OutcomeFit
 from ssdstats.numerics.confounders import Confounders
-from ssdstats.numerics.design_effects import balanced_dispersions
+from ssdstats.numerics.design_effects import balanced_fit
 from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
@@ -65,7 +65,7 @@ def _outcome_model(
         )
     if not (is_estimated(frame.regression) and outcome.estimate.dispersion.value > 1):
         return frame, outcome
-    weights = 1 / balanced_dispersions(frame.filled_once.regression, outcome.estimate.columns)
+    weights = 1 / balanced_fit(frame.filled_once.regression, outcome.estimate.columns)[1]
     frame = replace(frame, observations=replace(frame.observations, sampling_weight=weights))
     return frame, model_of(frame)
 
