@@ -248,6 +248,14 @@ def test_noise_leaves_most_factors_out(family, formula, design):
     assert np.mean(shares) <= 0.15
 
 
+def test_noise_leaves_most_factors_out_of_a_tiny_design():
+    """Over all the outcomes of six runs. Turning every one over changes nothing."""
+    runs = ssd.load_design("cyclic_6x10").data
+    outcomes = (np.arange(1, 32)[:, None] >> np.arange(6)) % 2
+    screens = (ssd.bayes_screen("y ~ .", runs.with_columns(y=y), seed=1) for y in outcomes)
+    assert 0 < np.mean([screen.chosen for screen in screens]) <= 0.15
+
+
 def test_fdr_takes_the_most_terms_within_the_share():
     data = noise(0, 400, 30, [0.8, 0.8, 0.4, 0.3, 0.3, 0.2])
     sizes = []

@@ -14,6 +14,10 @@ from ssdstats.numerics.ties import at_most, strongest_first
 # The most that a false selection costs on top, for each unit of probability that the empty model
 # has gained over its prior. Some terms always lead the others, even on noise.
 _EMPTY_MODEL_WEIGHT = 40.0
+# With few outcomes of the rarer kind, the weight on the share taken from pure noise is the first
+# of these plus the second over the number of terms: about the least that keeps it within 15%.
+_LEAST_NOISE_WEIGHT, _NOISE_WEIGHT, _MOST_NOISE_WEIGHT = 0.5, 23.5, 4.5
+_FEW_OUTCOMES = 12
 
 
 def terms_by_variable(variables: Sequence[tuple[int, ...]]) -> dict[int, list[int]]:
@@ -57,6 +61,7 @@ class Decision:
             # A measurement exposes noise by itself, and there a surcharge would only cost power.
             if not self.basis.regression.family.least_squares:
                 if_taken = if_taken + self._surcharge(self.posterior.inclusion, free.sum())
+                if_taken += self._charge_for_noise(free.sum())
             return ~free | self._pays(if_left, if_taken)
         chosen = ~free
         for own in np.unique(degree[free]):
@@ -71,6 +76,11 @@ class Decision:
     def _active(self) -> Array:
         """(draws, terms); a kept term does not count."""
         return self.basis.nonzero(self.posterior.draws[:, :-1]) & ~self.basis.keep
+
+    @cached_property
+    def _empty(self) -> float:
+        """The posterior probability that no term is active."""
+        return float(np.mean(~self._active.any(axis=1)))
 
     def _of_selected_factors(self) -> Array:
         """Flag the terms made only of factors that are kept, or selected as a whole."""
@@ -92,8 +102,20 @@ class Decision:
 
     def _surcharge(self, probability: Array, pool: int) -> Array:
         """Once the data favour the empty model. It tapers to nothing at even odds."""
-        gained = max(np.mean(~self._active.any(axis=1)) - self.prior_empty, 0.0)
+        gained = max(self._empty - self.prior_empty, 0.0)
         return _EMPTY_MODEL_WEIGHT * gained / max(pool, 1) * np.maximum(1 - 2 * probability, 0)
+
+    def _charge_for_noise(self, pool: int) -> float:
+        """A few yes/no outcomes can hardly raise the empty model, so the surcharge never starts.
+
+        A cost in proportion to that model's probability bounds the share taken from noise at the
+        least loss of power, as in Neyman and Pearson's lemma.
+        """
+        observations = self.basis.regression.observations
+        if not (pool and observations.binary and observations.scarcest[0] <= _FEW_OUTCOMES):
+            return 0.0
+        weight = min(_LEAST_NOISE_WEIGHT + _NOISE_WEIGHT / pool, _MOST_NOISE_WEIGHT)
+        return weight * self._empty / pool
 
     def _pays(self, if_left: Array, if_taken: Array) -> Array:
         return self.costs[1] * if_left > self.costs[0] * if_taken
