@@ -4,11 +4,22 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
-from support import ANALYSES, MODELS, figures, mixed_table, r_results, real_table, text
+from support import (
+    ANALYSES,
+    MODELS,
+    figures,
+    matrix_table,
+    mixed_table,
+    r_results,
+    real_table,
+    text,
+)
 
 import ssdstats as ssd
 from benchmarks import gaps
 from benchmarks.studies import CENSORED, GAPS, Cell
+from ssdstats.frame.build import model_frame
+from ssdstats.numerics import likelihood
 from ssdstats.numerics.regression import dense
 
 R = r_results("studies")
@@ -40,13 +51,20 @@ def gappy(seed, n=400, family="binomial"):
 @pytest.mark.parametrize("name", REAL)
 def test_it_agrees_with_mice(name):
     package, item, formula, family = REAL[name]
-    table = ssd.glm(formula, real_table(package, item), family=family, missing="impute").tidy()
+    data = real_table(package, item)
+    tables = [
+        ssd.glm(formula, data, family=family, missing="impute", seed=seed).tidy()
+        for seed in (None, 1, 2)
+    ]
+    table = tables[0]
     estimate, error, missing = map(np.array, R[name].values())
     assert np.abs((table["estimate"].to_numpy() - estimate) / error).max() < (
         1 if name == "liver" else 0.3
     )
     assert table["std_error"].to_numpy() == approx(error, rel=0.25 if name == "liver" else 0.1)
-    assert table["missing_information"].to_numpy() == approx(missing, abs=0.25)
+    # One seed's figure has a standard deviation of up to 0.15.
+    shares = np.mean([own["missing_information"] for own in tables], axis=0)
+    assert shares == approx(missing, abs=0.25)
 
 
 def test_it_pools_as_rubins_rules_do():
@@ -194,3 +212,21 @@ def test_awkward_gaps():
     for select in (ssd.penalized, ssd.stepwise, ssd.sequential_select):
         fit = select("y ~ .", data, missing="impute")
         assert len(fit.selected) < 10 and fit.predict(data).null_count() == 0
+
+
+def test_idle_columns_do_not_weaken_a_hazard_ratio_with_gaps():
+    """The peer is the fit before any value was lost."""
+    ratios = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(300, 30))
+        time, end = rng.exponential(size=(2, 300)) / [np.exp(1.5 * x[:, :3].sum(axis=1)), [1] * 300]
+        data = matrix_table(x, time < end).with_columns(time=np.minimum(time, end))
+        lost = data.with_columns(
+            pl.when(pl.Series(rng.random(300) > 0.35)).then(name) for name in ("x1", "x2")
+        )
+        stack = model_frame("Surv(time, y) ~ .", lost, family="cox", missing="impute").regression
+        ours = likelihood.fit(stack, np.arange(4)).beta * stack.problem.scale[:4]
+        peer = ssd.glm("Surv(time, y) ~ x1 + x2 + x3", data).tidy()["estimate"]
+        ratios += list(ours[1:3] / peer[:2].to_numpy())
+    assert np.mean(ratios) == approx(1, abs=0.06)

@@ -142,6 +142,7 @@ class _Refiner:
         problem = with_columns(with_values(outcome, chain.x), self.columns)
         self.hazards = Hazards(problem, np.zeros(self.columns.size))
         self.hazards.draw(rng, _FIRST_STEPS)
+        self.hazards.learn_prior()
         effects = np.abs(self.hazards.beta) * np.sqrt(
             chain.x[self.columns] ** 2 @ chain.weights / chain.weights.sum()
         )
@@ -194,9 +195,11 @@ def impute(
     models = {v: coded.model(coded.known, coded.weights) for v, coded in gappy.items()}
     gaps = {v: np.flatnonzero(coded.missing) for v, coded in gappy.items()}
     draws = {v: np.empty((copies, gaps[v].size)) for v in gappy}
-    refiner = None
+    refiner: _Refiner | None = None
     for sweep in range(-_WARM_UP, copies):
         for v, coded in gappy.items():
+            if refiner and v in refiner.variables:  # A fresh draw would undo its progress.
+                continue
             columns = predictors[v][sweep > -_WARM_UP]
             if sweep < 0 or chain.lost[v] >= _REFITTED_FROM:
                 models[v].fit(chain.x[columns].compress(~coded.missing, axis=1))

@@ -9,12 +9,13 @@ from scipy.special import expit
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
-from ssdstats.numerics.regression import evaluate, information
+from ssdstats.numerics.regression import evaluate, information, inverse_of
 
 PRIOR_PRECISION = 0.25  # of a coefficient, for an indicator or for two standard deviations
 _FIRST_NEWTON_STEPS = 5
 _MOST_SPREAD = 1.0  # of the errors: twice the variable's own
 _HALVINGS = 10
+_STANDS_OUT, _LEAST_PRIOR_SPREAD = 3.0, 0.5  # standard errors
 
 
 class Posterior(NamedTuple):
@@ -27,8 +28,10 @@ class Posterior(NamedTuple):
         return cls.solving((x * weights) @ x.T, x @ target)
 
     @classmethod
-    def solving(cls, precision: Array, score_at_zero: Array) -> Posterior:
-        precision.flat[:: len(precision) + 1] += PRIOR_PRECISION
+    def solving(
+        cls, precision: Array, score_at_zero: Array, prior: Array | float = PRIOR_PRECISION
+    ) -> Posterior:
+        precision.flat[:: len(precision) + 1] += prior
         factor, mean, _ = dposv(precision, score_at_zero)
         return cls(mean, factor)
 
@@ -95,6 +98,21 @@ class Hazards:
 
     problem: Problem
     beta: Array
+    prior: Array | float = PRIOR_PRECISION
+
+    def learn_prior(self) -> None:
+        """The coefficients that do not stand out share a prior, as wide as their spread shows.
+
+        Draws that agree with the noise in many idle coefficients would weaken the real ones.
+        """
+        columns = np.arange(self.beta.size)
+        hessian = information(self.problem, columns, evaluate(self.problem, columns, self.beta)[3])
+        variances = inverse_of(hessian + PRIOR_PRECISION * np.eye(columns.size)).diagonal()
+        squares = self.beta**2 / variances
+        is_faint = (squares < _STANDS_OUT**2) & (columns > 0)
+        if is_faint.any():
+            spread = max(squares[is_faint].mean() - 1, _LEAST_PRIOR_SPREAD**2)
+            self.prior = PRIOR_PRECISION + is_faint / (spread * variances)
 
     def draw(self, rng: np.random.Generator, steps: int) -> tuple[Array, Array]:
         """Coefficients, and each row's expected events under them."""
@@ -102,12 +120,12 @@ class Hazards:
         columns = np.arange(self.beta.size)
 
         def objective(beta: Array) -> float:
-            return evaluate(problem, columns, beta).loss + PRIOR_PRECISION * float(beta @ beta) / 2
+            return evaluate(problem, columns, beta).loss + float(self.prior * beta @ beta) / 2
 
         for _ in range(steps):
             _, score, _, risk = evaluate(problem, columns, self.beta)
             hessian = information(problem, columns, risk)
-            posterior = Posterior.solving(hessian, score + hessian @ self.beta)
+            posterior = Posterior.solving(hessian, score + hessian @ self.beta, self.prior)
             before = objective(self.beta)
             trials = (self.beta + (posterior.mean - self.beta) / 2**k for k in range(_HALVINGS))
             self.beta = next((own for own in trials if objective(own) <= before), self.beta)
