@@ -17,6 +17,7 @@ from benchmarks.studies import (
 )
 
 NOTHING, WEAK, STRONG, MANY = "nothing", "one weak", "three strong", "many weak"
+MIDDLING = "many middling"
 BINOMIAL, GAUSSIAN, POISSON = "binomial", "gaussian", "poisson"
 HEAVY, UNEQUAL = "heavy tails", "unequal errors"
 MEASURED = (GAUSSIAN, HEAVY, UNEQUAL)
@@ -122,6 +123,11 @@ INFER_CELLS = [
     *crossed([(24, 22)], [NOTHING, STRONG], [GAUSSIAN, HEAVY]),
     *crossed([(100, 50), (300, 25)], [NOTHING, STRONG, MANY], [GAUSSIAN, BINOMIAL]),
     *crossed([(100, 300)], [STRONG, "six strong"], [BINOMIAL]),
+    # Many effects lie near the search's threshold, where one lucky idle term can steer it.
+    *crossed([(200, 150)], [MIDDLING], [BINOMIAL, GAUSSIAN, CENSORED]),
+    *crossed([(200, 120, "correlated")], [MIDDLING], [BINOMIAL, CENSORED]),
+    *crossed([(100, 80), (150, 120)], [MANY], [TRIALS]),
+    Cell(100, 150, "six strong", BINOMIAL, "correlated"),
     *crossed([(2000, 70), (2000, 70, "rare")], [MANY], [BINOMIAL]),
     *crossed(OTHER_COLUMNS[:3], [STRONG], [BINOMIAL]),
     *crossed(OTHER_COLUMNS[3:6] + OTHER_COLUMNS[8:], [STRONG], [GAUSSIAN, BINOMIAL]),

@@ -107,7 +107,7 @@ class Cell:
 
     rows: int
     columns: int
-    truth: str = "nothing"  # or "one weak", "three strong", "six strong", "many weak"
+    truth: str = "nothing"  # or another of those in `_effects`
     response: str = "binomial"
     kind: str = "independent"
     sampling: str = ""
@@ -137,7 +137,7 @@ class Cell:
         return share * self.rows < 10 * self.model_columns
 
     def _effects(self, terms):
-        """Per standard deviation. A weak effect is about two standard errors."""
+        """Per standard deviation. Alone, a weak effect would be about two standard errors."""
         information = 0.05 if self.rare_events else 0.25 if self.family == "binomial" else 1
         weak = 2 / np.sqrt(self.rows * information)
         return {
@@ -145,6 +145,7 @@ class Cell:
             "one weak": [weak],
             "three strong": [5.0 if self.rows < DESIGNED else 1.5] * 3,
             "six strong": [1.5] * 6,
+            "many middling": [3 * weak] * 18,
             "many weak": [weak] * min(terms // 3, 15),
         }[self.truth]
 

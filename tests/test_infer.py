@@ -7,6 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
 from scipy import optimize, stats
+from sklearn.linear_model import Lasso
 from statsmodels.stats.multitest import multipletests
 from support import matrix_table, mixed_table, noise, respond, text
 
@@ -16,7 +17,10 @@ from benchmarks.common import chain, shared
 from ssdstats.frame.build import model_frame
 from ssdstats.numerics import likelihood
 from ssdstats.numerics.adjusted_model import AdjustedModel, OutcomeFit
+from ssdstats.numerics.held_out import HeldOutFits
 from ssdstats.numerics.missed import MissedShare
+from ssdstats.parallel import Run
+from ssdstats.workflows.all_rows import _DoubleSelection
 
 FIGURES = ["estimate", "conf_low", "conf_high", "p_unadjusted"]
 
@@ -164,6 +168,33 @@ def test_strong_effects_that_the_search_misses_are_covered():
         table = inferred(noise(seed, 150, 120, [1.0] * 14)).tidy()[:14]
         covered.append(((table["conf_low"] < 1) & (table["conf_high"] > 1)).mean())
     assert np.mean(covered) + 2 * stats.sem(covered) >= 0.93  # as the audit judges
+
+
+def test_an_idle_term_cannot_steer_the_search_in_its_favour():
+    """Only the idle terms that the search chose are tested, to save time."""
+    run, false = Run(0, 1, False), 0
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        x = chain(rng, 200, 120, 0.6)
+        time, end = rng.exponential(size=(2, 200)) / [np.exp(x[::6].sum(axis=0) / 2), np.ones(200)]
+        data = matrix_table(x.T, time < end).with_columns(time=np.minimum(time, end))
+        frame = model_frame("Surv(time, y) ~ .", data, family="cox")
+        selection = _DoubleSelection.of(frame, 0.05, run)
+        idle = [term for term in np.flatnonzero(selection.predictors).tolist() if term % 6]
+        false += any(own.p < 0.05 / 120 for own in selection(idle, run))
+    assert false <= stats.binom.isf(0.1, 25, 0.05)
+
+
+def test_the_fit_without_a_term_is_the_lasso_of_the_others():
+    data = noise(0, 120, 60, [0.5] * 10, "gaussian")
+    basis = model_frame("y ~ .", data, family="gaussian").basis
+    fits = HeldOutFits.of(basis, certain=np.zeros(60, bool))
+    anchor = fits.without(np.array([0]), adjusted_for=0)
+    values = stats.zscore(data.select(pl.exclude("y", "x1"), "y").to_numpy())
+    x, y = values[:, :-1], values[:, -1]
+    peer = Lasso(fits.lam, tol=1e-10).fit(x, y).predict(x)
+    assert fits.beta[1] != 0 and anchor.link == approx(peer, abs=1e-4)
+    assert anchor.inflation == approx(np.mean((y - peer) ** 2), rel=1e-3)
 
 
 def test_a_close_stand_in_gets_no_credit():

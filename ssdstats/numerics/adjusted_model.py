@@ -6,15 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtri
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.aliasing import estimable, identified
 from ssdstats.numerics.dispersion import is_estimated, pearson_statistic
 from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.held_out import HeldOutFits
 from ssdstats.numerics.likelihood import fit
-from ssdstats.numerics.line_tests import Anchor, Planes
-from ssdstats.numerics.regression import Regression, cross_products
+from ssdstats.numerics.line_tests import Anchor, Plane, Planes
+from ssdstats.numerics.regression import Regression, cross_products, with_intercept
 from ssdstats.numerics.term_tests import LikelihoodTests, WaldTests
 from ssdstats.numerics.ties import first_least
 from ssdstats.numerics.variation import fitted_rows
@@ -30,6 +31,19 @@ class Finding(NamedTuple):
     columns: Array  # of the term, that the data identify
     figures: Array  # (4, columns): estimate, low and high end on the data's scale, and p-value
     p: float
+
+    def retested(self, p: float, alpha: float) -> Finding:
+        """With another test's p-value, and for one column an inner limit that agrees with it."""
+        if self.columns.size > 1:
+            return self._replace(p=p)
+        estimate, low, high, _ = self.figures[:, 0]
+        side = 1.0 if estimate > 0 else -1.0
+        inner, outer = sorted([side * low, side * high])
+        z, critical = -ndtri(np.array([p, alpha]) / 2)
+        implied = abs(estimate) * (1 - critical / z if z > critical else z / critical - 1)
+        inner = implied if inner <= 0 < implied else min(inner, implied)
+        figures = np.array([[estimate, *sorted([side * inner, side * outer]), p]]).T
+        return self._replace(figures=figures, p=p)
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,6 +215,24 @@ class AdjustedModel:
             known &= self._tests.planes.informed
         whole = self.outcome.regression
         return np.where(known, np.append(whole.owner, -1)[self.source[self._columns]], -1)
+
+    def held_out(self, term: int, fits: HeldOutFits, needed: Array) -> Plane | None:
+        """The term's plane from a fit without it, adjusted only for the terms flagged `needed`.
+
+        A term that was passed over stays out of that fit too, or it would take this one's place.
+        """
+        owner = np.append(self.outcome.regression.owner, -1)[self.source[self._columns]]
+        used = with_intercept(needed)[owner]
+        columns = self._columns[used]
+        passed_over = self.passed_over[columns]
+        places = np.flatnonzero(self._owner[used] == term)
+        adjusted_for = int(np.sum(~passed_over)) - places.size
+        anchor = fits.without(np.append(owner[used][passed_over], term), adjusted_for)
+        if anchor is None:
+            return None
+        zeros = np.zeros(columns.size)
+        planes = Planes(self.regression.problem, columns, anchor, zeros, zeros != 0, passed_over)
+        return planes.moving(places) if planes.informed[places].all() else None
 
     def findings(self, terms: Sequence[int]) -> Iterator[Finding]:
         for term in terms:

@@ -211,6 +211,18 @@ def criterion_for(basis: Basis, name: str | None = None) -> Criterion:
     return Criterion.of(basis.regression, name, design_effects(basis))
 
 
+def misfit(basis: Basis, loss: Array | float) -> Array:
+    """-2 log likelihood, on the scale of chi-square. Each model has its own dispersion.
+
+    Terms that are left out pass for extra variation, which would then keep them out.
+    """
+    regression = basis.regression
+    if is_estimated(regression):
+        ratio = regression.deviance(loss) / regression.n
+        return regression.n * np.where(ratio > 1, 1 + np.log(np.maximum(ratio, 1)), ratio)
+    return -2 * regression.log_likelihood(loss) / design_effects(basis).mean
+
+
 def missing_information(basis: Basis) -> Array:
     """For each of the regression's terms, the share of its score's variance due to imputation."""
     pilot = _choose_pilot(basis)

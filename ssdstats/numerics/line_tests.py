@@ -36,6 +36,11 @@ _TOLERANCE = 1e-12
 _WIDEST_START = 10.0  # standard deviations of a column; a flat likelihood suggests far more
 
 
+def link_of(problem: Problem, columns: Array, beta: Array) -> Array:
+    link = linear_predictor(problem, columns, beta)
+    return link + problem.offset if problem.offset.size else link
+
+
 class Anchor(NamedTuple):
     """A fit that lines start from."""
 
@@ -48,9 +53,7 @@ class Anchor(NamedTuple):
     @classmethod
     def of(cls, regression: Regression, estimate: Estimate, reduces_bias: bool) -> Anchor:
         problem = regression.problem
-        link = linear_predictor(problem, estimate.columns, estimate.beta)
-        if problem.offset.size:
-            link += problem.offset
+        link = link_of(problem, estimate.columns, estimate.beta)
         variance = evaluate(problem, estimate.columns, estimate.beta).variance
         overfit = regression.family.overfit(regression.observations, variance)
         share = 0.0 if estimate.firth else min(overfit * estimate.columns.size, _MOST_OVERFIT)

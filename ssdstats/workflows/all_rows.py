@@ -2,28 +2,30 @@
 
 Each term is tested beside those that predict the response and those that predict the term. To bias
 it, a term that is left out would have to be missed by both searches, and so be weak in both. Where
-the rows allow, nothing is left out.
+the rows allow, nothing is left out. A term that had a part in the first search is tested once more,
+against a fit without it.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import fdtrc, ndtri
+from scipy.special import chdtrc, fdtrc, ndtri
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.numerics.adjusted_model import AdjustedModel, Finding, OutcomeFit
 from ssdstats.numerics.confounders import Confounders
-from ssdstats.numerics.design_effects import balanced_fit
+from ssdstats.numerics.design_effects import balanced_fit, design_effects
 from ssdstats.numerics.dispersion import is_estimated
+from ssdstats.numerics.held_out import HeldOutFits
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
 from ssdstats.numerics.missed import MissedShare
 from ssdstats.numerics.regression import Terms, dense, with_intercept
-from ssdstats.numerics.wald import may_be_biased
+from ssdstats.numerics.wald import may_be_biased, wald_tests
 from ssdstats.parallel import Run
 from ssdstats.workflows.inferred import Inferred
 from ssdstats.workflows.predictors import predictors_of_response
@@ -32,6 +34,8 @@ _AMPLE = 10  # events, or whatever else is scarcest, for each column of the full
 _ROWS_IF_KEPT = 2  # the same in rows, with at least one event
 _MOST_NEIGHBOURS, _LEAST_NEIGHBOURS = 50, 3  # columns
 _LACK_OF_FIT = 0.05  # a p-value
+_CERTAIN = 0.001  # a p-value times the number of terms; no other term's luck got such a one chosen
+_PROMISING, _BEYOND_LUCK = 0.01, 1e-12  # p-values, between which a second test is worth its time
 _BATCH = 64  # terms a task
 _WORTH_WORKERS = 5000  # rows or columns; with fewer, threads only wait on each other
 
@@ -85,6 +89,17 @@ class _DoubleSelection:
         outcome = outcome.unsaturated().tamed().blurred()
         return cls(frame, predictors, outcome, Confounders.of(frame.basis), alpha)
 
+    @cached_property
+    def _certain(self) -> Array:
+        """The terms that any search would choose, and that a penalty would only blur."""
+        frame = self.frame
+        p = wald_tests(frame.regression, self.outcome.estimate)[1]
+        return frame.formula.with_parents(frame.keep | (p * p.size < _CERTAIN))
+
+    @cached_property
+    def _held_out(self) -> HeldOutFits:
+        return HeldOutFits.of(self.frame.basis, self._certain)
+
     def __call__(self, terms: Sequence[int], run: Run) -> list[Finding]:
         basis = self.frame.basis
         room = self.frame.observations.scarcest[0] // 2 - self.outcome.estimate.columns.size
@@ -93,10 +108,39 @@ class _DoubleSelection:
         found: list[Finding] = []
         for term, others in zip(terms, self.confounders.neighbours(places, room), strict=True):
             run.check_interrupt()
-            model = self._model(term, basis.terms[others])
+            neighbours = basis.terms[others]
+            model = self._model(term, neighbours)
             if model.source.size < basis.regression.most_coefficients:
-                found += model.findings([term])
+                found += (self._retested(own, model, neighbours) for own in model.findings([term]))
         return found
+
+    def _retested(self, finding: Finding, model: AdjustedModel, neighbours: Array) -> Finding:
+        """Against a fit that the term did not help to choose.
+
+        That test stands alone for single events. Where the variance has to be measured, only the
+        first allows for all that it may depend on, so a term must pass both. Counts are spared,
+        since a real term's own effect on the few largest would pass for their noise.
+        """
+        frame, term = self.frame, finding.term
+        stands_alone = frame.observations.binary and self.outcome.has_known_variance
+        is_in_doubt = self.predictors[term] or (stands_alone and finding.p < _PROMISING)
+        is_spared = frame.keep[term] or frame.family.large_values_dominate
+        if is_spared or not is_in_doubt:
+            return finding
+        # A likelihood ratio alone can be huge for an idle term that completes a separation.
+        if finding.p < _BEYOND_LUCK and self._certain[term]:
+            return finding
+        needed = self._certain.copy()
+        needed[[term, *neighbours]] = True
+        plane = model.held_out(term, self._held_out, frame.formula.with_parents(needed))
+        if plane is None:
+            return finding
+        if stands_alone:
+            return finding.retested(plane.p_value, self.alpha)
+        common, effects = design_effects(frame.basis)
+        excess = 1.0 if effects is None else effects[term] / common
+        p = float(chdtrc(finding.columns.size, plane.statistic / excess))
+        return finding.retested(p, self.alpha) if p > finding.p else finding
 
     def allowing_for_missed(self, findings: list[Finding]) -> list[Finding]:
         """Stretch each interval's outer end, by what the terms left out took from its ratio.

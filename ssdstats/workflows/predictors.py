@@ -7,10 +7,8 @@ from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
 from ssdstats.methods.penalized import Penalized
 from ssdstats.methods.penalized_result import PenalizedResult
-from ssdstats.methods.tuning import Path
 from ssdstats.models.unpenalized import fit_terms
-from ssdstats.numerics.design_effects import design_effects
-from ssdstats.numerics.dispersion import is_estimated
+from ssdstats.numerics.design_effects import misfit
 from ssdstats.numerics.ties import first_least
 from ssdstats.numerics.variation import fitted_rows
 from ssdstats.numerics.wald import wald_tests
@@ -42,18 +40,6 @@ def _informative_rows(fit: PenalizedResult) -> float:
     return min(rows, effective_rows(information, observations.frequency))
 
 
-def _misfit(path: Path) -> Array:
-    """-2 log likelihood, on the scale of chi-square. Each model has its own dispersion.
-
-    Terms that are left out pass for extra variation, which would then keep them out.
-    """
-    regression = path.frame.regression
-    if is_estimated(regression):
-        ratio = regression.deviance(path.trace.loss) / regression.n
-        return regression.n * np.where(ratio > 1, 1 + np.log(np.maximum(ratio, 1)), ratio)
-    return -2 * regression.log_likelihood(path.trace.loss) / design_effects(path.frame.basis).mean
-
-
 def predictors_of_response(frame: ModelFrame, run: Run) -> Array:
     """What `penalized` selects by default, and as much more of its path as the rows can bear.
 
@@ -66,7 +52,7 @@ def predictors_of_response(frame: ModelFrame, run: Run) -> Array:
     # The squares of the idle scores beyond a cost sum to their number times this tail.
     tail = _NOISE_SHARE * _informative_rows(fit) / max(basis.columns.size - 1, 1)
     cost = max(float(chdtri(3, min(tail, 1.0))), _LEAST_COST)
-    values = _misfit(path) + cost * path.df
+    values = misfit(basis, path.trace.loss) + cost * path.df
     usable = path.converged & (path.df <= 1 + _room(frame))
     if not usable.any():
         return frame.formula.with_parents(fit.chosen)
