@@ -18,7 +18,7 @@ from ssdstats.frame.build import model_frame
 from ssdstats.numerics import likelihood
 from ssdstats.numerics.adjusted_model import AdjustedModel, OutcomeFit
 from ssdstats.numerics.held_out import HeldOutFits
-from ssdstats.numerics.missed import MissedShare
+from ssdstats.numerics.missed import MissedShare, search_df
 from ssdstats.parallel import Run
 from ssdstats.workflows.all_rows import _DoubleSelection
 
@@ -195,6 +195,16 @@ def test_the_fit_without_a_term_is_the_lasso_of_the_others():
     peer = Lasso(fits.lam, tol=1e-10).fit(x, y).predict(x)
     assert fits.beta[1] != 0 and anchor.link == approx(peer, abs=1e-4)
     assert anchor.inflation == approx(np.mean((y - peer) ** 2), rel=1e-3)
+
+
+def test_the_cost_of_a_search_is_its_covariance_with_the_data():
+    rng = np.random.default_rng(0)
+    sizes = np.repeat([0.0, 3.0], [18_000, 2_000])
+    errors = rng.normal(size=sizes.size)
+    p = stats.chi2.sf((sizes + errors) ** 2, 1)
+    is_picked = p < 0.002
+    expected = errors @ ((sizes + errors) * is_picked) - is_picked.sum()
+    assert search_df(p, np.ones(p.size), is_picked.sum()) == approx(expected, rel=0.1)
 
 
 def test_a_close_stand_in_gets_no_credit():
