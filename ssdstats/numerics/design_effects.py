@@ -211,6 +211,18 @@ def criterion_for(basis: Basis, name: str | None = None) -> Criterion:
     return Criterion.of(basis.regression, name, design_effects(basis))
 
 
+def misfit(basis: Basis, loss: Array | float) -> Array:
+    """-2 log likelihood, on the scale of chi-square. Each model has its own dispersion.
+
+    Terms that are left out pass for extra variation, which would then keep them out.
+    """
+    regression = basis.regression
+    if is_estimated(regression):
+        ratio = regression.deviance(loss) / regression.n
+        return regression.n * np.where(ratio > 1, 1 + np.log(np.maximum(ratio, 1)), ratio)
+    return -2 * regression.log_likelihood(loss) / design_effects(basis).mean
+
+
 def missing_information(basis: Basis) -> Array:
     """For each of the regression's terms, the share of its score's variance due to imputation."""
     pilot = _choose_pilot(basis)
@@ -218,8 +230,8 @@ def missing_information(basis: Basis) -> Array:
     return basis.for_all_terms(between / (between + pilot.effects))
 
 
-def balanced_dispersions(regression: Regression, columns: Array) -> Array:
-    """Each row's own, from a fit of these columns that weighs every row by its inverse.
+def balanced_fit(regression: Regression, columns: Array) -> tuple[Evaluation, Array]:
+    """A fit of these columns that weighs every row by its inverse dispersion, and those.
 
     Unweighted, the largest counts would decide that fit, though they tell no more than middling
     ones. Such weights follow the fitted means alone, so they bias no estimate.
@@ -230,4 +242,4 @@ def balanced_dispersions(regression: Regression, columns: Array) -> Array:
         weighted = problem._replace(weights=problem.weights / dispersions, null_loss=math.inf)
         fitted = evaluate(problem, columns, maximize(weighted, columns).beta)
         dispersions = row_dispersions(regression, fitted, columns.size)
-    return dispersions
+    return fitted, dispersions
