@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info
 
 import ssdstats as ssd
 from ssdstats import public
-from ssdstats.kernels import path
+from ssdstats.kernels import path, subset
 
 
 class Terminal(io.StringIO):
@@ -70,3 +70,24 @@ def test_a_signal_stops_the_path_solver_midway(monkeypatch):
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert traces[0].loss.size > 5 and traces[0].loss[-1] == 0  # It never got that far.
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_signals_are_handled_within_a_batch_of_the_subset_search(monkeypatch, trauma):
+    ssd.best_subset("death ~ dw + copd", trauma)
+    handled = []
+
+    def long_batch(*arguments):
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        subset.explore(*arguments[:-1], 2e9)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise Stop
+
+    monkeypatch.setattr("ssdstats.numerics.branch_and_bound.explore", long_batch)
+    previous = signal.signal(signal.SIGALRM, lambda *_: handled.append(True))
+    try:
+        with pytest.raises(Stop):
+            ssd.best_subset("death ~ .", trauma, criterion="aic")
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert len(handled) > 10  # Signals that wait are merged into one.

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, inlined, leaf, step
+from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import assign, fill, multiply
 from ssdstats.kernels.newton import ABOVE_TARGET, BELOW_TARGET, Curvature, Goal, Workspace, newton
 from ssdstats.kernels.passes import Problem
@@ -258,7 +259,9 @@ def explore(
     depth = as_variable(0)
     nodes = 0
     least_failed = math.inf
+    at_last_check = budget
     while depth >= 0 and (budget > 0 or nodes < _LEAST_NODES):
+        at_last_check = budget + allow_interrupt(at_last_check - budget)
         budget -= _WORK_PER_TERM * terms + 4 * min(stack.width[depth], widest) ** 2
         targets = _targets(problem, space, stack, depth, best.value[-1] + TIE)
         lower = stack.lower[depth]
