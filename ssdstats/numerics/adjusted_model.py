@@ -208,26 +208,29 @@ class AdjustedModel:
         return LikelihoodTests(planes, self._without, self._including, self.alpha)
 
     @cached_property
+    def _terms(self) -> Array:
+        """Each independent column's term, in the outcome's model."""
+        return np.append(self.outcome.regression.owner, -1)[self.source[self._columns]]
+
+    @cached_property
     def _owner(self) -> Array:
-        """Each independent column's term; -1 if the data do not identify its coefficient."""
+        """The same, but -1 if the data do not identify the column's coefficient."""
         known = identified(self.regression, self._columns, self._aliased)
         if isinstance(self._tests, LikelihoodTests):
             known &= self._tests.planes.informed
-        whole = self.outcome.regression
-        return np.where(known, np.append(whole.owner, -1)[self.source[self._columns]], -1)
+        return np.where(known, self._terms, -1)
 
     def held_out(self, term: int, fits: HeldOutFits, needed: Array) -> Plane | None:
         """The term's plane from a fit without it, adjusted only for the terms flagged `needed`.
 
         A term that was passed over stays out of that fit too, or it would take this one's place.
         """
-        owner = np.append(self.outcome.regression.owner, -1)[self.source[self._columns]]
-        used = with_intercept(needed)[owner]
+        used = with_intercept(needed)[self._terms]
         columns = self._columns[used]
         passed_over = self.passed_over[columns]
         places = np.flatnonzero(self._owner[used] == term)
         adjusted_for = int(np.sum(~passed_over)) - places.size
-        anchor = fits.without(np.append(owner[used][passed_over], term), adjusted_for)
+        anchor = fits.without(np.append(self._terms[used][passed_over], term), adjusted_for)
         if anchor is None:
             return None
         zeros = np.zeros(columns.size)

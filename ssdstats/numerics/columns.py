@@ -147,7 +147,7 @@ def as_entries(rows: Array, values: Array | float) -> Array:
     return entries
 
 
-def rows_by_code(codes: Array) -> Array:
+def _rows_by_code(codes: Array) -> Array:
     """In a small type, numpy sorts them in linear time."""
     return np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
 
@@ -157,7 +157,7 @@ def indicator_store(codes: Array, levels: list[int]) -> Columns:
     counts = np.bincount(codes, minlength=levels[-1] + 1)
     is_listed = np.zeros(counts.size, bool)
     is_listed[levels] = True
-    rows = rows_by_code(codes)[is_listed.repeat(counts)]
+    rows = _rows_by_code(codes)[is_listed.repeat(counts)]
     return sparse_store(as_entries(rows, 1.0), counts[levels], codes.size)
 
 

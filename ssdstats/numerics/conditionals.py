@@ -106,7 +106,8 @@ class Hazards:
         Draws that agree with the noise in many idle coefficients would weaken the real ones.
         """
         columns = np.arange(self.beta.size)
-        hessian = information(self.problem, columns, evaluate(self.problem, columns, self.beta)[3])
+        risk = evaluate(self.problem, columns, self.beta).variance
+        hessian = information(self.problem, columns, risk)
         variances = inverse_of(hessian + PRIOR_PRECISION * np.eye(columns.size)).diagonal()
         squares = self.beta**2 / variances
         is_faint = (squares < _STANDS_OUT**2) & (columns > 0)
