@@ -13,7 +13,7 @@ import ssdstats as ssd
 from ssdstats.frame.build import model_frame
 from ssdstats.kernels.columns import SPARSE
 from ssdstats.kernels.hessian import gram
-from ssdstats.kernels.linalg import cholesky, drop_from_factor
+from ssdstats.kernels.linalg import cholesky, drop_from_factor, solve_lower, solve_upper
 from ssdstats.numerics import path, sandwich
 from ssdstats.numerics.empty_rows import merge_empty_rows
 from ssdstats.numerics.newton import maximize
@@ -292,6 +292,17 @@ def test_a_large_factor_and_inverse_step_over_dependent_columns():
     expected = np.zeros_like(matrix)
     expected[block] = np.linalg.inv(matrix[block])
     assert inverse_of(matrix) == approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("size", [1, 3, 4, 6, 41])
+def test_a_factor_solves_its_system(size):
+    rng = np.random.default_rng(size)
+    x, given = rng.standard_normal((100, size)), rng.standard_normal(size)
+    factor, solved = x.T @ x, given.copy()
+    cholesky(factor, size, 0)
+    solve_lower(factor, solved)
+    solve_upper(factor, solved)
+    assert solved == approx(np.linalg.solve(x.T @ x, given), abs=1e-13)
 
 
 @pytest.mark.parametrize("place", [0, 30, 69])

@@ -133,13 +133,36 @@ def drop_from_factor(factor: Array, size: int, place: int, scratch: Array) -> No
 
 @leaf
 def solve_lower(factor: Array, vector: Array) -> None:
-    for i in range(vector.size):
+    """Four rows at a time, which share each reading of the vector."""
+    odd = vector.size % 4
+    for i in range(odd):
         vector[i] = (vector[i] - dot(vector[:i], factor[i])) * factor[i, i]
+    for i in range(odd, vector.size, 4):
+        w, x, y, z = factor[i], factor[i + 1], factor[i + 2], factor[i + 3]
+        a, b, c, d = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
+        for j in range(i):
+            a -= w[j] * vector[j]
+            b -= x[j] * vector[j]
+            c -= y[j] * vector[j]
+            d -= z[j] * vector[j]
+        a = vector[i] = a * w[i]
+        b = vector[i + 1] = (b - a * x[i]) * x[i + 1]
+        c = vector[i + 2] = (c - a * y[i] - b * y[i + 1]) * y[i + 2]
+        vector[i + 3] = (d - a * z[i] - b * z[i + 1] - c * z[i + 2]) * z[i + 3]
 
 
 @leaf
 def solve_upper(factor: Array, vector: Array) -> None:
-    for i in range(vector.size - 1, -1, -1):
+    """Four rows at a time, as in `solve_lower`."""
+    for i in range(vector.size - 4, -1, -4):
+        w, x, y, z = factor[i], factor[i + 1], factor[i + 2], factor[i + 3]
+        d = vector[i + 3] = vector[i + 3] * z[i + 3]
+        c = vector[i + 2] = (vector[i + 2] - d * z[i + 2]) * y[i + 2]
+        b = vector[i + 1] = (vector[i + 1] - d * z[i + 1] - c * y[i + 1]) * x[i + 1]
+        a = vector[i] = (vector[i] - d * z[i] - c * y[i] - b * x[i]) * w[i]
+        for j in range(i):
+            vector[j] -= a * w[j] + b * x[j] + c * y[j] + d * z[j]
+    for i in range(vector.size % 4 - 1, -1, -1):
         vector[i] *= factor[i, i]
         add_scaled(vector[:i], -vector[i], factor[i])
 
