@@ -62,9 +62,12 @@ def _add_columns(values: Array, readings: Array, beta: Array, start: int, out: A
 def _add_products(
     values: Array, readings: Array, start: int, other: Array, total: float, out: Array
 ) -> None:
-    for k in range(0, readings.size, TOGETHER):
-        w, x = values[readings[k]["slot"], start:], values[readings[k + 1]["slot"], start:]
-        y, z = values[readings[k + 2]["slot"], start:], values[readings[k + 3]["slot"], start:]
+    """One column from each quarter of the list. Memory is slow to serve neighbours side by side."""
+    quarter = readings.size // TOGETHER
+    for k in range(quarter):
+        four = readings[k::quarter]
+        w, x = values[four[0]["slot"], start:], values[four[1]["slot"], start:]
+        y, z = values[four[2]["slot"], start:], values[four[3]["slot"], start:]
         a = b = c = d = np.float32(0.0)
         for i in range(other.size):
             a += np.float32(w[i]) * other[i]
@@ -73,7 +76,7 @@ def _add_products(
             d += np.float32(z[i]) * other[i]
         products = a, b, c, d
         for m in range(TOGETHER):
-            own = readings[k + m]
+            own = four[m]
             out[own["place"]] += (products[m] - own["center"] * total) * own["scale"]
 
 
@@ -101,11 +104,34 @@ def add_coarse_products(
     """Add to `out` each column's product with `other`, over the rows from `start` on."""
     if coarse is None:
         return
-    for first in range(0, other.size if coarse.narrow.size + coarse.wide.size else 0, BLOCK):
+    add_listed_products(coarse, (coarse.narrow, coarse.wide), narrow, start, other, out)
+
+
+@inlined
+def add_listed_products(
+    coarse: Coarse, lists: tuple[Array, Array], narrow: Array, start: int, other: Array, out: Array
+) -> None:
+    """The same for some of its narrow and its wide readings."""
+    for first in range(0, other.size if lists[0].size + lists[1].size else 0, BLOCK):
         part = coarse.rows[: min(BLOCK, other.size - first)]
         assign(part, other[first:])
         total = 0.0
         for i in range(part.size):
             total += part[i]
-        _add_products(narrow, coarse.narrow, start + first, part, total, out)
-        _add_products(coarse.copies, coarse.wide, start + first, part, total, out)
+        _add_products(narrow, lists[0], start + first, part, total, out)
+        _add_products(coarse.copies, lists[1], start + first, part, total, out)
+
+
+@helper
+def pick_readings(readings: Array, columns: Array, room: Array) -> int:
+    """List them in `room`, less the places at which `columns` has -1. Returns the list's length."""
+    count = 0
+    for k in range(readings.size):
+        if columns[np.uint64(readings[k]["place"])] >= 0:
+            room[count] = readings[k]
+            count += 1
+    while count % TOGETHER:
+        room[count] = room[0]
+        room[count]["scale"] = 0.0
+        count += 1
+    return count

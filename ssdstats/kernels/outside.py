@@ -1,8 +1,8 @@
 """Checking that the groups outside the penalized solver's working set are optimal at zero.
 
-Now and then a *survey* reads every column, in a coarse copy that takes a quarter of the memory.
-Between surveys the residuals move mostly as they did before, which predicts each score to within
-a proven bound. Only where that leaves a doubt is a column read exactly.
+Now and then a *survey* reads them all, in a coarse copy that takes a quarter of the memory. Between
+surveys the residuals move mostly as they did before, which predicts each score to within a proven
+bound. Where that leaves a doubt a column is read coarsely, and if one remains, exactly.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.coarse import Coarse, add_coarse_products
+from ssdstats.kernels.coarse import Coarse, add_listed_products, pick_readings
 from ssdstats.kernels.compiler import as_variable, helper, leaf
 from ssdstats.kernels.groups import FACTOR, SIGN, SIZES, SUMS, Charges, measure
 from ssdstats.kernels.linalg import dot, fill, largest, solve_pair
@@ -21,7 +21,7 @@ from ssdstats.kernels.references import by_reference
 
 _ROUNDING = 1e-10  # of the squared change in the residuals
 _LARGEST_CODE = 32_000
-_SURVEY_SHARE = 0.4  # of its cost. Exact readings that cost more are spared by a survey.
+_SURVEY_SHARE = 0.2  # of its cost. If the doubtful columns cost more, a survey spares later ones.
 # The rows of `Outside.residuals` and `Outside.scores`: at the last survey, the change that led up
 # to it, and the change before that. The last is scratch.
 SURVEYED, LATEST, EARLIER, PRESENT = range(4)
@@ -33,7 +33,8 @@ class Sketch(NamedTuple):
 
     coarse: Coarse
     slack: Array  # the greatest error in the score of each column's group, over the residuals' size
-    costs: Array  # of reading each column exactly, over that of a survey
+    costs: Array  # of reading each column
+    lists: Array  # scratch, for narrow and for wide readings
 
 
 @by_reference
@@ -43,7 +44,7 @@ class Outside(NamedTuple):
     residuals: Array
     scores: Array  # per unit of weight
     travelled: Array  # one number: the sum of the sizes of the changes that were surveyed
-    due: Array  # scratch
+    due: Array  # the columns that are to be read, with -1 for each of the others
 
 
 @leaf
@@ -88,25 +89,37 @@ def _predict(problem: Problem, outside: Outside, residual: Array) -> tuple[float
 
 
 @helper
-def _survey(problem: Problem, outside: Outside, residual: Array) -> None:
-    """Only the change since the last is read, so errors are in proportion to that."""
-    residuals, scores = outside.residuals, outside.scores
-    weighted, change = residuals[PRESENT], scores[PRESENT]
+def _read_due(problem: Problem, outside: Outside, residual: Array) -> float:
+    """Their present scores. Returns the size of the residuals' change since the last survey.
+
+    Only that change is read, so errors are in proportion to it.
+    """
+    weighted, surveyed = outside.residuals[PRESENT], outside.residuals[SURVEYED]
+    square = 0.0
     for i in range(residual.size):
-        residuals[EARLIER, i] = residuals[LATEST, i]
-        residuals[LATEST, i] = residual[i] - residuals[SURVEYED, i]
-        residuals[SURVEYED, i] = residual[i]
-    for i in range(residual.size):
-        weighted[i] = problem.weights[i] * residuals[LATEST, i] * (1 / problem.total)
-    outside.travelled[0] += math.sqrt(dot(weighted, residuals[LATEST]))
-    coarse = outside.sketch.coarse
-    fill(change, 0.0)
-    add_products(problem, coarse.exact, as_variable(0), weighted, change)
-    add_coarse_products(coarse, problem.narrow, as_variable(0), weighted, change)
-    for j in range(change.size):
-        scores[EARLIER, j] = scores[LATEST, j]
-        scores[LATEST, j] = change[j]
-        scores[SURVEYED, j] += change[j]
+        weighted[i] = problem.weights[i] * (residual[i] - surveyed[i]) * (1 / problem.total)
+        square += weighted[i] * (residual[i] - surveyed[i])
+    coarse, due, scores = outside.sketch.coarse, outside.due, outside.scores
+    narrow, wide = outside.sketch.lists[0], outside.sketch.lists[1]
+    narrow = narrow[: pick_readings(coarse.narrow, due, narrow)]
+    wide = wide[: pick_readings(coarse.wide, due, wide)]
+    for j in range(due.size):
+        scores[PRESENT, j] = scores[SURVEYED, j] if due[j] >= 0 else scores[PRESENT, j]
+        due[j] = min(due[j], coarse.exact[j])
+    start = as_variable(0)
+    add_listed_products(coarse, (narrow, wide), problem.narrow, start, weighted, scores[PRESENT])
+    add_products(problem, due, start, weighted, scores[PRESENT])
+    return math.sqrt(square)
+
+
+@helper
+def _record(history: Array, present: Array) -> None:
+    """Of the residuals or the scores, at a survey."""
+    surveyed, latest, earlier = history[SURVEYED], history[LATEST], history[EARLIER]
+    for i in range(present.size):
+        earlier[i] = latest[i]
+        latest[i] = present[i] - surveyed[i]
+        surveyed[i] = present[i]
 
 
 @helper
@@ -119,18 +132,39 @@ def _measure_scores(outside: Outside) -> None:
 
 
 @helper
-def _list_due(outside: Outside, entry: float, drift: float, read: float) -> tuple[int, float]:
-    """The columns of the groups that might want to enter. Returns their number and their cost."""
-    _measure_scores(outside)
+def _mark_due(outside: Outside, entry: float, drift: float, read: float) -> float:
+    """The groups that might want to enter. Returns their share of the watched groups' cost."""
     own = outside.charges.values
-    count = 0
-    cost = 0.0
-    for j in range(own.shape[1]):
-        if own[SIZES, j] + drift + read * outside.sketch.slack[j] > entry * own[FACTOR, j]:
-            outside.due[count] = j
-            cost += outside.sketch.costs[j]
-            count += 1
-    return count, cost
+    slack, costs, due = outside.sketch.slack, outside.sketch.costs, outside.due
+    cost = of_all = 0.0
+    for j in range(due.size):
+        is_due = own[SIZES, j] + drift + read * slack[j] > entry * own[FACTOR, j]
+        due[j] = j if is_due else -1
+        cost += costs[j] * is_due
+        of_all += costs[j] * (own[FACTOR, j] < math.inf)
+    return cost / of_all if cost else 0.0
+
+
+@helper
+def _narrow_down(problem: Problem, outside: Outside, entry: float, residual: Array) -> bool:
+    """Mark the groups that only an exact reading can settle. Returns whether there are any."""
+    drift, read = _predict(problem, outside, residual)
+    _measure_scores(outside)
+    share = _mark_due(outside, entry, drift, read)
+    if not share:
+        return False
+    surveys = share > _SURVEY_SHARE
+    if surveys:
+        _mark_due(outside, entry, math.inf, 0.0)
+        for j, factor in enumerate(outside.charges.values[FACTOR]):
+            outside.scores[PRESENT, j] = 0.0 if factor == math.inf else outside.scores[PRESENT, j]
+    read = outside.travelled[0] + _read_due(problem, outside, residual)
+    if surveys:
+        outside.travelled[0] = read
+        _record(outside.residuals, residual)
+        _record(outside.scores, outside.scores[PRESENT])
+    _measure_scores(outside)
+    return _mark_due(outside, entry, 0.0, read) > 0
 
 
 @helper
@@ -138,26 +172,22 @@ def check_outside(
     problem: Problem, outside: Outside, shape: Shape, lam: float, rows: Array, may_jump: bool
 ) -> tuple[float, bool]:
     """How far the watched groups are from optimal, and whether one of them would jump."""
-    curvature = dot(problem.weights, rows[VARIANCE]) / problem.total
+    curvature = dot(problem.weights, rows[VARIANCE]) / problem.total if may_jump else 0.0
     entry = lam * (entry_score(shape, curvature) if may_jump else shape.slope)
-    count = 0
-    for has_surveyed in range(2):
-        drift, read = _predict(problem, outside, rows[RESIDUAL])
-        count, cost = _list_due(outside, entry, drift, read)
-        if has_surveyed or cost <= _SURVEY_SHARE:
-            break
-        _survey(problem, outside, rows[RESIDUAL])
+    if not _narrow_down(problem, outside, entry, rows[RESIDUAL]):
+        return -math.inf, False
 
-    own = outside.charges.values
-    due, exact = outside.due[:count], own[SUMS, :count]
-    fill(exact, 0.0)
-    add_products(problem, due, as_variable(0), rows[WEIGHTED], exact)
-    for k, j in enumerate(due):
-        outside.scores[PRESENT, j] = exact[k] / problem.total
+    own, due = outside.charges.values, outside.due
+    fill(own[SUMS], 0.0)
+    add_products(problem, due, as_variable(0), rows[WEIGHTED], own[SUMS])
+    for j in due:
+        if j >= 0:
+            outside.scores[PRESENT, j] = own[SUMS, j] / problem.total
     _measure_scores(outside)
     excess = -math.inf
     jumps = False
     for j in due:
-        excess = max(excess, own[SIZES, j] - shape.slope * lam * own[FACTOR, j])
-        jumps |= own[SIZES, j] > entry * own[FACTOR, j]
+        if j >= 0:
+            excess = max(excess, own[SIZES, j] - shape.slope * lam * own[FACTOR, j])
+            jumps |= own[SIZES, j] > entry * own[FACTOR, j]
     return excess, jumps and may_jump

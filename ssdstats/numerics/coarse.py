@@ -65,8 +65,9 @@ class CoarseReader:
 
 
 def no_sketch(size: int) -> Sketch:
-    """No survey is ever due."""
-    return Sketch(all_exact(np.arange(size), np.int16), np.zeros(size), np.zeros(size))
+    """Every column is read exactly."""
+    coarse = all_exact(np.arange(size), np.int16)
+    return Sketch(coarse, np.zeros(size), np.ones(size), np.empty((2, 0), READING))
 
 
 def sketch_of(problem: Problem, charges: Charges) -> Sketch:
@@ -83,5 +84,5 @@ def sketch_of(problem: Problem, charges: Charges) -> Sketch:
     measure(charges, errors, slack)
     savings = np.where(is_coarse, _NARROW_SAVING, 1)
     savings[wide] = _WIDE_SAVING
-    costs = reading_costs(problem, every)
-    return Sketch(coarse, slack, costs / (costs / savings).sum())
+    lists = np.empty((2, every.size + TOGETHER), READING)
+    return Sketch(coarse, slack, reading_costs(problem, every) / savings, lists)
