@@ -112,6 +112,19 @@ def test_a_path_is_optimal_and_reports_how_nearly(kind, n, p, family, penalty):
     assert (found <= reported + 2e-7).all()
 
 
+@pytest.mark.parametrize("noise", [3, 1e-1, 1e-4])
+@pytest.mark.parametrize("kind", ["shared", "genotypes", "rare amounts"])
+def test_rounded_cross_products_leave_a_sum_of_squares_its_digits(kind, noise):
+    x, z, _ = problem_of(kind, 600, 250, "gaussian")
+    rng = np.random.default_rng(1)
+    y = z[:, :20] @ rng.normal(size=20) + noise * rng.standard_normal(len(z))
+    fit = ssd.penalized("y ~ .", matrix_table(x, y), family="gaussian", penalty="lasso")
+    coefficients = fit.coef_path().drop("lam").to_numpy()
+    residuals = y - coefficients[:, :1] - coefficients[:, 1:] @ x.T
+    assert fit.path["deviance"].to_numpy() == approx(np.sum(residuals**2, axis=1), rel=2e-6)
+    assert violations(fit, x, z, lambda eta: y - eta, lambda lam, size: lam).max() <= 1e-5
+
+
 @pytest.mark.parametrize("penalty", ["mcp", "hard"])
 def test_a_path_past_separation_spends_no_more_steps(penalty):
     x, z, data = problem_of("shared", 500, 260, "binomial")

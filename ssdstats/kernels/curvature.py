@@ -56,7 +56,7 @@ class ModelHessian(NamedTuple):
 
 
 def new_curvature(problem: Problem, columns: Array, coarse: Coarse, matrix: Array) -> ModelHessian:
-    size = columns.size if matrix.size and coarse.rows.size else 0
+    size = columns.size if matrix.size else 0
     return ModelHessian(
         columns=columns,
         coarse=coarse,

@@ -18,9 +18,10 @@ from typing import NamedTuple
 from ssdstats.arrays import Array
 from ssdstats.kernels.anchor import BETA, SCORE, forget, record_solution, record_step
 from ssdstats.kernels.compiler import helper, leaf
-from ssdstats.kernels.curvature import adjust
+from ssdstats.kernels.curvature import IS_ROUNDED, adjust
 from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
 from ssdstats.kernels.jumps import allow_jumps, count_jumps, postpone_jumps
+from ssdstats.kernels.linalg import SINGLE_RIDGE, assign
 from ssdstats.kernels.model import LEFT, use_double_precision, violation_at
 from ssdstats.kernels.outside import Outside, check_outside
 from ssdstats.kernels.passes import VARIANCE, Problem, sweep
@@ -61,6 +62,8 @@ _DAMPING_FALL = 4.0
 # A partial likelihood is running off to infinity if an event's relative hazard is under these.
 _LEAST_RISK = 1e-30
 _LEAST_RISK_IF_SLOW = 1e-8
+_MOST_DRIFT = 0.5  # of the loss, as a squared distance. Scores then err by 1e-6 at most.
+_ERROR_PER_DRIFT = SINGLE_RIDGE  # in a score; the products' own rounding is a tenth of this
 
 
 class Stop(NamedTuple):
@@ -111,20 +114,38 @@ def _has_run_off(problem: Problem, working: WorkingSet, shape: Shape, attempt: i
 
 
 @helper
+def _settle(problem: Problem, working: WorkingSet) -> float:
+    """Work out the present point from the rows, in double precision. Returns its loss."""
+    assign(working.settled, working.point[BETA])
+    return evaluate_point(problem, working.groups.columns, working.point, working.rows)
+
+
+@helper
+def _drift(working: WorkingSet) -> float:
+    """The distance from the last settled point, if the Hessian is rounded and so errs with it."""
+    square = 0.0
+    for j in range(working.settled.size):
+        square += (working.point[BETA, j] - working.settled[j]) ** 2
+    return math.sqrt(square) * working.model.curvature.adjustments[IS_ROUNDED]
+
+
+@helper
 def _solve_squares(
     problem: Problem, working: WorkingSet, shape: Shape, goal: _Goal, loss: float
 ) -> tuple[float, float, int]:
-    """As `_solve_at`. The model is then the loss itself, so steps need no pass over the rows."""
+    """As `_solve_at`. The model is then the loss itself, so few steps need a pass over the rows."""
     model = working.model
     point = working.point
-    update_hessian(problem, working)
-    adjust(problem, model.curvature, working.rows, 0.0)
     worst = math.inf
     steps = 0
     for attempt in range(_LAST_JUMP + 2):
+        if _drift(working) ** 2 > _MOST_DRIFT * loss:
+            loss = _settle(problem, working)
         worst = violation_at(model, shape, point[BETA], point[SCORE])
         if attempt > _LAST_JUMP or (worst <= goal.tolerance and not goal.may_jump):
             break
+        update_hessian(problem, working)
+        adjust(problem, model.curvature, working.rows, 0.0)
         _start_model(working, shape, goal.lam, attempt, goal.may_jump)
         minimize_model(problem, working, shape, goal.tolerance)
         if worst <= goal.tolerance and not count_jumps(model):
@@ -134,7 +155,7 @@ def _solve_squares(
             point[BETA, j] = model.beta[j]
             point[SCORE, j] = model.score[j]
         steps += 1
-    return loss, worst, steps
+    return loss, worst + _ERROR_PER_DRIFT * _drift(working), steps
 
 
 @helper
@@ -248,7 +269,7 @@ def descend(
     watching = False
     for factor in outside.charges.values[FACTOR]:
         watching |= factor < math.inf
-    loss = evaluate_point(problem, columns, working.point, working.rows)
+    loss = _settle(problem, working)
     for index in range(lams.size):
         lam = lams[index]
         set_lam(working.model.charges, lam)

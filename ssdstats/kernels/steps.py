@@ -42,6 +42,7 @@ class WorkingSet(NamedTuple):
     history: History
     point: Array
     trial: Array  # a point: the model's anchor, and then one along the step
+    settled: Array  # the last coefficients at which least squares was worked out from the rows
     rows: Array  # as `sweep` fills them
     jump_below: Array  # the lam under which each group may cross a hump in the penalty
     counts: Array  # the columns that the Hessian has, and the steps that its age has cost
@@ -156,7 +157,7 @@ def update_hessian(problem: Problem, working: WorkingSet) -> bool:
     """Returns whether it is that of the present point."""
     counts = working.counts
     own = working.model.curvature
-    single = working.model.factor.counts[IS_SINGLE] > 0 and own.coarse.rows.size > 0
+    single = working.model.factor.counts[IS_SINGLE] > 0
     if counts[SLOW_STEPS] >= working.life or own.adjustments[IS_ROUNDED] > single:
         counts[KNOWN] = 0
     fresh = counts[KNOWN] == 0

@@ -36,6 +36,8 @@ _ANY_LAM = 0.1
 _LEAST_SLOPE = 1e-3  # Ridge empties no model, so it starts where this mix would, as in glmnet.
 _SMALL = 128  # columns
 _WHOLE_SET = 3.2  # All are in the working set if it would soon hold them: so many times its spares.
+_DEEP = 0.1  # of an idle column's usual score; at such a lam most columns are in
+_MOST_TAKEN_WHOLE = 2000  # columns, since a nearly perfect fit would leave most of them out
 _COARSE_ERROR = 1e-6  # of the residuals; single precision errs by a small part of this
 _LEAST_COARSE, _LEAST_COARSE_CELLS = 12, 50_000  # With fewer columns or values it saves nothing.
 _PASSES = 20  # that one lam may cost
@@ -224,7 +226,7 @@ class PathSolver:
         trace = empty_trace(lams.size, start.size)
         tolerance = self.tolerance * (_POLISH if polish else 1.0)
         stop = Stop(tolerance, least_loss, self._separated_loss)
-        growing = self._growing_set(start, lams.size, tolerance, polish)
+        growing = self._growing_set(start, lams, tolerance, polish)
         working = growing.grow(lams[0] * self.penalty.slope)
         done = 0
         while True:
@@ -245,19 +247,20 @@ class PathSolver:
                 return cut_trace(trace, slice(done))
             if finished < part.loss.size:
                 if growing.is_bloated:
-                    growing = self._growing_set(growing.beta, lams.size, tolerance, polish)
+                    growing = self._growing_set(growing.beta, lams, tolerance, polish)
                 working = growing.grow(lams[done] * self.penalty.slope)
 
-    def _growing_set(self, start: Array, lams: int, tolerance: float, polish: bool) -> GrowingSet:
+    def _growing_set(self, start: Array, lams: Array, tolerance: float, polish: bool) -> GrowingSet:
         groups = self.groups
         fitted = self._at_empty_model if start is self.empty_model else self._evaluate(start)
         spare = spare_groups(self._costs)
-        is_small = start.size - 1 <= _WHOLE_SET * spare
-        takes_all = (is_small and not polish) or not self.penalty.selects
-        sketch = self._sketch if lams > 1 and not takes_all else no_sketch(start.size)
         spread = math.sqrt(self.problem.weights @ fitted.residual**2 / self.problem.total)
+        is_small = start.size - 1 <= _WHOLE_SET * spare
+        fills_up = is_small or self._will_need_all_products(lams[-1] / spread if spread else 0.0)
+        takes_all = (fills_up and not polish) or not self.penalty.selects
+        sketch = self._sketch if lams.size > 1 and not takes_all else no_sketch(start.size)
         is_rough = self._gains_by_single_precision and tolerance > _COARSE_ERROR * spread
-        is_coarse = is_rough and not self.problem.least_squares  # Its model must be the loss.
+        is_coarse = is_rough and not self.problem.least_squares  # Its steps skip the rows.
         required = self.basis.nonzero(start) | (self.basis.keep & self.candidates)
         watched = np.append(False, self.candidates)  # The intercept is never outside.
         return GrowingSet(
@@ -276,6 +279,16 @@ class PathSolver:
             has_ridge=self.penalty.ridge > 0,
             numbers=np.zeros(1, np.int64),
         )
+
+    def _will_need_all_products(self, depth: float) -> bool:
+        """Least squares forms each cross product once, so watching a column only puts that off.
+
+        `depth` is the last lam over the residuals' spread.
+        """
+        problem = self.problem
+        is_narrow = self.basis.columns.size <= min(problem.y.size, _MOST_TAKEN_WHOLE)
+        is_deep = depth * math.sqrt(problem.total) < _DEEP
+        return problem.least_squares and is_narrow and is_deep
 
     @cached_property
     def _sketch(self) -> Sketch:

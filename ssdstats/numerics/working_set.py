@@ -181,6 +181,7 @@ class GrowingSet:
             history=new_history(size),
             point=np.stack([self.start[groups.columns], np.zeros(size)]),
             trial=np.empty((2, size)),
+            settled=np.empty(size),
             rows=row_scratch(problem) if old is None else old.rows,
             jump_below=np.full(self.numbers.size, 0.0 if self.polishes else math.inf),
             counts=np.zeros(2, np.int64),
