@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
-from scipy import optimize, stats
+from scipy import linalg, optimize, stats
 from support import (
     ANALYSES,
     MODELS,
@@ -22,6 +22,9 @@ from support import (
 )
 
 import ssdstats as ssd
+from ssdstats.frame.build import model_frame
+from ssdstats.kernels.hessian import form_hessian
+from ssdstats.numerics.regression import dense, evaluate
 
 R = r_results("studies")
 LUNG = real_table("survival", "cancer")
@@ -66,6 +69,19 @@ def efron(data, x, beta):
             value, score = value - math.log(weights.sum()), score - mean
             information += ((x - mean).T * weights) @ (x - mean) / weights.sum()
     return value, score, information
+
+
+@pytest.mark.parametrize("strength", [0, 1, 8])
+def test_pooled_risk_sets_overstate_the_information_only_slightly(strength):
+    data = followed(0, n=1500, beta=(strength, -strength))
+    frame = model_frame("Surv(t, y) ~ . + strata(g)", data, family="cox")
+    problem, columns = frame.regression.problem, np.arange(7)
+    beta = np.array([0.0, strength, -strength, 0, 0, 0, 0]) / 2
+    pooled = np.empty((7, 7))
+    form_hessian(problem, columns, evaluate(problem, columns, beta).variance, pooled, 0, True)
+    *_, exact = efron(data, dense(problem, columns[1:]).T, beta[1:])
+    ratios = linalg.eigvalsh(pooled[1:, 1:], exact)
+    assert 1 - 1e-4 < ratios.min() < ratios.max() < 1.01
 
 
 def test_the_worked_example():

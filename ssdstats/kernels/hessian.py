@@ -16,6 +16,7 @@ from ssdstats.kernels.risk_sets import RiskSets, sum_at_risk, sum_while_at_risk
 
 _TILE = 256  # rows
 _AHEAD = 8  # entries
+_POOLED_GROWTH = 1.05  # of a risk set, over slots that share one mean in single precision
 _STRIP = 32  # columns that are mirrored together, to stay in the cache
 
 
@@ -213,35 +214,62 @@ def _sum_covariances(
     for i in range(variance.size):
         weighted[i] = problem.weights[i] * variance[i]
     sum_at_risk(sets, weighted, bins)
+    ends = np.empty(count + 1, np.int64)
+    pools = _pool_slots(sets, bins, _POOLED_GROWTH if single else 0.0, ends, factors)
     for s in range(count):
-        factors[s] = math.sqrt(sets.slots[s]["weight"]) / bins[s]
         bins[s] = sets.slots[s]["weight"] / bins[s]
     sum_while_at_risk(sets, bins, expected)
     for i in range(variance.size):
         expected[i] *= variance[i]
     gram(problem, columns, expected, out, as_variable(0), single)
 
+    given = weighted, ends[: pools + 1], factors, bins
     if single:
-        _subtract_means(problem, columns, (weighted, factors, bins), np.float32, out)
+        _subtract_means(problem, columns, given, np.float32, out)
     else:
-        _subtract_means(problem, columns, (weighted, factors, bins), np.float64, out)
+        _subtract_means(problem, columns, given, np.float64, out)
+
+
+@helper
+def _pool_slots(sets: RiskSets, totals: Array, growth: float, ends: Array, factors: Array) -> int:
+    """Into runs over which the risk set grows by no more than a factor. Returns their number.
+
+    One mean then stands for a whole run, which overstates the Hessian, but only slightly.
+    Run r is from ends[r] to ends[r + 1], and `factors` turn its slots' sums into its weighted mean.
+    """
+    slots = sets.slots
+    pools = first = ends[0] = 0
+    weight = 0.0
+    for last in range(1, slots.size + 1):
+        weight += slots[last - 1]["weight"]
+        if last < slots.size and slots[last]["carry"] and totals[last] < growth * totals[first]:
+            continue
+        for s in range(first, last):
+            factors[s] = slots[s]["weight"] / math.sqrt(weight) / totals[s] if weight else 0.0
+        pools += 1
+        first = ends[pools] = last
+        weight = 0.0
+    return pools
 
 
 @kernel
 def _subtract_means(
-    problem: Problem, columns: Array, given: tuple[Array, Array, Array], real: type, out: Array
+    problem: Problem, columns: Array, given: tuple[Array, ...], real: type, out: Array
 ) -> None:
     """A column that does not vary within any risk set is left with zeros, not rounding error."""
-    weighted, factors, bins = given
+    weighted, ends, factors, bins = given
     size = columns.size
-    means: Array = np.empty((size, factors.size), real)
+    means: Array = np.empty((size, ends.size - 1), real)
     products: Array = np.empty((size, size), real)
     values = np.empty((1, weighted.size))
     for k in range(size):
         read_rows(problem, columns[k : k + 1], as_variable(0), weighted, values)
         sum_at_risk(problem.risk_sets, values[0], bins)
-        for s in range(factors.size):
-            means[k, s] = bins[s] * factors[s]
+        for pool in range(ends.size - 1):
+            mean = 0.0
+            for s in range(np.uint64(ends[pool]), np.uint64(ends[pool + 1])):
+                mean += bins[s] * factors[s]
+            means[k, pool] = mean
         fill(products[k], 0.0)
     add_own_products(products, 1.0, means)
     rounding = DEPENDENT if products.itemsize == out.itemsize else 4 * SINGLE_RIDGE
