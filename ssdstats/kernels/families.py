@@ -1,7 +1,7 @@
 """Each family's mean, variance and loss, in a form that vectorizes: the kernels' one switch.
 
-Calls into the C maths library would keep these loops scalar, so `exp` and `log1p` are series
-that are accurate to rounding error on the ranges used here.
+Calls into the C maths library would keep these loops scalar, so `exp` and the logarithms are
+series that are accurate to rounding error on the ranges used here.
 """
 
 import math
@@ -53,6 +53,15 @@ def _log1p_unit(x: float) -> float:
     """log(1 + x) for x in [0, 1]."""
     ratio = x / (2.0 + x)
     return ratio * _series(_ATANH_SERIES, ratio * ratio)
+
+
+@inlined
+def log(x: float) -> float:
+    """Of a positive number that is neither infinite nor subnormal."""
+    bits = np.float64(x).view(np.int64)
+    power = (bits >> _MANTISSA_BITS) - _EXPONENT_BIAS
+    mantissa = np.int64(bits - (power << _MANTISSA_BITS)).view(np.float64)
+    return np.int32(power) * _LOG_TWO + _log1p_unit(mantissa - 1.0)
 
 
 @leaf

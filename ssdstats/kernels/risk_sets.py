@@ -13,7 +13,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, leaf
-from ssdstats.kernels.families import LARGEST_EXPONENT, exp
+from ssdstats.kernels.families import LARGEST_EXPONENT, exp, log
 from ssdstats.kernels.linalg import fill
 from ssdstats.kernels.references import by_reference
 
@@ -97,7 +97,7 @@ def respond_at_risk(
     sum_at_risk(sets, residual, bins)
     for s in range(sets.slots.size):
         weight = sets.slots[s]["weight"]
-        loss += weight * math.log(bins[s])
+        loss += weight * log(bins[s])
         bins[s] = weight / bins[s]
     sum_while_at_risk(sets, bins, residual)
     for i in range(y.size):

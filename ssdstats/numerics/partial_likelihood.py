@@ -9,6 +9,8 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.passes import Problem
 from ssdstats.kernels.risk_sets import sum_at_risk, sum_while_at_risk
 
+_BLOCK_CELLS = 10_000  # They stay in the cache.
+
 
 @dataclass(frozen=True, eq=False)
 class AtRisk:
@@ -67,10 +69,16 @@ class AtRisk:
 
     def scores_and_roots(self, values: Array) -> tuple[Array, Array]:
         """The score residuals, and each row's distance from the risk sets that it was in."""
-        means = self.means(values)
-        departures = values * self.expected - self.accrued(means)
-        scores = values * self.problem.y - self.at_own_event(means) - departures
-        return scores, departures / np.sqrt(np.maximum(self.expected, 1e-300))
+        scores, roots = np.empty_like(values), np.empty_like(values)
+        scale = 1 / np.sqrt(np.maximum(self.expected, 1e-300))
+        step = _BLOCK_CELLS // self.risk.size + 1
+        for first in range(0, len(values), step):
+            own = slice(first, first + step)
+            means = self.means(values[own])
+            departures = values[own] * self.expected - self.accrued(means)
+            scores[own] = values[own] * self.problem.y - self.at_own_event(means) - departures
+            roots[own] = departures * scale
+        return scores, roots
 
     def firth_residuals(self, whitened: Array) -> Array:
         """What half the log determinant adds to each row's residual (Heinze and Schemper 2001).
