@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ssdstats.arrays import Array
+from ssdstats.kernels.passes import add_products
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.dispersion import estimate_dispersion, is_estimated, row_dispersions
@@ -40,17 +41,19 @@ class _Pilot:
 
     basis: Basis
     terms: Array
+    start: Array | None = None  # coefficients, for all columns
 
     @cached_property
     def columns(self) -> Array:
         return self.basis.positions(self.terms)
 
     @cached_property
+    def beta(self) -> Array:
+        return maximize_among(self.basis.orthonormal, self.columns, _PILOT_TOLERANCE, self.start)
+
+    @cached_property
     def fitted(self) -> Evaluation:
-        """With the score of every column."""
-        problem = self.basis.orthonormal
-        beta = maximize_among(problem, self.columns, _PILOT_TOLERANCE)
-        return evaluate(problem, np.arange(beta.size), beta)
+        return evaluate(self.basis.orthonormal, self.columns, self.beta[self.columns])
 
     @property
     def error_variance(self) -> float:
@@ -139,14 +142,25 @@ class _Pilot:
         )
         return scores**2 @ blocks.repeats / (retained * information * self.error_variance)
 
+    @property
+    def growth(self) -> int:
+        """Half as many terms again, or all that are left."""
+        chosen = int(np.count_nonzero(self.terms & ~self.basis.keep))
+        return min(max(chosen // 2, 1), int(np.count_nonzero(~self.terms)))
+
     def grown(self) -> _Pilot:
-        """With half as many terms again: those of the largest scores for their design effects."""
+        """By the terms of the largest scores for their design effects. Ties go to the earlier."""
         basis = self.basis
-        evidence = basis.sizes(self.fitted.score) ** 2 / (basis.widths * self.effects)
-        order = np.argsort(-np.where(self.terms, -1, evidence).astype(np.float32), kind="stable")
+        problem = basis.orthonormal
+        score = np.zeros(self.beta.size)
+        weighted = problem.weights * self.fitted.residual
+        add_products(problem, np.arange(score.size), 0, weighted, score)
+        evidence = basis.sizes(score) ** 2 / (basis.widths * self.effects)
+        ranks = -np.where(self.terms, -1, evidence).astype(np.float32)
+        leaders = np.flatnonzero(~(ranks > np.partition(ranks, self.growth - 1)[self.growth - 1]))
         terms = self.terms.copy()
-        terms[order[: max(np.count_nonzero(self.terms & ~basis.keep) // 2, 1)]] = True
-        return _Pilot(basis, terms)
+        terms[leaders[np.argsort(ranks[leaders], kind="stable")[: self.growth]]] = True
+        return _Pilot(basis, terms, self.beta)
 
     def beats(self, smaller: _Pilot) -> bool:
         """By a strict criterion, for a variance that is itself estimated."""
@@ -174,9 +188,10 @@ def _choose_pilot(basis: Basis) -> _Pilot:
         regression.n / _ROWS_PER_PILOT_COLUMN, _MOST_PILOT_COLUMNS
     )
     while (has_design or best.common > 1) and not trial.terms.all():
+        if trial.terms.sum() + trial.growth > 2 * best.terms.sum() + _LOOK_AHEAD:
+            break
         trial = trial.grown()
-        too_far = trial.terms.sum() > 2 * best.terms.sum() + _LOOK_AHEAD
-        if too_far or trial.columns.size > min(most_columns, regression.n - 1):
+        if trial.columns.size > min(most_columns, regression.n - 1):
             break
         if trial.beats(best):
             best = trial
