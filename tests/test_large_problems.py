@@ -14,9 +14,10 @@ from ssdstats.frame.build import model_frame
 from ssdstats.kernels.columns import SPARSE
 from ssdstats.kernels.hessian import gram
 from ssdstats.kernels.linalg import cholesky, drop_from_factor, solve_lower, solve_upper
+from ssdstats.kernels.ranking import Surrogate
 from ssdstats.numerics import path, sandwich
 from ssdstats.numerics.empty_rows import merge_empty_rows
-from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.newton import maximize, maximize_within
 from ssdstats.numerics.regression import dense, inverse_of, lower_factor
 
 SM_FAMILIES = {
@@ -175,6 +176,14 @@ def test_merging_empty_rows_changes_no_fit(family):
     expected = sm.GLM(y, design, SM_FAMILIES[family], freq_weights=weights).fit(tol=1e-12)
     assert 2 * found.loss == approx(expected.deviance, abs=1e-7)
     assert found.residual == approx(y - expected.mu, abs=1e-5)
+
+    larger = np.array([0, 1, 2, 3, 7, 8])
+    lender = maximize(regression.problem, larger)
+    lent = Surrogate(larger, lender.hessian, lender.hessian @ lender.beta, lender.hessian_variance)
+    found = maximize_within(regression.problem, columns, lent, 1e-10)
+    assert 2 * found.loss == approx(expected.deviance, abs=1e-7)
+    roots = dense(regression.problem, columns) * np.sqrt(weights * found.hessian_variance)
+    assert found.hessian == approx(roots @ roots.T)
 
 
 def martingale_residuals(time, event, eta):
@@ -337,6 +346,19 @@ def test_ruling_out_refits_keeps_the_best_one(seed, family):
     refits = fit.solutions._refits
     assert np.isnan(refits.contenders).sum() > np.isnan(refits.values).sum()
     assert fit.index == np.nanargmin(refits.values)
+
+
+@pytest.mark.parametrize("kind", ["shared", "genotypes", "rare amounts"])
+def test_refits_that_borrow_a_hessian_are_as_in_statsmodels(kind):
+    x, z, _ = problem_of(kind, 2500, 90, "binomial")
+    rng = np.random.default_rng(3)
+    y = respond(np.clip(z[:, :20] @ np.resize([0.5, -0.4], 20), -3, 3), "binomial", rng)
+    path = ssd.penalized("y ~ .", matrix_table(x, y), penalty="lasso").solutions
+    judged = np.flatnonzero(~np.isnan(path._refits.values))[-8:]
+    assert path.terms[judged].sum(axis=1).min() > 12
+    for i in judged:
+        expected = sm.GLM(y, sm.add_constant(z[:, path.terms[i]]), SM_FAMILIES["binomial"]).fit()
+        assert 2 * path._refits._loss(i, 1e-8) == approx(expected.deviance, abs=1e-5)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

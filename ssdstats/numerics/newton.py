@@ -7,10 +7,12 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.newton import CONVERGED, Curvature, Goal, Workspace, newton
 from ssdstats.kernels.passes import RESIDUAL, SPARE, VARIANCE, Problem, row_scratch
+from ssdstats.kernels.ranking import Surrogate
 from ssdstats.numerics.empty_rows import merge_empty_rows
 from ssdstats.numerics.regression import inverse_of
 
 _TOLERANCE = 1e-10  # on the loss still to gain
+_NO_WEIGHT = 1e-300  # An outcome may have no empty row.
 
 
 class Maximum(NamedTuple):
@@ -23,6 +25,8 @@ class Maximum(NamedTuple):
     inverse: Array  # of the last Hessian used
     residual: Array  # of each row, as is the next
     variance: Array
+    hessian: Array  # the last one used, and the rows' variances that it was formed from
+    hessian_variance: Array
 
 
 def null_start(problem: Problem, size: int) -> Array:
@@ -44,9 +48,11 @@ def maximize(
     tolerance: float = _TOLERANCE,
 ) -> Maximum:
     size = columns.size
-    places: Array | slice = slice(None)
-    if known is None:  # A Hessian that is lent goes with the variances of all the rows.
-        problem, columns, places = merge_empty_rows(problem, columns)
+    weights = problem.weights
+    problem, columns, places = merge_empty_rows(problem, columns)
+    if known is not None and not isinstance(places, slice):  # Mean variances give the same Hessian.
+        totals = np.bincount(places, weights * known.variance, problem.y.size)
+        known = known._replace(variance=totals / np.maximum(problem.weights, _NO_WEIGHT))
     rows = row_scratch(problem)
     beta = null_start(problem, size) if start is None else start.copy()
     known = known or Curvature(np.empty((size, size)), np.empty((size, size)), np.empty(0))
@@ -59,7 +65,19 @@ def maximize(
         inverse=known.inverse,
         residual=rows[RESIDUAL, places],
         variance=rows[VARIANCE, places],
+        hessian=known.hessian,
+        hessian_variance=(rows[SPARE] if outcome.renewed else known.variance)[places],
     )
+
+
+def maximize_within(
+    problem: Problem, columns: Array, surrogate: Surrogate, tolerance: float
+) -> Maximum:
+    """Over some of a surrogate's columns. It gives the start, and lends its Hessian."""
+    own = np.searchsorted(surrogate.columns, columns)
+    known = curvature_of(surrogate.hessian[own][:, own], surrogate.variance)
+    nearly = known.inverse @ surrogate.score_at_zero[own]
+    return maximize(problem, columns, nearly, known, tolerance)
 
 
 def maximize_among(

@@ -12,14 +12,16 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.newton import GAP_ALLOWANCE
+from ssdstats.kernels.ranking import Surrogate
 from ssdstats.numerics.least_squares import fitted_loss
-from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.newton import Maximum, maximize, maximize_within
 from ssdstats.numerics.path import PathSolver
 
 _REACH = 8  # terms beyond twice the best model's, up to which models are refitted
 _TOLERANCE = 1e-8
 _ROUGH_TOLERANCE = 1e-2  # enough to rule most sets out
 _MOST_BY_NEWTON = 400  # columns
+_LEAST_TO_BORROW = 12  # columns
 _NEAR_TIE = 1e-3  # in the criterion
 
 
@@ -34,6 +36,7 @@ class Refits:
     places: Array  # the lams to judge
     value: Callable[[Array, Array], Array]  # the criterion, given losses and their places
     _losses: dict[tuple[int, float], float] = field(default_factory=dict)
+    _surrogates: dict[int, Surrogate] = field(default_factory=dict)
 
     def _loss(self, i: int, tolerance: float) -> float:
         columns = self.solver.basis.positions(self.terms[i])
@@ -52,8 +55,20 @@ class Refits:
             return float(solver.follow(np.zeros(1), self.starts[i]).loss[0])
         if self.solver.problem.least_squares:
             return fitted_loss(self.solver.problem, columns)
-        start = self.starts[i, columns]
-        return maximize(self.solver.problem, columns, start, tolerance=tolerance).loss
+        return self._maximum(i, columns, tolerance).loss
+
+    def _maximum(self, i: int, columns: Array, tolerance: float) -> Maximum:
+        """A Hessian would take most of the time, so the least fit that holds the set lends one."""
+        problem = self.solver.problem
+        holders = [k for k in self._surrogates if not (self.terms[i] > self.terms[k]).any()]
+        if holders and columns.size >= _LEAST_TO_BORROW:
+            nearest = self._surrogates[min(holders, key=self.counts.__getitem__)]
+            found = maximize_within(problem, columns, nearest, tolerance)
+        else:
+            found = maximize(problem, columns, self.starts[i, columns], tolerance=tolerance)
+        at_zero = found.hessian @ found.beta
+        self._surrogates[i] = Surrogate(columns, found.hessian, at_zero, found.hessian_variance)
+        return found
 
     def _within_reach(self, values: Array) -> Array:
         """The places up to the first whose set is too large, given the values known so far."""

@@ -11,9 +11,10 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance, score_covariance
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
-from ssdstats.numerics.newton import maximize
+from ssdstats.numerics.newton import curvature_of, maximize
 from ssdstats.numerics.path import PathSolver
 from ssdstats.numerics.regression import (
+    Evaluation,
     Regression,
     cross_products,
     evaluate,
@@ -47,13 +48,14 @@ def unshrunk_terms(solver: PathSolver, lam: Array | float, beta: Array) -> Array
     return (sizes > 0) & (_slopes(solver, lam, sizes) == 0)
 
 
-def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Array, Array]:
-    """The model's columns, their Hessian H, and the inverse of H + n Sigma."""
+def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Evaluation, Array, Array]:
+    """The model's columns, its fit, their Hessian H, and the inverse of H + n Sigma."""
     problem = solver.problem
     active = solver.basis.positions(solver.basis.nonzero(beta))
-    hessian = information(problem, active, evaluate(problem, active, beta[active]).variance)
+    fitted = evaluate(problem, active, beta[active])
+    hessian = information(problem, active, fitted.variance)
     ridge = problem.total * ridge_diagonal(solver, lam, beta)[active]
-    return active, hessian, inverse_of(hessian + np.diag(ridge))
+    return active, fitted, hessian, inverse_of(hessian + np.diag(ridge))
 
 
 def too_large_to_invert(solver: PathSolver, beta: Array) -> bool:
@@ -66,7 +68,7 @@ def effective_df(solver: PathSolver, lam: float, beta: Array) -> float:
     problem = solver.problem
     active = solver.basis.positions(solver.basis.nonzero(beta))
     if active.size <= problem.y.size:
-        _, hessian, bread = _bread(solver, lam, beta)
+        *_, hessian, bread = _bread(solver, lam, beta)
         return float(np.sum(bread * hessian))
     roots = RowParts.of(problem, active, evaluate(problem, active, beta[active])).roots
     roots *= np.sqrt(problem.weights / problem.total)
@@ -129,9 +131,13 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     loss = float(point.loss[0])
     regression = basis.regression
     problem = basis.orthonormal
-    active, hessian, bread = _bread(solver, lam, beta)
+    active, fitted, hessian, bread = _bread(solver, lam, beta)
     columns = basis.columns[active]
-    refit = None if problem.least_squares else maximize(problem, active, beta[active])
+    refit = None
+    if problem.least_squares:  # The solver's rows may be compressed ones.
+        fitted = evaluate(problem, active, beta[active])
+    else:
+        refit = maximize(problem, active, beta[active], curvature_of(hessian, fitted.variance))
     separating = columns[:0]
     if diverging_columns(regression.problem, columns, refit).size:
         unshrunk = basis.positions(unshrunk_terms(solver, lam, beta))
@@ -142,7 +148,6 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
         # Residuals that the fit has driven toward zero would claim a precision it lacks.
         covariance = Covariance.sandwich(bread, hessian, MODEL_BASED)
     else:
-        fitted = evaluate(problem, active, beta[active])
         meat = score_covariance(problem, active, fitted, regression.observations.trials)
         meat -= np.outer(fitted.score, fitted.score) / regression.n
         covariance = Covariance.sandwich(bread, meat)

@@ -14,7 +14,7 @@ from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offe
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.least_squares import compress
-from ssdstats.numerics.newton import curvature_of, maximize, maximize_among, null_start
+from ssdstats.numerics.newton import maximize_among, maximize_within, null_start
 from ssdstats.numerics.regression import evaluate, information
 from ssdstats.numerics.removals import Removals
 
@@ -117,11 +117,8 @@ class Subsets:
             or np.setdiff1d(columns, surrogate.columns).size
         ):
             return self.fit(state, start)
-        own = np.searchsorted(surrogate.columns, columns)
-        known = curvature_of(surrogate.hessian[np.ix_(own, own)], surrogate.variance)
-        nearly = known.inverse @ surrogate.score_at_zero[own]
         beta = np.zeros(start.size)
-        beta[columns] = maximize(self.problem, columns, nearly, known, _START_TOLERANCE).beta
+        beta[columns] = maximize_within(self.problem, columns, surrogate, _START_TOLERANCE).beta
         return beta
 
     def rank(self, around: Array, beta: Array, changes: Array, best: Best) -> Iterator[Surrogate]:
