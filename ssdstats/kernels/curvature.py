@@ -55,13 +55,19 @@ class ModelHessian(NamedTuple):
     held: Array
 
 
-def new_curvature(problem: Problem, columns: Array, coarse: Coarse, matrix: Array) -> ModelHessian:
-    size = columns.size if matrix.size else 0
+def new_matrices(room: int) -> tuple[Array, Array]:
+    """For `ModelHessian.matrix` and `ModelHessian.rounded`."""
+    return np.empty((room, room)), np.empty((room + 2, room), np.float32)
+
+
+def new_curvature(
+    problem: Problem, columns: Array, coarse: Coarse, matrices: tuple[Array, Array]
+) -> ModelHessian:
     return ModelHessian(
         columns=columns,
         coarse=coarse,
-        matrix=matrix,
-        rounded=np.empty((size + 2, size), np.float32),
+        matrix=matrices[0],
+        rounded=matrices[1],
         edges=np.empty((2, columns.size)),
         adjustments=np.zeros(3),
         held=row_scratch(problem),
@@ -79,7 +85,7 @@ def form(problem: Problem, own: ModelHessian, rows: Array, known: int, single: b
         for j in range(own.columns.size):
             own.edges[FIRST, j] = own.matrix[0, j]
             own.edges[DIAGONAL, j] = own.matrix[j, j]
-            if single:
+            if single and j >= known:
                 assign(own.rounded[j, : j + 1], own.matrix[j])
         own.adjustments[IS_ROUNDED] = single
         return
@@ -171,7 +177,7 @@ def _multiply_by_triangle(own: ModelHessian, move: Array, out: Array) -> None:
     if not own.adjustments[IS_ROUNDED]:
         add_symmetric_product(out, own.adjustments[SCALE], own.matrix, move)
         return
-    given, product = own.rounded[-2], own.rounded[-1]
+    given, product = own.rounded[-2, : move.size], own.rounded[-1, : move.size]
     assign(given, move)
     fill(product, 0.0)
     add_symmetric_product(product, own.adjustments[SCALE], own.rounded, given)
