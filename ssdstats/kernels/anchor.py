@@ -20,7 +20,7 @@ from ssdstats.kernels.references import by_reference
 
 # A point is a (2, columns) array of these rows.
 BETA, SCORE = range(2)
-_SOLUTIONS = 3  # A parabola goes through them.
+_SOLUTIONS = 4  # the most that a polynomial in lam goes through
 _MOST_WEIGHT = 5.0  # of any one point in a mix
 
 
@@ -28,33 +28,33 @@ _MOST_WEIGHT = 5.0  # of any one point in a mix
 class History(NamedTuple):
     """The latest comes first."""
 
-    solutions: Array  # points
-    log_lams: Array  # of those; NaN where there is none
+    differences: Array  # Newton's divided differences of the solutions, as points; and scratch
+    lams: Array  # of those solutions; NaN where there is none
     sizes: Array  # of the working set at those; later columns have no score there
     steps: Array  # the last two, as differences of points; zeros where there is none
 
 
 def new_history(size: int) -> History:
     return History(
-        solutions=np.zeros((_SOLUTIONS, 2, size)),
-        log_lams=np.full(_SOLUTIONS, math.nan),
+        differences=np.zeros((_SOLUTIONS + 1, 2, size)),
+        lams=np.full(_SOLUTIONS, math.nan),
         sizes=np.zeros(_SOLUTIONS, np.int64),
         steps=np.zeros((2, 2, size)),
     )
 
 
 @helper
-def _log(lam: float) -> float:
-    return math.log(lam) if lam else math.nan
-
-
-@helper
 def record_solution(history: History, lam: float, point: Array) -> None:
+    for row in range(2):
+        new = history.differences[_SOLUTIONS, row]
+        assign(new, point[row])
+        for k in range(_SOLUTIONS):
+            old = history.differences[k, row]
+            per_lam = 1 / (lam - history.lams[k])
+            for j in range(new.size):
+                old[j], new[j] = new[j], (new[j] - old[j]) * per_lam
     for k in range(_SOLUTIONS - 1, -1, -1):
-        source = history.solutions[k - 1] if k else point
-        assign(history.solutions[k, BETA], source[BETA])
-        assign(history.solutions[k, SCORE], source[SCORE])
-        history.log_lams[k] = history.log_lams[k - 1] if k else _log(lam)
+        history.lams[k] = history.lams[k - 1] if k else lam
         history.sizes[k] = history.sizes[k - 1] if k else point.shape[1]
 
 
@@ -70,7 +70,7 @@ def record_step(history: History, start: Array, end: Array) -> None:
 def forget(history: History) -> None:
     """After a jump, earlier points say nothing about the next."""
     for k in range(_SOLUTIONS):
-        history.log_lams[k] = math.nan
+        history.lams[k] = math.nan
     for j in range(history.steps.shape[2]):
         history.steps[0, BETA, j] = history.steps[1, BETA, j] = 0.0
 
@@ -81,25 +81,20 @@ def extrapolate(history: History, lam: float, anchor: Array) -> int:
 
     Returns how many columns then have a score; 0 if it has not moved.
     """
-    at = _log(lam)
-    last, second, third = history.log_lams[0], history.log_lams[1], history.log_lams[2]
-    if second == last:
+    lams = history.lams
+    if not abs(lam - lams[0]) < _MOST_WEIGHT * abs(lams[0] - lams[1]):
         return 0
-    of_second = (at - last) / (second - last)
-    if not abs(of_second) < _MOST_WEIGHT:
-        return 0
-    bend = (at - last) * (at - second)
-    of_third = bend / ((third - last) * (third - second))
-    if abs(of_third) < _MOST_WEIGHT:
-        of_second += bend / ((second - last) * (second - third))
-    else:
-        of_third = 0.0
-    solutions = history.solutions
-    for row in range(2):
-        for j in range(anchor.shape[1]):
-            anchor[row, j] += of_second * (solutions[1, row, j] - solutions[0, row, j])
-            anchor[row, j] += of_third * (solutions[2, row, j] - solutions[0, row, j])
-    return history.sizes[2 if of_third else 1]
+    factor, last_size, scored = 1.0, math.inf, 0
+    for k in range(1, _SOLUTIONS):
+        factor *= lam - lams[k - 1]
+        difference = history.differences[k]
+        size = abs(factor) * math.sqrt(dot(difference[BETA], difference[BETA]))
+        if not size < last_size:  # Terms grow where they reach back past a kink, or into noise.
+            break
+        for row in range(2):
+            add_scaled(anchor[row], factor, difference[row])
+        last_size, scored = size, history.sizes[k]
+    return scored
 
 
 @helper

@@ -47,8 +47,8 @@ _MOST_FAILED_JUMPS = 5  # in a row, after which the same holds
 _LAST_SINGLE = 100  # After this many, the model is in double precision.
 # The model is only a model, so it is solved to these shares of the violation or the tolerance.
 _SHARE_OF_VIOLATION = 0.015
-_SHARE_IF_EXTRAPOLATED = 0.0015
 _SHARE_OF_TOLERANCE = 0.2
+_LEFT_IF_EXTRAPOLATED = 0.1  # of the violation, at most; more is from groups that enter or leave
 # Backtracks along a step from a new Hessian, and from one that may just be out of date.
 _MANY_BACKTRACKS = 50
 _FEW_BACKTRACKS = 3
@@ -159,10 +159,17 @@ def _solve_squares(
 
 
 @helper
-def _model_tolerance(worst: float, tolerance: float, extrapolated: bool) -> float:
+def _model_tolerance(
+    working: WorkingSet, shape: Shape, worst: float, tolerance: float, extrapolated: bool
+) -> float:
     """Given the violation. Where that is within the tolerance, only jumps are looked for."""
-    share = _SHARE_IF_EXTRAPOLATED if extrapolated else _SHARE_OF_VIOLATION
-    return max(_SHARE_OF_TOLERANCE * tolerance, share * worst) if worst > tolerance else tolerance
+    if worst <= tolerance:
+        return tolerance
+    if extrapolated:
+        anchor = working.trial
+        at_anchor = violation_at(working.model, shape, anchor[BETA], anchor[SCORE])
+        worst = min(_LEFT_IF_EXTRAPOLATED * worst, at_anchor)
+    return max(_SHARE_OF_TOLERANCE * tolerance, _SHARE_OF_VIOLATION * worst)
 
 
 @helper
@@ -215,7 +222,7 @@ def _solve_at(
         is_first = attempt == 0
         anchored = may_anchor and not is_optimal and (is_first or not fresh)
         anchored = anchored and move_anchor(working, shape, lam, is_first)
-        finest = _model_tolerance(worst, tolerance, anchored and is_first)
+        finest = _model_tolerance(working, shape, worst, tolerance, anchored and is_first)
         minimize_model(problem, working, shape, finest)
         jumps = count_jumps(model) > 0
         if is_optimal and not jumps:

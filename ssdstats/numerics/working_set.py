@@ -82,8 +82,8 @@ def _carry_over(problem: Problem, old: WorkingSet, new: WorkingSet) -> None:
     size = old.groups.columns.size
     new.point[:, :size] = old.point
     new.jump_below[: old.jump_below.size] = old.jump_below
-    new.history.solutions[..., :size] = old.history.solutions
-    new.history.log_lams[:] = old.history.log_lams
+    new.history.differences[..., :size] = old.history.differences
+    new.history.lams[:] = old.history.lams
     new.history.sizes[:] = old.history.sizes
     own, before = new.model.curvature, old.model.curvature
     if problem.censored or not (own.matrix.size and before.matrix.size):
