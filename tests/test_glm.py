@@ -8,6 +8,7 @@ from scipy import optimize, stats
 from support import FAMILIES, least_deviance, matrix_table, mean_of, mixed_table, noise
 
 import ssdstats as ssd
+from ssdstats.numerics.profile import distance_to
 
 FORMULA = "y ~ a + b + flag + site"
 
@@ -162,12 +163,8 @@ def test_ratios_and_their_intervals(family):
     )
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson"])
-def test_firth_profiles_in_a_large_sample_are_those_of_its_definition(family):
-    data = noise(3, 30_000, 3, beta=[0.3, 0.03], family=family)
-    fit = ssd.glm("y ~ .", data, family=family, firth=True, dispersion=1)
+def assert_firth_profiles_fit_their_definition(fit, data, family, tolerance):
     table = fit.tidy()
-    assert fit.intervals._profile._pseudo_data is not None
     x, y = np.column_stack([np.ones(data.height), data.drop("y")]), data["y"].to_numpy()
     best, errors = table["estimate"].to_numpy(), table["std_error"].to_numpy()
 
@@ -182,9 +179,41 @@ def test_firth_profiles_in_a_large_sample_are_those_of_its_definition(family):
         def held(move):
             return objective(np.insert(np.delete(best, j) + move * np.delete(errors, j), j, value))
 
-        return 2 * (optimize.minimize(held, np.zeros(3), jac="3-point").fun - objective(best))
+        least = optimize.minimize(held, np.zeros(best.size - 1), jac="3-point").fun
+        return 2 * (least - objective(best))
 
     for j, row in enumerate(table.iter_rows(named=True)):
         ends = [statistic(j, row[end]) for end in ("conf_low", "conf_high")]
-        assert ends == approx([stats.chi2.ppf(0.95, 1)] * 2, abs=1e-4)
-        assert row["p_value"] == approx(stats.chi2.sf(statistic(j, 0), 1), rel=1e-3)
+        assert ends == approx([stats.chi2.ppf(0.95, 1)] * 2, abs=tolerance)
+        assert row["p_value"] == approx(stats.chi2.sf(statistic(j, 0), 1), rel=10 * tolerance)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_firth_profiles_in_a_large_sample_are_those_of_its_definition(family):
+    data = noise(3, 30_000, 3, beta=[0.3, 0.03], family=family)
+    fit = ssd.glm("y ~ .", data, family=family, firth=True, dispersion=1)
+    assert fit.intervals._profile._pseudo_data is not None
+    assert_firth_profiles_fit_their_definition(fit, data, family, 1e-4)
+
+
+def test_firth_profiles_under_separation_are_those_of_its_definition():
+    data = noise(0, 200, 6, beta=[1, 1])
+    rows = pl.int_range(pl.len())
+    data = data.with_columns(
+        safe=1.0 * (rows < 12) * (1 - pl.col("y")), fatal=1.0 * (rows > 190) * pl.col("y")
+    )
+    fit = ssd.glm("y ~ .", data)
+    assert fit.glance()["separated"].item()
+    assert_firth_profiles_fit_their_definition(fit, data, "binomial", 1e-5)
+
+
+def test_a_limit_is_found_beyond_a_minimum_that_was_only_local():
+    """The first try, at 2, seems to lie outside. The true profile reaches 2 at a distance of 3."""
+    tries = []
+
+    def rise_at(distance):
+        tries.append(distance)
+        curvature = 4 if len(tries) == 1 else 4 / 9
+        return curvature * distance**2 / 2, curvature * distance
+
+    assert distance_to(2.0, 1.0, rise_at) == approx(3)

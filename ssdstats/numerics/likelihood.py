@@ -16,7 +16,7 @@ from ssdstats.kernels.newton import Curvature
 from ssdstats.numerics.aliasing import estimable
 from ssdstats.numerics.conditioning import Coordinates
 from ssdstats.numerics.covariance import MODEL_BASED, Covariance
-from ssdstats.numerics.descent import minimize
+from ssdstats.numerics.descent import Descent
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective
 from ssdstats.numerics.newton import Maximum, curvature_of, maximize, null_start
@@ -106,16 +106,18 @@ def _likelihood_estimate(
 def _firth_estimate(regression: Regression, coordinates: Coordinates, start: Array) -> Estimate:
     problem = coordinates.problem
     columns = coordinates.columns
-    found = minimize(firth_objective(regression.family, problem, columns), start, problem, columns)
-    assert found.point.augmented is not None
-    covariance = Covariance.of_information(problem, columns, found.point.augmented)
+    descent = Descent(firth_objective(regression.family, problem, columns), problem, columns)
+    found = descent.minimize(descent.start(start))
+    beta, point, _ = found.position
+    assert point.augmented is not None
+    covariance = Covariance.of_information(problem, columns, point.augmented)
     covariance = coordinates.covariance(covariance)
     return Estimate(
         columns=columns,
-        beta=coordinates.outward(found.beta),
+        beta=coordinates.outward(beta),
         covariance=covariance,
         bread=covariance.matrix,
-        loss=evaluate(problem, columns, found.beta).loss,
+        loss=evaluate(problem, columns, beta).loss,
         converged=found.converged,
         steps=found.steps,
         firth=True,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.numerics.conditioning import Coordinates
-from ssdstats.numerics.descent import Minimum, Objective, Point, minimize
+from ssdstats.numerics.descent import Descent, Minimum, Objective, Point, Position
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective
 from ssdstats.numerics.newton import curvature_of, maximize, null_start
@@ -26,6 +26,11 @@ from ssdstats.numerics.regression import (
 
 _MOST_TRIES = 60
 _NEAR_ENOUGH = 1e-3  # for one last step, which squares it
+_NARROW = 0.01  # a bracket's width, over its distance
+# The decrement that a held minimum may leave. Its forecast then errs by a small part of that.
+_ROUGH = 0.1
+_FINE = 1e-6
+_FINEST = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +62,18 @@ class Profile:
             return firth_objective(self.regression.family, problem, columns)
         return lambda beta: Point(*evaluate(problem, columns, beta)[:2], self._curvature[1])
 
+    @property
+    def _descent(self) -> Descent:
+        """Not kept, since its objective would stop a result from being pickled."""
+        return Descent(self._objective, self._coordinates.problem, self._coordinates.columns)
+
     @cached_property
+    def _start(self) -> Position:
+        return self._descent.start(self._center)
+
+    @property
     def _least(self) -> float:
-        return self._objective(self._center).value
+        return self._start.point.value
 
     def _moved(self, beta: Array, held: Array, values: Array) -> Array:
         """The nearest point to `beta`, in the likelihood's metric, where held @ beta = values."""
@@ -76,16 +90,25 @@ class Profile:
     def _new_line(self) -> Line | None:
         return None if self._pseudo_data is None else Line(self._pseudo_data)
 
-    def _hold(self, beta: Array, held: Array, values: Array, line: Line | None) -> Minimum:
-        problem, columns = self._coordinates.problem, self._coordinates.columns
-        start = self._moved(beta, held, values)
-        if line and (found := line.hold(start, held)).converged:
-            return found
-        found = minimize(self._objective, start, problem, columns, held, tolerance=1e-10)
+    def _hold(
+        self,
+        origin: Position | None,
+        held: Array,
+        values: Array,
+        line: Line | None,
+        tolerance: Callable[[float], float],
+    ) -> Minimum:
+        """The minimum where held @ beta = values, sought from an earlier one or from the fit."""
+        descent = self._descent
+        if line:
+            found = line.hold(origin or line.data.start, held, values)
+        else:
+            start = descent.shift(origin or self._start, held, values)
+            found = descent.minimize(start, held, tolerance)
         if not found.converged:  # Too far for the quadratic's guess: start from the null model.
-            null = null_start(problem, beta.size)
-            start = null + np.linalg.lstsq(held, values - held @ null)[0]
-            found = minimize(self._objective, start, problem, columns, held, tolerance=1e-10)
+            null = null_start(descent.problem, self._center.size)
+            start = descent.start(null + np.linalg.lstsq(held, values - held @ null)[0])
+            found = descent.minimize(start, held, tolerance)
         return found
 
     def _compare(self, value: float, converged: bool, df: int) -> tuple[float, float]:
@@ -97,8 +120,13 @@ class Profile:
 
     def _held_test(self, contrasts: Array, line: Line | None) -> tuple[float, float]:
         held = np.linalg.qr(self._coordinates.contrasts(contrasts).T)[0].T
-        found = self._hold(self._center, held, np.zeros(len(held)), line)
-        return self._compare(found.point.value, found.converged, len(held))
+
+        def tolerance(value: float) -> float:
+            """A p-value near 1 goes with the root of the statistic, and so needs more digits."""
+            return max(_FINE * min(value - self._least, 1.0), _FINEST)
+
+        found = self._hold(None, held, np.zeros(len(held)), line, tolerance)
+        return self._compare(found.forecast.value, found.converged, len(held))
 
     def ratio_test(self, dropped: Array, spare: Array | None = None) -> tuple[float, float]:
         """The statistic and p-value for setting the flagged coefficients to zero.
@@ -133,19 +161,23 @@ class Profile:
         dispersion = self.estimate.dispersion
         root = float(quantile(probability, dispersion.df)) * math.sqrt(dispersion.value)
         side = math.copysign(1, root)
-        beta = self._center
+        origin: Position | None = None
         contrast = self._coordinates.contrasts(contrast)
-        center = contrast @ beta
+        center = contrast @ self._center
+
+        def tolerance(value: float) -> float:
+            """A minimum that is far from the limit has only to point the way."""
+            miss = value - self._least - root**2 / 2
+            return min(max(miss * miss, _FINE), _ROUGH)
 
         def rise_at(distance: float) -> tuple[float, float]:
-            nonlocal beta
-            found = self._hold(beta, contrast[None], np.array([center + side * distance]), line)
+            nonlocal origin
+            values = np.array([center + side * distance])
+            found = self._hold(origin, contrast[None], values, line, tolerance)
             if not found.converged:
                 return math.inf, 0.0
-            beta = found.beta
-            across = found.point.inverse @ contrast
-            slope = -side * (across @ found.point.score) / (across @ contrast)
-            return found.point.value - self._least, slope
+            origin = found.position
+            return found.forecast.value - self._least, side * found.forecast.slopes[0]
 
         spread = math.sqrt(contrast @ self._curvature[1] @ contrast)
         return float(center + side * distance_to(abs(root), spread, rise_at))
@@ -170,6 +202,8 @@ def distance_to(
             proposal = distance + (goal - reached) * reached / slope
             if abs(reached - goal) < _NEAR_ENOUGH:
                 return proposal
+        if outside - inside < _NARROW * distance:  # An end may rest on a minimum that was local.
+            inside, outside = 0.0, math.inf
         if reached < goal:
             inside = distance
         else:

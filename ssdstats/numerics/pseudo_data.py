@@ -14,7 +14,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.families.family import Family
 from ssdstats.kernels.passes import Problem
-from ssdstats.numerics.descent import Minimum, Point, constrain, minimize
+from ssdstats.numerics.descent import Descent, Minimum, Point, Position
 from ssdstats.numerics.firth import leverage
 from ssdstats.numerics.regression import (
     evaluate,
@@ -65,6 +65,14 @@ class PseudoData:
     def point(self, beta: Array) -> Point:
         return Point(*evaluate(self.augmented, self.columns, beta)[:2], self.inverse)
 
+    @property
+    def descent(self) -> Descent:
+        return Descent(self.point, self.problem, self.columns)
+
+    @cached_property
+    def start(self) -> Position:
+        return self.descent.start(self.center)
+
     def remainder(self, beta: Array) -> float:
         """Firth's objective, less the augmented loss."""
         link = with_values(self.problem, linear_predictor(self.problem, self.columns, beta)[None])
@@ -87,13 +95,14 @@ class Line:
     found_at: float = 0.0  # a squared distance, in standard errors
     rise: float = 0.0  # of the remainder there
 
-    def hold(self, start: Array, held: Array) -> Minimum:
-        data = self.data
-        found = minimize(data.point, start, data.problem, data.columns, held, _LAST_DECREMENT)
-        step = constrain(data.inverse, held) @ found.point.score
-        beta = found.beta + step
-        value = found.point.value - step @ found.point.score / 2 + self._remainder(beta)
-        return found._replace(beta=beta, point=found.point._replace(value=value))
+    def hold(self, origin: Position, held: Array, values: Array) -> Minimum:
+        descent = self.data.descent
+        found = descent.minimize(
+            descent.shift(origin, held, values), held, lambda value: _LAST_DECREMENT
+        )
+        forecast = found.forecast
+        value = forecast.value + self._remainder(found.position.beta + forecast.step)
+        return found._replace(forecast=forecast._replace(value=value))
 
     def _remainder(self, beta: Array) -> float:
         move = beta - self.data.center
