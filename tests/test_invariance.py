@@ -135,3 +135,22 @@ def test_swapping_the_event_flips_the_signs(analysis, seed):
 def test_number_of_workers(analysis, seed):
     data = mixed_table(seed)
     assert figures(analysis("y ~ .", data, n_jobs=1)) == figures(analysis("y ~ .", data, n_jobs=2))
+
+
+def panel(seed):
+    """One wave against the rest, whose dummies all have the same score."""
+    rng = np.random.default_rng(seed)
+    wave = np.arange(300) % 20
+    dummies = {f"wave{k}": 1 * (wave == k) for k in range(20) if k != 9}
+    laws = {f"law{k}": 1 * (rng.normal(wave, 2) > rng.uniform(3, 16)) for k in range(8)}
+    return pl.DataFrame({"y": 1 * (wave == 9)} | dummies | laws)
+
+
+@pytest.mark.parametrize("penalty", ["scad", "mcp"])
+def test_column_order_does_not_choose_a_local_minimum_where_scores_tie(penalty):
+    for data in map(panel, range(25)):
+        one, other = (
+            ssd.penalized("y ~ .", table, penalty=penalty)
+            for table in (data, data.select(data.columns[::-1]))
+        )
+        assert set(one.selected) == set(other.selected)

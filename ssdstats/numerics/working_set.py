@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from ssdstats.kernels.curvature import new_curvature
 from ssdstats.kernels.groups import FACTOR, Groups, charges_of
 from ssdstats.kernels.model import IS_SINGLE, new_factor, new_model
 from ssdstats.kernels.outside import PRESENT, SURVEYED, Outside, Sketch
-from ssdstats.kernels.passes import VARIANCE, Problem, row_scratch
+from ssdstats.kernels.passes import VARIANCE, Problem, add_products, row_scratch
 from ssdstats.kernels.steps import WorkingSet
-from ssdstats.numerics.regression import Evaluation, reading_costs
+from ssdstats.numerics.regression import Evaluation, linear_predictor, reading_costs
 
 # A working set grows by the groups that want to enter, and then by some that soon may.
 _FEWEST_SPARE, _MOST_SPARE = 8, 40  # groups, however small the set
@@ -146,15 +147,42 @@ class GrowingSet:
         growth = _GROWTH_IF_WIDE if self.is_wide else _GROWTH_IF_TALL
         if self.working is not None or not self.polishes:
             room += max(self.spare, int(growth * self.numbers.size))
-        if not (self.takes_all or new.size - room < _FEW_LEFT * (room + self.numbers.size)):
-            ranking = np.where(required, np.inf, entry_lams)
-            likeliest = np.sort(np.argpartition(-ranking, room)[:room])
-            new, entry_lams = new[likeliest], entry_lams[likeliest]
+        if self.takes_all or new.size - room < _FEW_LEFT * (room + self.numbers.size):
+            room = new.size
+        new = self._strongest(new, entry_lams, int(room))
         self.required[new] = False
-        self.numbers = np.append(self.numbers, new[np.argsort(-entry_lams, kind="stable")])
+        self.numbers = np.append(self.numbers, new)
         self.working = self._new_set()
         self.outside.charges.values[FACTOR, self.working.groups.columns] = math.inf
         return self.working
+
+    def _strongest(self, numbers: Array, entry_lams: Array, count: int) -> Array:
+        """So many of these groups, with all that are required, by falling entry lam."""
+        if count < numbers.size:
+            ranking = np.where(self.required[numbers], np.inf, entry_lams)
+            contends = ranking >= np.partition(ranking, -max(count, 1))[-max(count, 1)]
+            numbers, entry_lams = numbers[contends], entry_lams[contends]
+        order = np.argsort(-entry_lams, kind="stable")
+        if not (self.polishes or np.diff(entry_lams[order]).all()):
+            order = np.lexsort((-self._tie_breaks[numbers], -entry_lams))
+        numbers = numbers[order]
+        required = self.required[numbers]
+        return numbers[required | (np.cumsum(~required) <= count - np.count_nonzero(required))]
+
+    @cached_property
+    def _tie_breaks(self) -> Array:
+        """How far each group goes along with the strong ones, whatever the order of the table.
+
+        Scores tie exactly among the dummies of a balanced panel. Weighting by their cubes tells
+        groups apart even in a design whose rows are equidistant.
+        """
+        every, problem = self.every, self.problem
+        score = self.outside.scores[PRESENT]
+        emphasis = (score_sizes(every, score) ** 2).repeat(np.diff(every.starts))
+        link = linear_predictor(problem, every.columns, emphasis * score)
+        products = np.zeros(score.size)
+        add_products(problem, every.columns, 0, problem.weights * link, products)
+        return np.add.reduceat(products**2, every.starts[:-1])
 
     def _new_set(self) -> WorkingSet:
         problem = self.problem
