@@ -18,7 +18,7 @@ from ssdstats.frame.build import model_frame
 from ssdstats.numerics import likelihood
 from ssdstats.numerics.adjusted_model import AdjustedModel, OutcomeFit
 from ssdstats.numerics.held_out import HeldOutFits
-from ssdstats.numerics.missed import MissedShare, search_df
+from ssdstats.numerics.missed import MissedShare, posterior_of_sizes, search_df
 from ssdstats.parallel import Run
 from ssdstats.workflows.all_rows import _DoubleSelection
 
@@ -158,7 +158,7 @@ def test_the_share_that_was_missed_counts_true_sizes_and_not_the_tests_that_fell
     squares = np.repeat([0.0, 9.0, 25.0], [8000, 1500, 500])
     p = stats.chi2.sf(rng.noncentral_chisquare(df, squares), df)
     is_left_out = p > 0.001
-    missed = MissedShare.of(p, np.full(p.size, df), is_left_out, unit=1e-5)
+    missed = MissedShare.of(posterior_of_sizes(p, np.full(p.size, df))[is_left_out], unit=1e-5)
     assert missed.mean == approx(1e-5 * squares[is_left_out].sum(), rel=0.08)
 
 
@@ -204,7 +204,8 @@ def test_the_cost_of_a_search_is_its_covariance_with_the_data():
     p = stats.chi2.sf((sizes + errors) ** 2, 1)
     is_picked = p < 0.002
     expected = errors @ ((sizes + errors) * is_picked) - is_picked.sum()
-    assert search_df(p, np.ones(p.size), is_picked.sum()) == approx(expected, rel=0.1)
+    df = np.ones(p.size)
+    assert search_df(p, df, posterior_of_sizes(p, df), is_picked.sum()) == approx(expected, rel=0.1)
 
 
 def test_a_close_stand_in_gets_no_credit():

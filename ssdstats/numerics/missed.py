@@ -39,7 +39,7 @@ def posterior_of_sizes(p: Array, df: Array) -> Array:
     return ratios * prior / (ratios @ prior)[:, None]
 
 
-def search_df(p: Array, df: Array, count: int) -> float:
+def search_df(p: Array, df: Array, posterior: Array, count: int) -> float:
     """What picking the `count` best of these tests costs, beyond the coefficients picked.
 
     By Stein's lemma that is twice the cut, times the density of the statistics there (Tibshirani
@@ -49,7 +49,7 @@ def search_df(p: Array, df: Array, count: int) -> float:
         return 0.0
     cut = chdtri(df, np.clip(np.sort(p)[count - 1], _LEAST_P, _MOST_CUT))
     central = np.exp(df / 2 * np.log(cut / 2) - cut / 2 - gammaln(df / 2))  # times the cut
-    return float(2 * central @ np.sum(posterior_of_sizes(p, df) * _density_ratios(cut, df), axis=1))
+    return float(2 * central @ np.sum(posterior * _density_ratios(cut, df), axis=1))
 
 
 class MissedShare(NamedTuple):
@@ -57,9 +57,8 @@ class MissedShare(NamedTuple):
     error: float
 
     @classmethod
-    def of(cls, p: Array, df: Array, is_left_out: Array, unit: float) -> MissedShare:
-        """From every term's test. `unit` is the share of an effect of one standard error."""
-        posterior = posterior_of_sizes(p, df)[is_left_out]
+    def of(cls, posterior: Array, unit: float) -> MissedShare:
+        """Given the sizes of the terms left out. One of a standard error has the share `unit`."""
         # The number missed at each size is itself estimated, so it varies as a count does.
         counts = posterior.sum(axis=0)
         return cls(min(unit * counts @ _SIZES**2, _MOST_SHARE), unit * np.sqrt(counts @ _SIZES**4))

@@ -23,7 +23,7 @@ from ssdstats.numerics.dispersion import is_estimated
 from ssdstats.numerics.held_out import HeldOutFits
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
-from ssdstats.numerics.missed import MissedShare, search_df
+from ssdstats.numerics.missed import MissedShare, posterior_of_sizes, search_df
 from ssdstats.numerics.regression import Terms, dense, with_intercept
 from ssdstats.numerics.wald import may_be_biased, wald_tests
 from ssdstats.parallel import Run
@@ -154,10 +154,12 @@ class _DoubleSelection:
         p = np.array([own.p for own in findings])
         df = np.array([own.columns.size for own in findings])
         is_left_out = ~fitted[[own.term for own in findings]]
+        sizes = posterior_of_sizes(p, df)
         if_found = MissedShare.of(
-            p, df, is_left_out, outcome.anchor.overfit * outcome.design_effect
+            sizes[is_left_out], outcome.anchor.overfit * outcome.design_effect
         )
-        if_left_out = if_found.plus(search_df(p, df, int(np.sum(~is_left_out))) / self.frame.n)
+        searched = search_df(p, df, sizes, int(np.sum(~is_left_out)))
+        if_left_out = if_found.plus(searched / self.frame.n)
         quantile = float(ndtri(1 - self.alpha / 2))
         for own in findings:
             estimate, low, high, _ = own.figures
