@@ -8,7 +8,7 @@ against a fit without it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtri
@@ -20,11 +20,12 @@ from ssdstats.numerics.adjusted_model import AdjustedModel, Finding, OutcomeFit
 from ssdstats.numerics.confounders import Confounders
 from ssdstats.numerics.design_effects import balanced_fit, design_effects
 from ssdstats.numerics.dispersion import is_estimated
+from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.held_out import HeldOutFits
 from ssdstats.numerics.independence import adjusted
 from ssdstats.numerics.likelihood import MOST_COLUMNS, fit
 from ssdstats.numerics.missed import MissedShare, posterior_of_sizes, search_df
-from ssdstats.numerics.regression import Terms, dense, with_intercept
+from ssdstats.numerics.regression import Regression, Terms, dense, with_intercept
 from ssdstats.numerics.wald import may_be_biased, wald_tests
 from ssdstats.parallel import Run
 from ssdstats.workflows.inferred import Inferred
@@ -39,6 +40,8 @@ _PROMISING, _BEYOND_LUCK = 0.01, 1e-12  # p-values, between which a second test 
 _BATCH = 64  # terms a task
 _WORTH_WORKERS = 5000  # rows or columns; with fewer, threads only wait on each other
 
+_FullFit = Callable[[Regression, bool | None], Estimate]
+
 
 def _in_full_model(model: AdjustedModel, terms: Sequence[int], run: Run) -> list[Finding]:
     return list(model.findings(terms))
@@ -49,11 +52,15 @@ def _of_predictors(run: Run, frame: ModelFrame) -> OutcomeFit:
     return OutcomeFit(frame.regression, fit(frame.regression, columns))
 
 
-def _of_all_terms(frame: ModelFrame) -> OutcomeFit:
+def _fit_in_full(regression: Regression, firth: bool | None) -> Estimate:
+    return fit(regression, regression.varying, firth)
+
+
+def _of_all_terms(full_fit: _FullFit, frame: ModelFrame) -> OutcomeFit:
     """With few events a column, maximum likelihood would exaggerate every effect."""
     regression = frame.regression
     biased = may_be_biased(regression, regression.varying.size)
-    estimate = fit(regression, regression.varying, biased or None)
+    estimate = full_fit(regression, biased or None)
     return OutcomeFit(regression, estimate, biased).tamed()
 
 
@@ -197,8 +204,8 @@ class _DoubleSelection:
         return AdjustedModel(regression, source, passed_over, self.outcome, self.alpha)
 
 
-def _full_model(frame: ModelFrame, alpha: float) -> AdjustedModel:
-    _, outcome = _outcome_model(frame, _of_all_terms)
+def _full_model(frame: ModelFrame, full_fit: _FullFit, alpha: float) -> AdjustedModel:
+    _, outcome = _outcome_model(frame, partial(_of_all_terms, full_fit))
     regression = outcome.regression
     every = np.arange(regression.owner.size)
     return AdjustedModel(regression, every, np.zeros(every.size, bool), outcome, alpha)
@@ -215,7 +222,7 @@ def _full_model_serves(frame: ModelFrame) -> Array:
     return _full_model_is_feasible(frame) & (frame.keep | is_ample)
 
 
-def _is_outmatched(selection: _DoubleSelection, frame: ModelFrame) -> bool:
+def _is_outmatched(selection: _DoubleSelection, frame: ModelFrame, full_fit: _FullFit) -> bool:
     """Among trials, whether the effects are too many for a search, and the full model can serve.
 
     They pass for extra variation until nearly all are in the model, so a search can stop short.
@@ -226,7 +233,8 @@ def _is_outmatched(selection: _DoubleSelection, frame: ModelFrame) -> bool:
     has_trials = is_estimated(regression) and frame.observations.trials is not None
     if not (has_trials and _full_model_is_feasible(frame)):
         return False
-    full, own = (fit(regression, kept) for kept in (regression.varying, outcome.estimate.columns))
+    full = full_fit(regression, None)
+    own = fit(regression, outcome.estimate.columns)
     added = full.columns.size - own.columns.size
     if full.dispersion.value > 1 or added <= 0:
         return False
@@ -250,13 +258,14 @@ def on_all_rows(frame: ModelFrame, alpha: float, adjust: str | None, run: Run) -
     if max(regression.problem.y.size, regression.varying.size) < _WORTH_WORKERS:
         run = replace(run, n_jobs=1)
 
+    full_fit = cache(_fit_in_full)
     selection = _DoubleSelection.of(frame, alpha, run) if (varying & ~in_full).any() else None
-    if selection is not None and _is_outmatched(selection, frame):
+    if selection is not None and _is_outmatched(selection, frame, full_fit):
         selection, in_full = None, varying
 
     batches = []
     if in_full.any():
-        task = partial(_in_full_model, _full_model(frame, alpha))
+        task = partial(_in_full_model, _full_model(frame, full_fit, alpha))
         batches += run.map(task, _batches(in_full), "Testing", shared_memory=True)
     if selection is not None:
         found = run.map(selection, _batches(varying & ~in_full), "Testing", shared_memory=True)
