@@ -11,7 +11,7 @@ from ssdstats.arrays import Array
 from ssdstats.families.family import SlabPrior
 from ssdstats.kernels.inclusion import Prior
 from ssdstats.kernels.passes import RESIDUAL, VARIANCE, Problem, row_scratch
-from ssdstats.kernels.sampler import Batch, Chain, StandIn, new_room, sample
+from ssdstats.kernels.sampler import Batch, Chain, Room, StandIn, new_room, sample
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.least_squares import compress
 from ssdstats.numerics.newton import maximize_among, null_start
@@ -91,31 +91,38 @@ class _Sampler:
     def __call__(self, chain: Chain, run: Run) -> _Outcome:
         """Warm up, then run two halves."""
         chain = Chain(*(part.copy() for part in chain))
-        stand_ins = self._warm_up(chain, run)
+        room = new_room(self.problem, self.prior, chain, self.corrected)
+        stand_ins = self._warm_up(chain, room, run)
         half = self.sweeps // 2
         kept = min(half, _KEPT_DRAWS, math.ceil(_KEPT_VALUES / chain.beta.size))
         means = []
         draws = []
         for _ in range(2):
-            draws.append(self._run(chain, stand_ins, half, kept, run))
+            draws.append(self._run(chain, room, stand_ins, half, kept, run))
             means.append(chain.sums.copy())
         return _Outcome(chain, np.array(means), np.concatenate(draws))
 
-    def _warm_up(self, chain: Chain, run: Run) -> Sequence[StandIn]:
+    def _warm_up(self, chain: Chain, room: Room, run: Run) -> Sequence[StandIn]:
         """A stand-in follows the chain at first. It is then held, to keep the chain exact."""
         length = self.sweeps // _WARM_UP_PARTS
         if self.stand_ins:
-            self._run(chain, self.stand_ins, length, 0, run)
+            self._run(chain, room, self.stand_ins, length, 0, run)
             return self.stand_ins
         stand_in = _stand_in(self.problem, chain.beta[None])
         for share in _ADAPTING_SHARES:
             sweeps = math.ceil(share * length)
-            draws = self._run(chain, [stand_in], sweeps, min(sweeps, _ADAPTING_DRAWS), run)
+            draws = self._run(chain, room, [stand_in], sweeps, min(sweeps, _ADAPTING_DRAWS), run)
             stand_in = _stand_in(self.problem, draws[:, :-1])
         return [stand_in]
 
     def _run(
-        self, chain: Chain, stand_ins: Sequence[StandIn], sweeps: int, kept: int, run: Run
+        self,
+        chain: Chain,
+        room: Room,
+        stand_ins: Sequence[StandIn],
+        sweeps: int,
+        kept: int,
+        run: Run,
     ) -> Array:
         """Leave the means of some sweeps in the chain's sums, and return `kept` draws."""
         size = chain.beta.size
@@ -124,7 +131,6 @@ class _Sampler:
             longest = min(longest, _TURN)
         chain.sums[:] = 0
         draws = np.empty((kept, size + 1))
-        room = new_room(self.problem, self.prior, chain, self.corrected)
         for turn, done in enumerate(range(0, sweeps, longest)):
             count = min(longest, sweeps - done)
             own = draws[done * kept // sweeps : (done + count) * kept // sweeps]
