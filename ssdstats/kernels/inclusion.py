@@ -1,8 +1,9 @@
 """A term's posterior odds of inclusion in a weighted linear model, given the other terms.
 
 The model's posterior precision is kept as a Cholesky factor. A candidate's columns extend that
-factor, and the new rows give its Bayes factor. Cross products are formed only for the columns
-that have been in the model since the rows' weights last changed.
+factor, and the new rows give its Bayes factor. A term that enters keeps those rows, and one that
+leaves is rotated out. Cross products are formed only for the columns that have been in the model
+since the rows' weights last changed.
 """
 
 import math
@@ -13,7 +14,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_flag, as_variable, helper, inlined
 from ssdstats.kernels.hessian import gram
-from ssdstats.kernels.linalg import cholesky, dot, fill, solve_lower
+from ssdstats.kernels.linalg import DEPENDENT, cholesky, dot, drop_from_factor, fill, solve_lower
 from ssdstats.kernels.passes import Problem, add_products, read_rows
 from ssdstats.kernels.references import by_reference
 
@@ -47,10 +48,11 @@ class Conditional(NamedTuple):
 
     counts: Array  # indexed by the names above
     columns: Array
-    terms: Array  # the free ones
+    terms: Array  # the free ones, as of the last `set_model`
     parents_in: Array  # for each interaction, how many of its main effects are in
     factor: Array  # of the posterior precision
     whitened: Array  # the columns' scores, solved by that factor
+    rotations: Array  # scratch
     # For every column:
     every: Array  # its number
     precision: Array  # of its prior
@@ -75,6 +77,7 @@ def new_conditional(problem: Problem, prior: Prior) -> Conditional:
         parents_in=np.empty(prior.fixed.size),
         factor=np.empty((room, room)),
         whitened=np.empty(room),
+        rotations=np.empty((2, room)),
         every=np.arange(columns),
         precision=np.full(columns, prior.fixed_precision),
         score=np.empty(columns),
@@ -128,33 +131,49 @@ def set_row_weights(problem: Problem, prior: Prior, model: Conditional, omega: A
 
 
 @inlined
+def _count_term(prior: Prior, model: Conditional, t: int, change: int) -> None:
+    """A free one, as it enters (+1) or leaves (-1)."""
+    model.counts[TERMS] += change
+    model.counts[_INTERACTIONS] += change * prior.crossed[t]
+    model.counts[ORPHANS] += change * (model.parents_in[t] < prior.needs[t])
+
+
+@inlined
+def _count_parent(prior: Prior, active: Array, model: Conditional, t: int, change: int) -> None:
+    """What that does for its interactions."""
+    for child in prior.children[prior.child_starts[t] : prior.child_starts[t + 1]]:
+        before = model.parents_in[child]
+        model.parents_in[child] += change
+        if max(before, before + change) == prior.needs[child]:
+            model.counts[_ELIGIBLE] += change
+            model.counts[ORPHANS] -= change * active[child]
+
+
+@inlined
 def _list_terms(prior: Prior, active: Array, model: Conditional) -> None:
     width = 1
-    terms = interactions = eligible = orphans = 0
+    eligible = 0
     fill(model.parents_in, 0.0)
-    for t in range(active.size):  # Main effects come before their interactions.
-        allowed = model.parents_in[t] >= prior.needs[t]
-        eligible += prior.crossed[t] and allowed
+    for count in range(TERMS, _NEXT_ROW):
+        model.counts[count] = 0
+    for t in range(active.size):
+        eligible += prior.crossed[t] and not prior.needs[t]
         if not active[t]:
             continue
         for j in range(prior.starts[t], prior.starts[t + 1]):
             model.columns[width] = j
             width += 1
-        for child in prior.children[prior.child_starts[t] : prior.child_starts[t + 1]]:
-            model.parents_in[child] += 1
         if not prior.fixed[t]:
-            model.terms[terms] = t
-            terms += 1
-            interactions += prior.crossed[t]
-            orphans += not allowed
+            model.terms[model.counts[TERMS]] = t
+            _count_term(prior, model, t, 1)
     model.counts[WIDTH] = width
-    model.counts[TERMS] = terms
-    model.counts[_INTERACTIONS] = interactions
     model.counts[_ELIGIBLE] = eligible
-    model.counts[ORPHANS] = orphans
+    for t in range(active.size if prior.children.size else 0):
+        if active[t]:
+            _count_parent(prior, active, model, t, 1)
 
 
-@inlined
+@helper
 def _cache_products(problem: Problem, prior: Prior, active: Array, model: Conditional) -> None:
     """Give each of the model's columns that lacks one a row that the model is not using.
 
@@ -178,9 +197,17 @@ def _cache_products(problem: Problem, prior: Prior, active: Array, model: Condit
             _add_weighted(problem, model, j, 0, start, model.products[model.cached_at[j]])
 
 
+@inlined
+def _whiten_scores(model: Conditional) -> None:
+    whitened = model.whitened[: model.counts[WIDTH]]
+    for a in range(whitened.size):
+        whitened[a] = model.score[model.columns[a]]
+    solve_lower(model.factor, whitened)
+
+
 @helper
 def set_model(problem: Problem, prior: Prior, active: Array, model: Conditional) -> None:
-    """Condition on the active terms."""
+    """Condition on the active terms, in their own order."""
     _list_terms(prior, active, model)
     _cache_products(problem, prior, active, model)
     width = model.counts[WIDTH]
@@ -189,9 +216,34 @@ def set_model(problem: Problem, prior: Prior, active: Array, model: Conditional)
         for b in range(a + 1):
             model.factor[a, b] = model.products[model.cached_at[model.columns[b]], j]
         model.factor[a, a] += model.precision[j]
-        model.whitened[a] = model.score[j]
     cholesky(model.factor, width, as_variable(0))
-    solve_lower(model.factor, model.whitened[:width])
+    _whiten_scores(model)
+
+
+@helper
+def take_term(problem: Problem, prior: Prior, active: Array, model: Conditional, t: int) -> None:
+    """It must be the last that `log_odds` judged, with odds above zero."""
+    active[t] = True
+    model.counts[WIDTH] += prior.starts[t + 1] - prior.starts[t]
+    _count_term(prior, model, t, 1)
+    _count_parent(prior, active, model, t, 1)
+    _cache_products(problem, prior, active, model)
+
+
+@helper
+def drop_term(prior: Prior, active: Array, model: Conditional, t: int) -> None:
+    active[t] = False
+    _count_term(prior, model, t, -1)
+    _count_parent(prior, active, model, t, -1)
+    width = model.counts[WIDTH]
+    for place in range(width - 1, 0, -1):
+        if prior.owner[model.columns[place]] == t:
+            drop_from_factor(model.factor, width, place, model.rotations)
+            width -= 1
+            for a in range(place, width):
+                model.columns[a] = model.columns[a + 1]
+    model.counts[WIDTH] = width
+    _whiten_scores(model)
 
 
 @helper
@@ -235,22 +287,26 @@ def log_odds(problem: Problem, prior: Prior, model: Conditional, t: int) -> floa
     prior_odds = _prior_log_odds(prior, model, t)
     if prior_odds == -math.inf or width + added > prior.most_columns:
         return -math.inf
-    for a in range(added):
-        model.columns[width + a] = first + a
-        row = model.factor[width + a]
-        for b in range(width):
-            row[b] = model.products[model.cached_at[model.columns[b]], first + a]
-        for b in range(a + 1):
-            row[width + b] = model.within_term[first + a, b]
-        row[width + a] += model.precision[first + a]
-    cholesky(model.factor, width + added, width)
 
     gain = 0.0  # in the sum of squares
     log_variance_ratio = 0.0  # posterior to prior
     for k in range(width, width + added):
-        row = model.factor[k]
         j = first + k - width
-        model.whitened[k] = (model.score[j] - dot(model.whitened[:k], row)) * row[k]
+        model.columns[k] = j
+        row = model.factor[k]
+        square = model.within_term[j, k - width] + model.precision[j]
+        left = square
+        score = model.score[j]
+        for b in range(k):  # So short a row costs less here than a call of `cholesky` does.
+            if b < width:
+                product = model.products[model.cached_at[model.columns[b]], j]
+            else:
+                product = model.within_term[j, b - width]
+            row[b] = (product - dot(row[:b], model.factor[b])) * model.factor[b, b]
+            left -= row[b] * row[b]
+            score -= row[b] * model.whitened[b]
+        row[k] = 1 / math.sqrt(left) if left > DEPENDENT * square else 0.0
+        model.whitened[k] = score * row[k]
         gain += model.whitened[k] ** 2
         log_variance_ratio += math.log(row[k] * row[k] * model.precision[j] + 1e-300)
     if problem.least_squares:  # The error variance is integrated out too.

@@ -38,11 +38,13 @@ from ssdstats.kernels.inclusion import (
     WIDTH,
     Conditional,
     Prior,
+    drop_term,
     log_odds,
     new_conditional,
     residual_squares,
     set_model,
     set_row_weights,
+    take_term,
 )
 from ssdstats.kernels.linalg import add_scaled, assign, dot, fill, solve_upper
 from ssdstats.kernels.passes import Problem, add_products, predictor
@@ -173,8 +175,7 @@ def _switch_terms(problem: Problem, prior: Prior, chain: Chain, room: Room, shar
         t = prior.free[k]
         was_in = active[t]
         if was_in:
-            active[t] = False
-            set_model(problem, prior, active, model)
+            drop_term(prior, active, model, t)
         odds = log_odds(problem, prior, model, t)
         blind = corrected and variates.blind[k] < _BLIND_SHARE and abs(odds) < math.inf
         chance = 0.5 if blind else 1 / (1 + math.exp(-odds))
@@ -202,8 +203,7 @@ def _switch_terms(problem: Problem, prior: Prior, chain: Chain, room: Room, shar
         chain.sums[IF_LEFT, t] += share * chance / (others_in + 1)
         chain.sums[IF_TAKEN, t] += share * (1 - chance) / (prior.free.size - others_in)
         if is_in:
-            active[t] = True
-            set_model(problem, prior, active, model)
+            take_term(problem, prior, active, model, t)
 
 
 @helper
@@ -231,12 +231,21 @@ def _draw_replacement(
 
 
 @helper
+def _nth_active(prior: Prior, active: Array, place: int) -> int:
+    """Among the free terms."""
+    for t in prior.free:
+        place -= active[t]
+        if place < 0:
+            break
+    return t
+
+
+@helper
 def _exchange_term(problem: Problem, prior: Prior, active: Array, room: Room) -> None:
-    """Step 3."""
+    """Step 3. It leaves the terms in their own order."""
     model, mover, variates = room.model, room.mover, room.variates
-    leaving = model.terms[int(variates.uniform[-1] * model.counts[TERMS])]
-    active[leaving] = False
-    set_model(problem, prior, active, model)
+    leaving = _nth_active(prior, active, int(variates.uniform[-1] * model.counts[TERMS]))
+    drop_term(prior, active, model, leaving)
     entering = -1
     if not model.counts[ORPHANS]:
         entering = _draw_replacement(problem, prior, active, model, variates.uniform)
