@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 lazy from scipy.optimize import linprog
@@ -21,9 +22,31 @@ _PRIMAL_TOLERANCE = 1e-8  # in units of the bound
 _DUAL_TOLERANCE = 1e-10
 
 
+class _Vertex(NamedTuple):
+    beta: Array
+    sides: Array  # +1 or -1 where the dual holds a score at that end of its range, and else 0
+
+
+def _same_basis(correlation: Array, score: Array, signs: Array, last: _Vertex) -> _Vertex | None:
+    """The point with the last solution's signs and binding constraints, if that is feasible.
+
+    The dual's constraints do not depend on the bound, so the last dual then proves it optimal.
+    """
+    used, binding = last.beta != 0, last.sides != 0
+    beta = np.zeros(score.size)
+    beta[used] = np.linalg.lstsq(correlation[np.ix_(binding, used)], (score - last.sides)[binding])[
+        0
+    ]
+    left = score - correlation @ beta
+    keeps_signs = np.all((beta * np.sign(last.beta))[used] > _PRIMAL_TOLERANCE)
+    binds = np.all(np.abs(left - last.sides)[binding] <= _PRIMAL_TOLERANCE)
+    is_feasible = np.all(np.where(signs, signs * left, np.abs(left)) <= 1 + _PRIMAL_TOLERANCE)
+    return _Vertex(beta, last.sides) if keeps_signs and binds and is_feasible else None
+
+
 def solve_dantzig(
     correlation: Array, score: Array, prices: Array, signs: Array, start: Array
-) -> Array:
+) -> _Vertex:
     """Least prices @ |beta| with |score - correlation @ beta| <= 1 everywhere.
 
     A coefficient with a sign moves only that way, and only that side of its score is bounded.
@@ -56,7 +79,8 @@ def solve_dantzig(
         infeasible = np.abs(score - correlation @ beta) > 1 + _PRIMAL_TOLERANCE
         wanted = infeasible | (np.abs(correlation @ dual) > prices + _DUAL_TOLERANCE)
         if not (wanted & ~used).any():
-            return np.where(np.abs(beta) > _PRIMAL_TOLERANCE, beta, 0.0)
+            sides = np.sign(dual) * (np.abs(dual) > _DUAL_TOLERANCE)
+            return _Vertex(np.where(np.abs(beta) > _PRIMAL_TOLERANCE, beta, 0.0), sides)
         used |= wanted
 
 
@@ -85,25 +109,26 @@ class DantzigProgram:
 
     def path(self) -> Iterator[tuple[float, Array]]:
         """Bounds and their solutions: evenly spaced, then smaller ones down to the noise."""
-        beta = np.zeros(self.score.size)
+        last = _Vertex(*np.zeros((2, self.score.size)))
         bound = self._largest_bound
-        yield bound, beta
+        yield bound, last.beta
         for bound in self._largest_bound * np.linspace(1, 0, STEPS, endpoint=False)[1:]:
-            beta = self._solve(bound, beta)
-            yield bound, beta
-        while self._above_noise(bound, beta):
+            last = self._solve(bound, last)
+            yield bound, last.beta
+        while self._above_noise(bound, last.beta):
             bound *= _SHRINK
-            beta = self._solve(bound, beta)
-            yield bound, beta
+            last = self._solve(bound, last)
+            yield bound, last.beta
 
-    def _solve(self, bound: float, start: Array) -> Array:
+    def _solve(self, bound: float, last: _Vertex) -> _Vertex:
         """In units of the bound, so that the solver's tolerances shrink with it."""
         if not self.score.size:
-            return start
-        scaled = solve_dantzig(
-            self.correlation, self.score / bound, self._prices, self.signs, start / bound
+            return last
+        score = self.score / bound
+        found = _same_basis(self.correlation, score, self.signs, last) or solve_dantzig(
+            self.correlation, score, self._prices, self.signs, last.beta / bound
         )
-        return bound * scaled
+        return found._replace(beta=bound * found.beta)
 
     def _above_noise(self, bound: float, beta: Array) -> bool:
         """Whether the bound may hold back a real effect, as when one dwarfs the rest."""
