@@ -77,7 +77,7 @@ def number_label(number: float) -> str:
 
 def take(column: pl.Series, rows: Array) -> pl.Series:
     """Series methods read a name such as "^a$" as a pattern, so it is taken off meanwhile."""
-    return column.alias("").gather(rows).alias(column.name)
+    return column.alias("")[rows].alias(column.name)
 
 
 def is_missing(column: pl.Series) -> Array:
