@@ -343,9 +343,8 @@ def test_follow_up_beats_random_runs():
         for guided in (True, False):
             data = start
             for _ in range(4):
-                screen = ssd.bayes_screen("y ~ .", data, seed=seed)
                 runs = (
-                    ssd.follow_up(screen, 4)
+                    ssd.follow_up(ssd.bayes_screen("y ~ .", data, seed=seed), 4)
                     if guided
                     else pl.DataFrame(rng.choice([-1, 1], (4, 22)), design.columns)
                 )

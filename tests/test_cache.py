@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -10,30 +11,37 @@ from support import python
 import ssdstats as ssd
 
 
+def add_kernels(package, suffix):
+    (package / "kernels" / f"callee{suffix}.py").write_text(
+        "from ssdstats.kernels.compiler import helper, leaf\n@leaf\ndef innermost(): return 1\n"
+        "@helper\ndef inner(): return innermost()\n"
+    )
+    (package / "kernels" / f"caller{suffix}.py").write_text(
+        f"from ssdstats.kernels.callee{suffix} import inner\n"
+        "from ssdstats.kernels.compiler import leaf\n@leaf\ndef outer(): return inner()\n"
+    )
+
+
 @pytest.fixture
 def install(tmp_path):
     package = tmp_path / "ssdstats"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(ssd.__file__).parent, package, ignore=ignore)
-    (package / "kernels" / "callee.py").write_text(
-        "from ssdstats.kernels.compiler import helper, leaf\n@leaf\ndef innermost(): return 1\n"
-        "@helper\ndef inner(): return innermost()\n"
-    )
-    (package / "kernels" / "caller.py").write_text(
-        "from ssdstats.kernels.callee import inner\nfrom ssdstats.kernels.compiler import leaf\n"
-        "@leaf\ndef outer(): return inner()\n"
-    )
+    add_kernels(package, "")
     # A file where a cache folder should be stops root too, which permissions would not.
     (package / "kernels" / "__pycache__").touch()
     return package
 
 
-def call_kernel(install, home):
-    """What the kernel returns in a new process, and whether it had to be compiled."""
+def run_in(install, home, script):
     environment = os.environ | {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
     environment.pop("NUMBA_CACHE_DIR", None)
-    script = "from ssdstats.kernels.caller import outer; print(outer())"
-    run = python(script, cwd=install.parent, env=environment)
+    return python(script, cwd=install.parent, env=environment)
+
+
+def call_kernel(install, home):
+    """What the kernel returns in a new process, and whether it had to be compiled."""
+    run = run_in(install, home, "from ssdstats.kernels.caller import outer; print(outer())")
     return int(run.stdout), "compiling" in run.stderr
 
 
@@ -46,15 +54,29 @@ def test_a_read_only_install_runs_the_new_code_after_an_upgrade(install, tmp_pat
     assert call_kernel(install, home) == (2, True)
 
 
-@pytest.mark.parametrize("kernel", ["caller", "callee"])
-def test_a_damaged_cache_file_is_replaced(install, tmp_path, kernel):
+CALL_EACH = """
+from pkgutil import resolve_name
+for k in range({count}):
+    outer = resolve_name(f"ssdstats.kernels.caller{{k}}:outer")
+    innermost = resolve_name(f"ssdstats.kernels.callee{{k}}:innermost")
+    print(outer(), bool(outer.stats.cache_misses or innermost.stats.cache_misses))
+"""
+
+
+def test_a_damaged_cache_file_is_replaced(install, tmp_path):
+    """Each kind of damage has its own kernels, so that one process meets them all."""
     home = tmp_path / "home"
-    call_kernel(install, home)
-    for suffix, kept_bytes in [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 500)]:
-        (damaged,) = home.rglob(f"{kernel}.*.{suffix}")
+    cuts = [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 500)]
+    damages = list(product(["caller", "callee"], cuts))
+    for k in range(len(damages)):
+        add_kernels(install, k)
+    script = CALL_EACH.format(count=len(damages))
+    run_in(install, home, script)
+    for k, (kernel, (suffix, kept_bytes)) in enumerate(damages):
+        (damaged,) = home.rglob(f"{kernel}{k}.*.{suffix}")
         damaged.write_bytes(damaged.read_bytes()[:kept_bytes])
-        assert call_kernel(install, home) == (1, True), (suffix, kept_bytes)
-        assert call_kernel(install, home) == (1, False), (suffix, kept_bytes)
+    for compiles in (True, False):
+        assert run_in(install, home, script).stdout.splitlines() == [f"1 {compiles}"] * len(damages)
 
 
 def test_a_caller_is_compiled_again_if_its_callee_has_another_name(install, tmp_path):

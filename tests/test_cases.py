@@ -204,16 +204,17 @@ NAMES = [
 
 
 @every_analysis
-@pytest.mark.parametrize("name", NAMES)
-def test_any_column_name(analysis, name):
+def test_any_column_name(analysis):
     gaps = pl.when(pl.int_range(150) > 1).then(pl.col("a").cast(pl.String))
     data = mixed_table(0).select(gaps, "b", pl.when(pl.int_range(150) > 0).then("y"))
-    plain, renamed = analysis("y ~ .", data), analysis("y ~ .", data.rename({"a": name}))
-    assert sorted(figures(renamed).values()) == approx(sorted(figures(plain).values()))
-    again = ssd.glm(renamed.selected_formula, data.rename({"a": name}))
-    assert list(again.coef.values()) == approx(
-        list(ssd.glm(plain.selected_formula, data).coef.values())
-    )
+    plain = analysis("y ~ .", data)
+    expected = sorted(figures(plain).values())
+    refit = list(ssd.glm(plain.selected_formula, data).coef.values())
+    for name in NAMES:
+        table = data.rename({"a": name})
+        renamed = analysis("y ~ .", table)
+        assert sorted(figures(renamed).values()) == approx(expected), name
+        assert list(ssd.glm(renamed.selected_formula, table).coef.values()) == approx(refit), name
 
 
 @every_analysis

@@ -42,13 +42,18 @@ READERS = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean_figures():
+    return {name: figures(analysis("y ~ .", CLEAN)) for name, analysis in ANALYSES.items()}
+
+
 @pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
 @pytest.mark.parametrize("saved", SAVED)
-def test_saved_forms_give_the_clean_result(saved, reader):
+def test_saved_forms_give_the_clean_result(saved, reader, clean_figures):
     data = reader(*SAVED[saved])
-    for analysis in ANALYSES.values():
+    for name, analysis in ANALYSES.items():
         assert list(figures(analysis("y ~ .", data)).values()) == approx(
-            list(figures(analysis("y ~ .", CLEAN)).values())
+            list(clean_figures[name].values())
         )
     fit = ssd.glm("y ~ .", CLEAN)
     assert fit.predict(data).drop_nulls().to_list() == approx(fit.predict().to_list())

@@ -92,7 +92,7 @@ def test_infer_covers_the_truth(family):
 
 def test_infer_on_the_trauma_data(trauma, active):
     confirmed = set(
-        ssd.infer(ssd.sequential_select("death ~ .", trauma), method="split", seed=1).selected
+        ssd.infer(ssd.sequential_select("death ~ .", trauma), replicates=15, seed=1).selected
     )
     assert len(confirmed) >= 8 and confirmed <= active
 
