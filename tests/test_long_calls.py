@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_info
 import ssdstats as ssd
 from ssdstats import public
 from ssdstats.kernels import path, subset
+from ssdstats.parallel import Run
 
 
 class Terminal(io.StringIO):
@@ -41,6 +42,16 @@ def test_blas_has_one_thread_within_a_call_and_its_own_after():
     before = threads()
     assert public.public(threads)() == {1}
     assert threads() == before
+
+
+def test_a_worker_gives_up_a_profile_that_has_been_abandoned(monkeypatch):
+    def abandoning(self, function, items, label):
+        return [function(items[0], Run(abandoned=[True]))]
+
+    fit = ssd.glm("y ~ .", noise(0, 60, 3), firth=True)
+    monkeypatch.setattr(Run, "map", abandoning)
+    with pytest.raises(KeyboardInterrupt):
+        fit.tidy()
 
 
 class Stop(BaseException):

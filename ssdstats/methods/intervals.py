@@ -38,7 +38,7 @@ _TOLERABLE_BIAS = 0.4  # standard errors; with that much, a 95% interval still c
 def _profile_row(
     profile: Profile, alpha: float, contrast: Array, run: Run
 ) -> tuple[float, float, float]:
-    return profile.test_and_interval(contrast, alpha)
+    return profile.test_and_interval(contrast, alpha, run.check_interrupt)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -99,6 +99,7 @@ class Descent:
     objective: Objective
     problem: Problem
     columns: Array
+    check_interrupt: Callable[[], None] = lambda: None  # for a worker, which Ctrl-C does not reach
 
     def start(self, beta: Array) -> Position:
         return Position(beta, self.objective(beta))
@@ -118,6 +119,7 @@ class Descent:
         """`tolerance` gives the decrement that is small enough, from the value that is forecast."""
         held = np.empty((0, position.beta.size)) if held is None else held
         for steps in range(_MOST_STEPS):
+            self.check_interrupt()
             forecast = Forecast.at(position, held)
             is_finite = position.point.value < math.inf
             if not (is_finite and forecast.decrement > tolerance(forecast.value)):

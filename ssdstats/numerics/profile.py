@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,13 @@ _NARROW = 0.01  # a bracket's width, over its distance
 _ROUGH = 0.1
 _FINE = 1e-6
 _FINEST = 1e-10
+
+
+class _Route(NamedTuple):
+    """How the minima are found, for one set of combinations."""
+
+    descent: Descent
+    line: Line | None  # in a large sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,19 +95,20 @@ class Profile:
         problem, columns = self._coordinates.problem, self._coordinates.columns
         return PseudoData.of(self.regression.family, problem, columns, self._center)
 
-    def _new_line(self) -> Line | None:
-        return None if self._pseudo_data is None else Line(self._pseudo_data)
+    def _new_route(self, descent: Descent) -> _Route:
+        return _Route(descent, None if self._pseudo_data is None else Line(self._pseudo_data))
 
     def _hold(
         self,
         origin: Position | None,
         held: Array,
         values: Array,
-        line: Line | None,
+        route: _Route,
         tolerance: Callable[[float], float],
     ) -> Minimum:
         """The minimum where held @ beta = values, sought from an earlier one or from the fit."""
-        descent = self._descent
+        descent, line = route
+        descent.check_interrupt()
         if line:
             found = line.hold(origin or line.data.start, held, values)
         else:
@@ -118,14 +127,14 @@ class Profile:
         statistic = max(2 * (value - self._least) / dispersion.value, 0.0)
         return float(statistic), float(tail(statistic, df, dispersion.df))
 
-    def _held_test(self, contrasts: Array, line: Line | None) -> tuple[float, float]:
+    def _held_test(self, contrasts: Array, route: _Route) -> tuple[float, float]:
         held = np.linalg.qr(self._coordinates.contrasts(contrasts).T)[0].T
 
         def tolerance(value: float) -> float:
             """A p-value near 1 goes with the root of the statistic, and so needs more digits."""
             return max(_FINE * min(value - self._least, 1.0), _FINEST)
 
-        found = self._hold(None, held, np.zeros(len(held)), line, tolerance)
+        found = self._hold(None, held, np.zeros(len(held)), route, tolerance)
         return self._compare(found.forecast.value, found.converged, len(held))
 
     def ratio_test(self, dropped: Array, spare: Array | None = None) -> tuple[float, float]:
@@ -142,7 +151,7 @@ class Profile:
                 return math.nan, math.nan
         # Firth's penalty stays that of the whole model, so its columns cannot just be left out.
         if self.estimate.firth or self._coordinates.rotation is not None:
-            return self._held_test(held, self._new_line())
+            return self._held_test(held, self._new_route(self._descent))
         kept = ~dropped
         hessian, _, variance = self._curvature
         start = self._moved(self._center, held, np.zeros(len(held)))[kept]
@@ -151,13 +160,15 @@ class Profile:
         )
         return self._compare(reduced.loss, reduced.converged, len(held))
 
-    def test_and_interval(self, contrast: Array, alpha: float) -> tuple[float, float, float]:
+    def test_and_interval(
+        self, contrast: Array, alpha: float, check_interrupt: Callable[[], None]
+    ) -> tuple[float, float, float]:
         """The p-value for contrast @ beta = 0, and its interval; NaN where not found."""
-        line = self._new_line()
-        low, high = (self._limit(contrast, p, line) for p in (alpha / 2, 1 - alpha / 2))
-        return self._held_test(contrast[None], line)[1], low, high
+        route = self._new_route(replace(self._descent, check_interrupt=check_interrupt))
+        low, high = (self._limit(contrast, p, route) for p in (alpha / 2, 1 - alpha / 2))
+        return self._held_test(contrast[None], route)[1], low, high
 
-    def _limit(self, contrast: Array, probability: float, line: Line | None) -> float:
+    def _limit(self, contrast: Array, probability: float, route: _Route) -> float:
         dispersion = self.estimate.dispersion
         root = float(quantile(probability, dispersion.df)) * math.sqrt(dispersion.value)
         side = math.copysign(1, root)
@@ -173,7 +184,7 @@ class Profile:
         def rise_at(distance: float) -> tuple[float, float]:
             nonlocal origin
             values = np.array([center + side * distance])
-            found = self._hold(origin, contrast[None], values, line, tolerance)
+            found = self._hold(origin, contrast[None], values, route, tolerance)
             if not found.converged:
                 return math.inf, 0.0
             origin = found.position
