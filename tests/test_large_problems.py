@@ -144,12 +144,12 @@ def test_a_path_past_separation_spends_no_more_steps(penalty):
     assert separated.size > 20 and not trace.steps[separated[1:]].any()
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson"])
-def test_most_lams_on_a_smooth_stretch_take_one_step(family):
+@pytest.mark.parametrize(("family", "most"), [("binomial", 1.2), ("poisson", 1.4)])
+def test_most_lams_on_a_smooth_stretch_take_one_step(family, most):
     *_, data = problem_of("shared", 8000, 8, family)
     fit = ssd.penalized("y ~ .", data, family=family, penalty="lasso", tune="bic")
     whole = np.flatnonzero(fit.solutions.entered.all(axis=1))[4:34]
-    assert whole.size == 30 and fit.solutions.trace.steps[whole].mean() < 1.4
+    assert whole.size == 30 and fit.solutions.trace.steps[whole].mean() < most
 
 
 def test_a_working_set_sheds_the_terms_that_have_left(monkeypatch):
