@@ -34,7 +34,8 @@ _PASSES_IF_WELL_CONDITIONED = 2
 _PASSES_IF_ILL_CONDITIONED = 30
 _PASSES_IF_WIDE_COX_RIDGE = 8  # Without a matrix, its diagonal is a poor guide.
 _TALL = 4  # rows a column, from which the Hessian is likely to be well conditioned
-_COLUMNS_PER_STEP_OF_LIFE = 28
+# What a Hessian costs in steps, at some numbers of columns. BLAS gains speed as it gets wider.
+_COSTED_COLUMNS, _HESSIAN_STEPS = (0, 60, 60_000), (1, 6, 1000)
 # Iterations for one model: with a matrix, without one, and if it is small or is the loss itself.
 _MATRIX_PATIENCE = 20
 _PATIENCE = 100
@@ -216,7 +217,7 @@ class GrowingSet:
             jump_below=np.full(self.numbers.size, 0.0 if self.polishes else math.inf),
             counts=np.zeros(2, np.int64),
             patience=_patience(problem, size, as_matrix),
-            life=1 + as_matrix * size // _COLUMNS_PER_STEP_OF_LIFE,
+            life=int(np.interp(size, _COSTED_COLUMNS, _HESSIAN_STEPS)) if as_matrix else 1,
         )
         if old is not None:
             _carry_over(problem, old, working)
