@@ -126,6 +126,19 @@ def test_rounded_cross_products_leave_a_sum_of_squares_its_digits(kind, noise):
     assert violations(fit, x, z, lambda eta: y - eta, lambda lam, size: lam).max() <= 1e-5
 
 
+@pytest.mark.parametrize("spread", [1, 2, 4.5, 20])
+@pytest.mark.parametrize(("n", "p"), [(60, 1500), (260, 250)])
+def test_rounding_leaves_a_path_optimal_in_the_units_of_the_response(n, p, spread):
+    rng = np.random.default_rng(n)
+    x = rng.standard_normal((n, p)).cumsum(axis=1)
+    z = (x - x.mean(axis=0)) / x.std(axis=0)
+    y = z[:, 7] - z[:, 40] + z[:, 200] + 0.1 * rng.standard_normal(n)
+    y *= spread / y.std()
+    fit = ssd.penalized("y ~ .", matrix_table(x, y), family="gaussian", penalty="lasso")
+    found = violations(fit, x, z, lambda eta: y - eta, lambda lam, size: lam)
+    assert fit.solutions.converged.all() and found.max() <= 7e-6
+
+
 @pytest.mark.parametrize("penalty", ["mcp", "hard"])
 def test_a_path_past_separation_spends_no_more_steps(penalty):
     x, z, data = problem_of("shared", 500, 260, "binomial")

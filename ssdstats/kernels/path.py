@@ -22,7 +22,7 @@ from ssdstats.kernels.curvature import IS_ROUNDED, adjust
 from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
 from ssdstats.kernels.jumps import allow_jumps, count_jumps, postpone_jumps
 from ssdstats.kernels.linalg import SINGLE_RIDGE, assign
-from ssdstats.kernels.model import LEFT, use_double_precision, violation_at
+from ssdstats.kernels.model import IS_SINGLE, LEFT, use_double_precision, violation_at
 from ssdstats.kernels.outside import Outside, check_outside
 from ssdstats.kernels.passes import VARIANCE, Problem, sweep
 from ssdstats.kernels.penalty import NEVER, Shape
@@ -62,8 +62,8 @@ _DAMPING_FALL = 4.0
 # A partial likelihood is running off to infinity if an event's relative hazard is under these.
 _LEAST_RISK = 1e-30
 _LEAST_RISK_IF_SLOW = 1e-8
-_MOST_DRIFT = 0.5  # of the loss, as a squared distance. Scores then err by 1e-6 at most.
 _ERROR_PER_DRIFT = SINGLE_RIDGE  # in a score; the products' own rounding is a tenth of this
+_LOSS_ERROR = 1e-6  # that drift may bring, relatively
 
 
 class Stop(NamedTuple):
@@ -130,6 +130,14 @@ def _drift(working: WorkingSet) -> float:
 
 
 @helper
+def _allowed_drift(working: WorkingSet, loss: float, tolerance: float) -> float:
+    """There is none once the factor has shown that single precision is too coarse."""
+    by_scores = _SHARE_OF_TOLERANCE * tolerance / _ERROR_PER_DRIFT
+    by_loss = math.sqrt(_LOSS_ERROR * max(loss, 0.0) / _ERROR_PER_DRIFT)
+    return min(by_scores, by_loss) * working.model.factor.counts[IS_SINGLE]
+
+
+@helper
 def _solve_squares(
     problem: Problem, working: WorkingSet, shape: Shape, goal: _Goal, loss: float
 ) -> tuple[float, float, int]:
@@ -139,7 +147,7 @@ def _solve_squares(
     worst = math.inf
     steps = 0
     for attempt in range(_LAST_JUMP + 2):
-        if _drift(working) ** 2 > _MOST_DRIFT * loss:
+        if _drift(working) > _allowed_drift(working, loss, goal.tolerance):
             loss = _settle(problem, working)
         worst = violation_at(model, shape, point[BETA], point[SCORE])
         if attempt > _LAST_JUMP or (worst <= goal.tolerance and not goal.may_jump):
