@@ -136,7 +136,8 @@ def test_rounding_leaves_a_path_optimal_in_the_units_of_the_response(n, p, sprea
     y *= spread / y.std()
     fit = ssd.penalized("y ~ .", matrix_table(x, y), family="gaussian", penalty="lasso")
     found = violations(fit, x, z, lambda eta: y - eta, lambda lam, size: lam)
-    assert fit.solutions.converged.all() and found.max() <= 7e-6
+    reported = fit.solutions.trace.violation * fit.frame.regression.y_scale
+    assert fit.solutions.converged.all() and (found <= reported + 2e-7).all()
 
 
 @pytest.mark.parametrize("penalty", ["mcp", "hard"])

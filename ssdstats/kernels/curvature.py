@@ -130,7 +130,7 @@ def _form_edges(problem: Problem, own: ModelHessian) -> None:
 def adjust(problem: Problem, own: ModelHessian, rows: Array, damping: float) -> None:
     """To the present rows, and per unit of weight."""
     growth = 1.0
-    if not problem.censored:
+    if not (problem.censored or problem.least_squares):
         growth = dot(problem.weights, rows[VARIANCE]) / own.edges[FIRST, 0]
     own.adjustments[SCALE] = growth / problem.total
     own.adjustments[DAMPING] = damping
