@@ -249,6 +249,18 @@ def test_the_lasso_holds_hazards_however_far_apart_they_go():
     assert found.max() <= 1e-5
 
 
+def test_a_lasso_path_ends_where_its_hazards_outrun_floating_point():
+    x, z, _ = problem_of("shared", 120, 100, "binomial")
+    time = np.exp(-z[:, :5].sum(axis=1))  # Without noise, the events can be put in perfect order.
+    data = matrix_table(x, np.ones(len(x), int)).with_columns(time=time)
+    fit = ssd.penalized("Surv(time, y) ~ .", data, penalty="lasso")
+    found = violations(
+        fit, x, z, lambda eta: martingale_residuals(time, np.ones(120), eta), lambda lam, size: lam
+    )
+    last = x @ fit.coef_path().drop("lam").to_numpy()[-1]
+    assert found.max() <= 1e-5 and found.size < 100 and np.ptp(last) > 200
+
+
 def coded_table(seed, n, levels, family, spread=0.4):
     """The reference level is the commonest by far."""
     rng = np.random.default_rng(seed)

@@ -19,6 +19,7 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.anchor import BETA, SCORE, forget, record_solution, record_step
 from ssdstats.kernels.compiler import helper, leaf
 from ssdstats.kernels.curvature import IS_ROUNDED, adjust
+from ssdstats.kernels.families import LARGEST_EXPONENT
 from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
 from ssdstats.kernels.jumps import allow_jumps, count_jumps, postpone_jumps
 from ssdstats.kernels.linalg import SINGLE_RIDGE, assign
@@ -62,6 +63,7 @@ _DAMPING_FALL = 4.0
 # A partial likelihood is running off to infinity if an event's relative hazard is under these.
 _LEAST_RISK = 1e-30
 _LEAST_RISK_IF_SLOW = 1e-8
+_LEAST_RISK_IF_HELD = math.exp(-0.95 * LARGEST_EXPONENT)
 _ERROR_PER_DRIFT = SINGLE_RIDGE  # in a score; the products' own rounding is a tenth of this
 _LOSS_ERROR = 1e-6  # that drift may bring, relatively
 
@@ -103,14 +105,15 @@ def _start_model(working: WorkingSet, shape: Shape, lam: float, attempt: int, ju
 
 @helper
 def _has_run_off(problem: Problem, working: WorkingSet, shape: Shape, attempt: int) -> bool:
-    """Only a partial likelihood can, and then only where the penalty does not hold it back."""
+    """Only a partial likelihood can. A penalty that holds it back may do so too late for floats."""
     if not problem.censored:
         return False
     is_held = shape.bend == NEVER
     for j in range(1, working.groups.columns.size):
         is_held &= working.model.charges.values[LAM, j] > 0
     floor = _LEAST_RISK if attempt < _LAST_JUMP else _LEAST_RISK_IF_SLOW
-    return not is_held and least_event_risk(problem.y, working.rows[VARIANCE]) < floor
+    floor = _LEAST_RISK_IF_HELD if is_held else floor
+    return least_event_risk(problem.y, working.rows[VARIANCE]) < floor
 
 
 @helper
