@@ -156,8 +156,7 @@ def _narrow_down(problem: Problem, outside: Outside, entry: float, residual: Arr
     surveys = share > _SURVEY_SHARE
     if surveys:
         _mark_due(outside, entry, math.inf, 0.0)
-        for j, factor in enumerate(outside.charges.values[FACTOR]):
-            outside.scores[PRESENT, j] = 0.0 if factor == math.inf else outside.scores[PRESENT, j]
+        fill(outside.scores[PRESENT], 0.0)  # Those that go unread would be extrapolated forever.
     read = outside.travelled[0] + _read_due(problem, outside, residual)
     if surveys:
         outside.travelled[0] = read
