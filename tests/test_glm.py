@@ -207,6 +207,24 @@ def test_firth_profiles_under_separation_are_those_of_its_definition():
     assert_firth_profiles_fit_their_definition(fit, data, "binomial", 1e-5)
 
 
+@pytest.mark.parametrize("far", [6, 12, 40])
+def test_a_firth_test_that_leaves_a_group_almost_no_information(far):
+    """Three groups saturate the model, so its determinant is the product of their variances.
+
+    Without `middle`, one steep line runs through all three, and on to the far one.
+    """
+    x, y, size = np.array([0, 1, far]), np.array([1, 0, 0]), 50
+    data = pl.DataFrame({"x": x, "middle": [0, 1, 0], "y": y})[np.arange(3).repeat(size)]
+
+    def objective(link):
+        return (size + 1) * np.logaddexp(0, link).sum() - (size * y + 0.5) @ link
+
+    held = optimize.minimize(lambda line: objective(line[0] + line[1] * x), [0, 0]).fun
+    statistic = 2 * (held - objective((2 * y - 1) * np.log(2 * size + 1)))
+    p = ssd.glm("y ~ x + middle", data).tidy()["p_value"][2]
+    assert p == approx(stats.chi2.sf(statistic, 1), rel=1e-4, abs=0)
+
+
 def test_a_limit_is_found_beyond_a_minimum_that_was_only_local():
     """The first try, at 2, seems to lie outside. The true profile reaches 2 at a distance of 3."""
     tries = []
