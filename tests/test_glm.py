@@ -163,8 +163,8 @@ def test_ratios_and_their_intervals(family):
     )
 
 
-def assert_firth_profiles_fit_their_definition(fit, data, family, tolerance):
-    table = fit.tidy()
+def firth_ratio(table, data, family, restarts):
+    """The statistic for holding coefficient j at a value, by scipy from the definition."""
     x, y = np.column_stack([np.ones(data.height), data.drop("y")]), data["y"].to_numpy()
     best, errors = table["estimate"].to_numpy(), table["std_error"].to_numpy()
 
@@ -179,9 +179,17 @@ def assert_firth_profiles_fit_their_definition(fit, data, family, tolerance):
         def held(move):
             return objective(np.insert(np.delete(best, j) + move * np.delete(errors, j), j, value))
 
-        least = optimize.minimize(held, np.zeros(best.size - 1), jac="3-point").fun
+        moves = np.random.default_rng(0).normal(scale=3, size=(restarts, best.size - 1))
+        starts = np.zeros(best.size - 1), *moves
+        least = min(optimize.minimize(held, start, jac="3-point").fun for start in starts)
         return 2 * (least - objective(best))
 
+    return statistic
+
+
+def assert_firth_profiles_fit_their_definition(fit, data, family, tolerance, restarts=0):
+    table = fit.tidy()
+    statistic = firth_ratio(table, data, family, restarts)
     for j, row in enumerate(table.iter_rows(named=True)):
         ends = [statistic(j, row[end]) for end in ("conf_low", "conf_high")]
         assert ends == approx([stats.chi2.ppf(0.95, 1)] * 2, abs=tolerance)
@@ -205,6 +213,27 @@ def test_firth_profiles_under_separation_are_those_of_its_definition():
     fit = ssd.glm("y ~ .", data)
     assert fit.glance()["separated"].item()
     assert_firth_profiles_fit_their_definition(fit, data, "binomial", 1e-5)
+
+
+@pytest.mark.parametrize("seed", [57, 114])
+def test_firth_profiles_take_the_highest_of_several_maxima(seed):
+    """A steeper start finds it for the first seed, and the null model for the second."""
+    data = noise(seed, 20, 3, beta=[3, 3])
+    fit = ssd.glm("y ~ .", data, firth=True)
+    assert_firth_profiles_fit_their_definition(fit, data, "binomial", 1e-4, restarts=8)
+
+
+def test_firth_tests_take_the_highest_of_several_maxima():
+    data = noise(14, 20, 3, beta=[2, 2]).with_columns(pl.exclude("y") ** 3)
+    table = ssd.glm("y ~ .", data, firth=True).tidy()
+    statistic = firth_ratio(table, data, "binomial", restarts=8)
+    expected = stats.chi2.sf([statistic(j, 0) for j in range(table.height)], 1)
+    assert table["p_value"].to_numpy() == approx(expected, rel=1e-3)
+
+
+def test_a_well_determined_firth_fit_seeks_no_other_maxima():
+    fit = ssd.glm("y ~ .", noise(0, 200, 6, beta=[1, 1]), firth=True)
+    assert not fit.intervals._profile._may_have_rivals
 
 
 @pytest.mark.parametrize("far", [6, 12, 40])

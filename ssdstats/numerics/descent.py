@@ -115,8 +115,12 @@ class Descent:
         position: Position,
         held: Array | None = None,
         tolerance: Callable[[float], float] = lambda value: _FULL_PRECISION,
+        is_hopeless: Callable[[Position, Forecast], bool] = lambda position, forecast: False,
     ) -> Minimum:
-        """`tolerance` gives the decrement that is small enough, from the value that is forecast."""
+        """`tolerance` gives the decrement that is small enough, from the value that is forecast.
+
+        A descent that `is_hopeless` is given up, and has not converged.
+        """
         held = np.empty((0, position.beta.size)) if held is None else held
         for steps in range(_MOST_STEPS):
             self.check_interrupt()
@@ -124,6 +128,8 @@ class Descent:
             is_finite = position.point.value < math.inf
             if not (is_finite and forecast.decrement > tolerance(forecast.value)):
                 return Minimum(position, forecast, is_finite, steps)
+            if is_hopeless(position, forecast):
+                return Minimum(position, forecast, False, steps)
             following = self._search_line(position, forecast, max(_LONGEST_STEP, steps))
             if following is None:
                 return Minimum(position, forecast, forecast.decrement < _SMALL_DECREMENT, steps)

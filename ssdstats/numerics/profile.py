@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from ssdstats.numerics.regression import (
     information,
     inverse_of,
 )
+from ssdstats.numerics.rivals import best_of_rivals, may_have_rivals
 
 _MOST_TRIES = 60
 _NEAR_ENOUGH = 1e-3  # for one last step, which squares it
@@ -120,6 +121,25 @@ class Profile:
             found = descent.minimize(start, held, tolerance)
         return found
 
+    @cached_property
+    def _may_have_rivals(self) -> bool:
+        if not self.estimate.firth or self._pseudo_data is not None:
+            return False
+        hessian, _, variance = self._curvature
+        problem, columns = self._coordinates.problem, self._coordinates.columns
+        return may_have_rivals(problem, columns, hessian, variance)
+
+    def _confirmed(
+        self, found: Minimum, held: Array, route: _Route, tolerance: Callable[[float], float]
+    ) -> Minimum:
+        """`found` itself, or a lower minimum under the same constraint."""
+        if not (found.converged and self._may_have_rivals):
+            return found
+        moved = partial(self._moved, held=held, values=held @ found.position.beta)
+        return best_of_rivals(
+            route.descent, found, held, fit=self._center, moved=moved, tolerance=tolerance
+        )
+
     def _compare(self, value: float, converged: bool, df: int) -> tuple[float, float]:
         if not converged:
             return math.nan, math.nan
@@ -135,6 +155,7 @@ class Profile:
             return max(_FINE * min(value - self._least, 1.0), _FINEST)
 
         found = self._hold(None, held, np.zeros(len(held)), route, tolerance)
+        found = self._confirmed(found, held, route, tolerance)
         return self._compare(found.forecast.value, found.converged, len(held))
 
     def ratio_test(self, dropped: Array, spare: Array | None = None) -> tuple[float, float]:
@@ -172,7 +193,7 @@ class Profile:
         dispersion = self.estimate.dispersion
         root = float(quantile(probability, dispersion.df)) * math.sqrt(dispersion.value)
         side = math.copysign(1, root)
-        origin: Position | None = None
+        last: Minimum | None = None
         contrast = self._coordinates.contrasts(contrast)
         center = contrast @ self._center
 
@@ -182,16 +203,23 @@ class Profile:
             return min(max(miss * miss, _FINE), _ROUGH)
 
         def rise_at(distance: float) -> tuple[float, float]:
-            nonlocal origin
+            nonlocal last
             values = np.array([center + side * distance])
+            origin = last.position if last else None
             found = self._hold(origin, contrast[None], values, route, tolerance)
             if not found.converged:
                 return math.inf, 0.0
-            origin = found.position
+            last = found
             return found.forecast.value - self._least, side * found.forecast.slopes[0]
 
         spread = math.sqrt(contrast @ self._curvature[1] @ contrast)
-        return float(center + side * distance_to(abs(root), spread, rise_at))
+        distance = distance_to(abs(root), spread, rise_at)
+        if last and (best := self._confirmed(last, contrast[None], route, tolerance)) is not last:
+            last = best
+            # The search goes on from where the lower minimum was found.
+            spread = abs((contrast @ best.position.beta - center) / root)
+            distance = np.fmax(distance, distance_to(abs(root), spread, rise_at))
+        return float(center + side * distance)
 
 
 def distance_to(
