@@ -41,6 +41,7 @@ OTHERS = {
     "Elastic net": {"penalty": "enet", "l1_ratio": 0.5, "tune": "bic"},
 }
 START_UP = 8  # seconds that a peer may spend outside its fits
+LONGEST = 30  # seconds; glmnet can take many minutes over a wide Cox model
 MOST_TURNS, TURNS_FOR = 3, 20  # on one problem; no turn starts after so many seconds
 
 
@@ -100,20 +101,20 @@ def write_inputs(problem, data, folder):
 
 
 def peer_times(problem, data, names=PEERS):
-    """A peer is stopped once it cannot be the faster."""
+    """A peer is stopped once it cannot be the faster. It is then given the time it had."""
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         shape = write_inputs(problem, data, folder)
         arguments = [folder, problem.family, *map(str, shape), str(problem.depth)]
         for name in names:
-            limit = START_UP + 1.2 * min(times.values()) if times else None
+            limit = START_UP + 1.2 * min(times.values(), default=LONGEST)
             try:
                 run = subprocess.run(
                     [*PEERS[name], *arguments], capture_output=True, check=True, timeout=limit
                 )
                 times[name] = float(run.stdout.split()[-1])
             except subprocess.TimeoutExpired:
-                times[name] = np.inf
+                times[name] = limit - START_UP
     return times
 
 
