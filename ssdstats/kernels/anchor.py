@@ -15,7 +15,7 @@ from ssdstats.kernels.compiler import helper
 from ssdstats.kernels.groups import convex_curvature, violations
 from ssdstats.kernels.linalg import add_scaled, assign, dot, solve_pair
 from ssdstats.kernels.model import GRADIENT, Quadratic
-from ssdstats.kernels.penalty import Shape
+from ssdstats.kernels.penalty import Shape, norm
 from ssdstats.kernels.references import by_reference
 
 # A point is a (2, columns) array of these rows.
@@ -88,7 +88,7 @@ def extrapolate(history: History, lam: float, anchor: Array) -> int:
     for k in range(1, _SOLUTIONS):
         factor *= lam - lams[k - 1]
         difference = history.differences[k]
-        size = abs(factor) * math.sqrt(dot(difference[BETA], difference[BETA]))
+        size = abs(factor) * norm(difference[BETA])
         if not size < last_size:  # Terms grow where they reach back past a kink, or into noise.
             break
         for row in range(2):

@@ -34,9 +34,8 @@ def _same_basis(correlation: Array, score: Array, signs: Array, last: _Vertex) -
     """
     used, binding = last.beta != 0, last.sides != 0
     beta = np.zeros(score.size)
-    beta[used] = np.linalg.lstsq(correlation[np.ix_(binding, used)], (score - last.sides)[binding])[
-        0
-    ]
+    targets = (score - last.sides)[binding]
+    beta[used] = np.linalg.lstsq(correlation[np.ix_(binding, used)], targets)[0]
     left = score - correlation @ beta
     keeps_signs = np.all((beta * np.sign(last.beta))[used] > _PRIMAL_TOLERANCE)
     binds = np.all(np.abs(left - last.sides)[binding] <= _PRIMAL_TOLERANCE)
