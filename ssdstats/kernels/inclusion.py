@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_flag, as_variable, helper, inlined
+from ssdstats.kernels.compiler import as_variable, helper, inlined
 from ssdstats.kernels.hessian import gram
-from ssdstats.kernels.linalg import DEPENDENT, cholesky, dot, drop_from_factor, fill, solve_lower
+from ssdstats.kernels.linalg import cholesky, dot, drop_from_factor, factor_row, fill, solve_lower
 from ssdstats.kernels.passes import Problem, add_products, read_rows
 from ssdstats.kernels.references import by_reference
 
@@ -294,19 +294,13 @@ def log_odds(problem: Problem, prior: Prior, model: Conditional, t: int) -> floa
         j = first + k - width
         model.columns[k] = j
         row = model.factor[k]
-        square = model.within_term[j, k - width] + model.precision[j]
-        left = square
-        score = model.score[j]
-        for b in range(k):  # So short a row costs less here than a call of `cholesky` does.
-            if b < width:
-                product = model.products[model.cached_at[model.columns[b]], j]
-            else:
-                product = model.within_term[j, b - width]
-            row[b] = (product - dot(row[:b], model.factor[b])) * model.factor[b, b]
-            left -= row[b] * row[b]
-            score -= row[b] * model.whitened[b]
-        row[k] = 1 / math.sqrt(left) if left > DEPENDENT * square else 0.0
-        model.whitened[k] = score * row[k]
+        for b in range(width):
+            row[b] = model.products[model.cached_at[model.columns[b]], j]
+        for b in range(width, k + 1):
+            row[b] = model.within_term[j, b - width]
+        row[k] += model.precision[j]
+        factor_row(model.factor, k, as_variable(0))
+        model.whitened[k] = (model.score[j] - dot(row[:k], model.whitened)) * row[k]
         gain += model.whitened[k] ** 2
         log_variance_ratio += math.log(row[k] * row[k] * model.precision[j] + 1e-300)
     if problem.least_squares:  # The error variance is integrated out too.

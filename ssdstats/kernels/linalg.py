@@ -86,6 +86,19 @@ def _solve_rows(factor: Array, rows: Array) -> None:
         factor[j, j] = 1 / factor[j, j]
 
 
+@inlined
+def factor_row(matrix: Array, i: int, first: int) -> None:
+    """Row i of `cholesky`, from which the columns before `first` have been taken out already."""
+    row = matrix[i]
+    square = left = row[i]
+    for j in range(first):
+        square += row[j] * row[j]
+    for j in range(first, i):
+        row[j] = (row[j] - dot(row[first:j], matrix[j, first:])) * matrix[j, j]
+        left -= row[j] * row[j]
+    row[i] = 1 / math.sqrt(left) if left > max(DEPENDENT * abs(square), 1e-290) else 0.0
+
+
 @leaf
 def cholesky(matrix: Array, size: int, done: int) -> None:
     """Overwrite the lower triangle of the leading block with its factor, from row `done` on.
@@ -101,12 +114,7 @@ def cholesky(matrix: Array, size: int, done: int) -> None:
             earlier = matrix[first:last, :first]
             add_row_products(matrix[top:size, first:last], -1.0, matrix[top:size, :first], earlier)
         for i in range(top, last):
-            row = matrix[i]
-            for j in range(first, i):
-                row[j] = (row[j] - dot(row[first:j], matrix[j, first:])) * matrix[j, j]
-            left = row[i] - dot(row[first:i], row[first:])
-            square = abs(row[i] + dot(row[:first], row))
-            row[i] = 1 / math.sqrt(left) if left > max(DEPENDENT * square, 1e-290) else 0.0
+            factor_row(matrix, i, first)
         if last < size:
             _solve_rows(matrix[first:last, first:last], matrix[max(top, last) : size, first:last])
 
