@@ -77,8 +77,8 @@ def test_pooled_risk_sets_overstate_the_information_only_slightly(strength):
     frame = model_frame("Surv(t, y) ~ . + strata(g)", data, family="cox")
     problem, columns = frame.regression.problem, np.arange(7)
     beta = np.array([0.0, strength, -strength, 0, 0, 0, 0]) / 2
-    pooled = np.empty((7, 7))
-    form_hessian(problem, columns, evaluate(problem, columns, beta).variance, pooled, 0, True)
+    pooled = np.empty((7, 7), np.float32)
+    form_hessian(problem, columns, evaluate(problem, columns, beta).variance, pooled, 0)
     *_, exact = efron(data, dense(problem, columns[1:]).T, beta[1:])
     ratios = linalg.eigvalsh(pooled[1:, 1:], exact)
     assert 1 - 1e-4 < ratios.min() < ratios.max() < 1.01

@@ -330,9 +330,9 @@ def test_cross_products_of_mixed_storage_extend_a_known_block(known, single):
     variance = rng.random(700)
     values = dense(problem, columns)
     expected = values * problem.weights * variance @ values.T
-    out = np.full((30, 30), np.nan)
+    out = np.full((30, 30), np.nan, np.float32 if single else float)
     out[:known, :known] = expected[:known, :known]
-    gram(problem, columns, variance, out, known, single)
+    gram(problem, columns, variance, out, known)
     error = 5e-6 * expected.max() if single else 1e-9
     assert out[: columns.size, : columns.size] == approx(expected, abs=error)
 

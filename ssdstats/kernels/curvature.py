@@ -47,7 +47,8 @@ class ModelHessian(NamedTuple):
     columns: Array
     coarse: Coarse
     matrix: Array  # with room for more columns; or empty
-    rounded: Array  # its lower triangle in single precision, and two rows of scratch
+    rounded: Array  # the same memory, in single precision
+    operands: Array  # scratch for a product with that
     edges: Array
     adjustments: Array
     # Laid out like `sweep`'s rows. VARIANCE is the earlier point's; without a matrix, WEIGHTED is
@@ -55,23 +56,29 @@ class ModelHessian(NamedTuple):
     held: Array
 
 
-def new_matrices(room: int) -> tuple[Array, Array]:
-    """For `ModelHessian.matrix` and `ModelHessian.rounded`."""
-    return np.empty((room, room)), np.empty((room + 2, room), np.float32)
+def in_single_precision(matrix: Array) -> Array:
+    """One of the same shape in the first half of its memory; the rest is then never touched."""
+    return matrix.ravel().view(np.float32)[: matrix.size].reshape(matrix.shape)
 
 
-def new_curvature(
-    problem: Problem, columns: Array, coarse: Coarse, matrices: tuple[Array, Array]
-) -> ModelHessian:
+def new_curvature(problem: Problem, columns: Array, coarse: Coarse, matrix: Array) -> ModelHessian:
     return ModelHessian(
         columns=columns,
         coarse=coarse,
-        matrix=matrices[0],
-        rounded=matrices[1],
+        matrix=matrix,
+        rounded=in_single_precision(matrix),
+        operands=np.empty((2, columns.size), np.float32),
         edges=np.empty((2, columns.size)),
         adjustments=np.zeros(3),
         held=row_scratch(problem),
     )
+
+
+@inlined
+def cell(own: ModelHessian, j: int, k: int) -> float:
+    """Of the matrix, in whichever precision it has."""
+    row, column = np.uint64(j), np.uint64(k)
+    return own.rounded[row, column] if own.adjustments[IS_ROUNDED] else own.matrix[row, column]
 
 
 @helper
@@ -81,13 +88,14 @@ def form(problem: Problem, own: ModelHessian, rows: Array, known: int, single: b
     if not known:
         floored_variance(problem, rows, variance)
     if own.matrix.size:
-        form_hessian(problem, own.columns, variance, own.matrix, known, single)
-        for j in range(own.columns.size):
-            own.edges[FIRST, j] = own.matrix[0, j]
-            own.edges[DIAGONAL, j] = own.matrix[j, j]
-            if single and j >= known:
-                assign(own.rounded[j, : j + 1], own.matrix[j])
         own.adjustments[IS_ROUNDED] = single
+        if single:
+            form_hessian(problem, own.columns, variance, own.rounded, known)
+        else:
+            form_hessian(problem, own.columns, variance, own.matrix, known)
+        for j in range(own.columns.size):
+            own.edges[FIRST, j] = cell(own, as_variable(0), j)
+            own.edges[DIAGONAL, j] = cell(own, j, j)
         return
     for i in range(variance.size):  # In Cox's model a row's expected events weigh it.
         weight = problem.y[i] - rows[RESIDUAL, i] if problem.censored else variance[i]
@@ -177,7 +185,7 @@ def _multiply_by_triangle(own: ModelHessian, move: Array, out: Array) -> None:
     if not own.adjustments[IS_ROUNDED]:
         add_symmetric_product(out, own.adjustments[SCALE], own.matrix, move)
         return
-    given, product = own.rounded[-2, : move.size], own.rounded[-1, : move.size]
+    given, product = own.operands[0], own.operands[1]
     assign(given, move)
     fill(product, 0.0)
     add_symmetric_product(product, own.adjustments[SCALE], own.rounded, given)
@@ -206,7 +214,9 @@ def multiply(
         _multiply_by_triangle(own, move, out)
     else:
         for j in range(start, stop):
-            if move[j] != 0.0:
+            if move[j] and own.adjustments[IS_ROUNDED]:
+                add_scaled(out, scale * move[j], own.rounded[j])
+            elif move[j]:
                 add_scaled(out, scale * move[j], own.matrix[j])
     allow_interrupt(float(moving * out.size))
     if not problem.censored:

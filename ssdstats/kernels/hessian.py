@@ -7,7 +7,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.blas import add_own_products, add_row_products
 from ssdstats.kernels.columns import ENTRY, SPARSE
-from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel
+from ssdstats.kernels.compiler import as_variable, helper, inlined, kernel, step
 from ssdstats.kernels.interrupts import allow_interrupt
 from ssdstats.kernels.linalg import DEPENDENT, SINGLE_RIDGE, fill
 from ssdstats.kernels.passes import Problem, add_products, entries_of, read_rows
@@ -17,38 +17,38 @@ from ssdstats.kernels.risk_sets import RiskSets, sum_at_risk, sum_while_at_risk
 _TILE = 256  # rows
 _AHEAD = 8  # entries
 _POOLED_GROWTH = 1.05  # of a risk set, over slots that share one mean in single precision
+_SINGLE_BYTES = 4
 _STRIP = 32  # columns that are mirrored together, to stay in the cache
 
 
 @kernel
-def gram(
-    problem: Problem, columns: Array, variance: Array, out: Array, known: int, single: bool
-) -> None:
+def gram(problem: Problem, columns: Array, variance: Array, out: Array, known: int) -> None:
     """Z' diag(weights * variance) Z, in the leading block. That of `known` columns is there.
 
-    With `single`, the products of dense columns are in single precision.
+    The products are worked out in the precision of `out`.
     """
     size = columns.size
     places = np.empty(size, np.int64)  # of the dense columns, and then of the sparse ones
     ordered = np.empty(size, np.int64)
     count, known_dense = _sort_by_storage(problem.slot, columns, known, places, ordered)
-    for i in range(known, size if count < size else 0):
-        fill(out[i, : i + 1], 0.0)
     if count < size:
         rows = variance.size
         spans = np.empty((rows, 2), np.int64)
         by_row = np.empty(_lay_out_rows(problem, ordered[count:], spans), ENTRY)
-        scratch = np.empty((4, max(rows, size)))
+        scratch = np.empty((5, max(rows, size)))
         for i in range(rows):
             scratch[0, i] = problem.weights[i] * variance[i]
         _add_sparse_pairs(problem, columns, known, (spans, by_row), scratch, out)
         _add_mixed_pairs(problem, (ordered, places, count), scratch, out)
-    dense = ordered[:count], places, known_dense
-    if single:
-        _add_dense_pairs(problem, dense, variance, np.float32, out)
-    else:
-        _add_dense_pairs(problem, dense, variance, np.float64, out)
+    _add_dense_pairs(problem, (ordered[:count], places, known_dense), variance, out)
+    for k in range(known, size if _is_single(out) else 0):
+        out[k, k] *= 1 + SINGLE_RIDGE
     _mirror(out, size, known)
+
+
+@step
+def _is_single(matrix: Array) -> bool:
+    return matrix.itemsize == _SINGLE_BYTES
 
 
 @helper
@@ -79,13 +79,13 @@ def _mirror(matrix: Array, size: int, known: int) -> None:
 
 @kernel
 def _add_dense_pairs(
-    problem: Problem, layout: tuple[Array, Array, int], variance: Array, real: type, out: Array
+    problem: Problem, layout: tuple[Array, Array, int], variance: Array, out: Array
 ) -> None:
     """To the lower triangle. The layout is the columns, their places, and how many are known."""
     columns, places, known = layout
     size = columns.size
-    block: Array = np.empty((size - known, size), real)
-    tile: Array = np.empty((size, _TILE + 16), real)  # The padding spreads rows over cache sets.
+    block = np.empty((size - known, size), out.dtype)
+    tile = np.empty((size, _TILE + 16), out.dtype)  # The padding spreads rows over cache sets.
     roots = np.empty(_TILE)
     for k in range(len(block)):
         fill(block[k], 0.0)
@@ -104,8 +104,6 @@ def _add_dense_pairs(
     for k in range(known, size):
         for m in range(k + 1):
             out[places[k], places[m]] = block[k - known, m]
-        if block.itemsize < out.itemsize:
-            out[places[k], places[k]] *= 1 + SINGLE_RIDGE
 
 
 @helper
@@ -167,7 +165,8 @@ def _add_sparse_pairs(
         sums[k], centers[k], scales[k] = 0.0, problem.center[j], problem.scale[j]
         if problem.slot[j] < SPARSE:
             continue
-        products = out[k]
+        products = scratch[4, : k + 1]
+        fill(products, 0.0)
         entries = entries_of(problem, j)
         is_new = k >= known
         for e, entry in enumerate(entries):
@@ -185,23 +184,21 @@ def _add_sparse_pairs(
         operations = allow_interrupt(operations)
         center, scale, excess = centers[k], scales[k], sums[k] - centers[k] * total
         for m in range(k + 1 if is_new else 0):
-            products[m] = (products[m] - center * sums[m] - centers[m] * excess) * scale * scales[m]
+            out[k, m] = (products[m] - center * sums[m] - centers[m] * excess) * scale * scales[m]
 
 
 @kernel
-def form_hessian(
-    problem: Problem, columns: Array, variance: Array, out: Array, known: int, single: bool
-) -> None:
+def form_hessian(problem: Problem, columns: Array, variance: Array, out: Array, known: int) -> None:
     """Of the loss, given the rows' variances. The last two are as in `gram`."""
     if problem.censored:
-        _sum_covariances(problem, problem.risk_sets, columns, variance, out, single)
+        _sum_covariances(problem, problem.risk_sets, columns, variance, out)
     else:
-        gram(problem, columns, variance, out, known, single)
+        gram(problem, columns, variance, out, known)
 
 
 @kernel
 def _sum_covariances(
-    problem: Problem, sets: RiskSets, columns: Array, variance: Array, out: Array, single: bool
+    problem: Problem, sets: RiskSets, columns: Array, variance: Array, out: Array
 ) -> None:
     """Over the risk sets: the mean cross products, less those of the means."""
     if sets is None:
@@ -215,19 +212,14 @@ def _sum_covariances(
         weighted[i] = problem.weights[i] * variance[i]
     sum_at_risk(sets, weighted, bins)
     ends = np.empty(count + 1, np.int64)
-    pools = _pool_slots(sets, bins, _POOLED_GROWTH if single else 0.0, ends, factors)
+    pools = _pool_slots(sets, bins, _POOLED_GROWTH if _is_single(out) else 0.0, ends, factors)
     for s in range(count):
         bins[s] = sets.slots[s]["weight"] / bins[s]
     sum_while_at_risk(sets, bins, expected)
     for i in range(variance.size):
         expected[i] *= variance[i]
-    gram(problem, columns, expected, out, as_variable(0), single)
-
-    given = weighted, ends[: pools + 1], factors, bins
-    if single:
-        _subtract_means(problem, columns, given, np.float32, out)
-    else:
-        _subtract_means(problem, columns, given, np.float64, out)
+    gram(problem, columns, expected, out, as_variable(0))
+    _subtract_means(problem, columns, (weighted, ends[: pools + 1], factors, bins), out)
 
 
 @helper
@@ -253,14 +245,12 @@ def _pool_slots(sets: RiskSets, totals: Array, growth: float, ends: Array, facto
 
 
 @kernel
-def _subtract_means(
-    problem: Problem, columns: Array, given: tuple[Array, ...], real: type, out: Array
-) -> None:
+def _subtract_means(problem: Problem, columns: Array, given: tuple[Array, ...], out: Array) -> None:
     """A column that does not vary within any risk set is left with zeros, not rounding error."""
     weighted, ends, factors, bins = given
     size = columns.size
-    means: Array = np.empty((size, ends.size - 1), real)
-    products: Array = np.empty((size, size), real)
+    means = np.empty((size, ends.size - 1), out.dtype)
+    products = np.empty((size, size), out.dtype)
     values = np.empty((1, weighted.size))
     for k in range(size):
         read_rows(problem, columns[k : k + 1], as_variable(0), weighted, values)
@@ -272,12 +262,12 @@ def _subtract_means(
             means[k, pool] = mean
         fill(products[k], 0.0)
     add_own_products(products, 1.0, means)
-    rounding = DEPENDENT if products.itemsize == out.itemsize else 4 * SINGLE_RIDGE
+    rounding = 4 * SINGLE_RIDGE if _is_single(out) else DEPENDENT
     varies = np.empty(size)
     for i in range(size):
         varies[i] = out[i, i] - products[i, i] > rounding * out[i, i]
         for j in range(i + 1):
             out[i, j] = (out[i, j] - products[i, j]) * varies[i] * varies[j]
-        if products.itemsize < out.itemsize:
+        if _is_single(out):
             out[i, i] += SINGLE_RIDGE * products[i, i] * varies[i]
     _mirror(out, size, as_variable(0))

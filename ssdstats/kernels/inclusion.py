@@ -109,7 +109,7 @@ def set_row_weights(problem: Problem, prior: Prior, model: Conditional, omega: A
     """Empty the cache, or if it has room for every column, fill it at once."""
     columns = model.every.size
     if len(model.products) == columns:
-        gram(problem, model.every, omega, model.products, as_variable(0), as_flag(False))
+        gram(problem, model.every, omega, model.products, as_variable(0))
         model.cached_at[0] = 0
         for j in range(1, columns):
             model.cached_at[j] = j

@@ -6,7 +6,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper, inlined
-from ssdstats.kernels.curvature import ModelHessian
+from ssdstats.kernels.curvature import ModelHessian, in_single_precision
 from ssdstats.kernels.groups import Charges, Groups, charges_of, violations
 from ssdstats.kernels.penalty import Shape
 from ssdstats.kernels.references import by_reference
@@ -47,7 +47,7 @@ class Quadratic(NamedTuple):
 def new_factor(room: int, is_single: bool) -> Factor:
     lower = np.empty((room + 2, room))
     counts = np.array([0, 0, 0, is_single], np.int64)
-    return Factor(lower, lower.view(np.float32), np.empty(room, np.int64), counts)
+    return Factor(lower, in_single_precision(lower), np.empty(room, np.int64), counts)
 
 
 @helper

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_flag, as_variable, helper, kernel, step
+from ssdstats.kernels.compiler import as_variable, helper, kernel, step
 from ssdstats.kernels.hessian import form_hessian
 from ssdstats.kernels.linalg import (
     BACKTRACK,
@@ -202,9 +202,7 @@ def newton(
         if renew:
             known = Curvature(known.hessian, known.inverse, work.variance)
             floored_variance(problem, rows, work.variance)
-            form_hessian(
-                problem, columns, work.variance, known.hessian, as_variable(0), as_flag(False)
-            )
+            form_hessian(problem, columns, work.variance, known.hessian, as_variable(0))
             invert(known.hessian, known.inverse)
             renew = False
             renewed = True

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper
-from ssdstats.kernels.curvature import FIRST, SCALE, column_curvature, intercept_share
+from ssdstats.kernels.curvature import FIRST, SCALE, cell, column_curvature, intercept_share
 from ssdstats.kernels.groups import LAM, SHARE, SIZES, measure
 from ssdstats.kernels.linalg import (
     SINGLE_RIDGE,
@@ -78,11 +78,11 @@ def _new_row(model: Quadratic, shape: Shape, g: int, j: int, size: float) -> Non
     if model.starts[g + 1] - first > 1:
         across = derivative(shape, lam, size) / size / scale
     row = model.vectors[CORRECTION, : factor.counts[SIZE]]
-    source, edge = own.matrix[j], own.edges[FIRST]
+    edge = own.edges[FIRST]
     share = intercept_share(own.edges, j)
     for k in range(row.size):
-        column = np.uint64(factor.columns[k])
-        row[k] = source[column] - share * edge[column]
+        column = factor.columns[k]
+        row[k] = cell(own, j, column) - share * edge[np.uint64(column)]
     row[-1] = column_curvature(own.edges, own.adjustments, j) / scale + across
     for k in range(first, j + 1):
         row[k - j - 1] += (along - across) * model.beta[j] / size * model.beta[k] / size

@@ -15,6 +15,7 @@ from ssdstats.kernels.compiler import as_variable, helper
 from ssdstats.kernels.curvature import (
     IS_ROUNDED,
     SCALE,
+    cell,
     form,
     intercept_share,
     intercept_step,
@@ -22,7 +23,7 @@ from ssdstats.kernels.curvature import (
 )
 from ssdstats.kernels.groups import Groups, overlap, total_penalty
 from ssdstats.kernels.jumps import keep_misjudged
-from ssdstats.kernels.linalg import BACKTRACK, assign, dot
+from ssdstats.kernels.linalg import BACKTRACK, assign
 from ssdstats.kernels.model import CHANGE, IS_SINGLE, SIZE, STEP, Quadratic
 from ssdstats.kernels.passes import Problem, move_rows, sweep
 from ssdstats.kernels.penalty import Shape
@@ -96,7 +97,9 @@ def _complete_scores(working: WorkingSet, first: int) -> None:
     for j in range(move.size):
         move[j] = (working.trial[BETA, j] - working.point[BETA, j]) * own.adjustments[SCALE]
     for j in range(first, move.size):
-        fall = dot(move, own.matrix[j]) if own.matrix.size else 0.0
+        fall = 0.0
+        for k in range(move.size if own.matrix.size else 0):
+            fall += cell(own, j, k) * move[k]
         working.trial[SCORE, j] = working.point[SCORE, j] - fall
 
 

@@ -314,14 +314,14 @@ def linear_predictor(problem: Problem, columns: Array, beta: Array) -> Array:
 def cross_products(problem: Problem, columns: Array, variance: Array | None = None) -> Array:
     """Z' W Z with the rows' weights, times `variance` if given."""
     out = np.empty((columns.size, columns.size))
-    gram(problem, columns, np.ones(problem.y.size) if variance is None else variance, out, 0, False)
+    gram(problem, columns, np.ones(problem.y.size) if variance is None else variance, out, 0)
     return out
 
 
 def information(problem: Problem, columns: Array, variance: Array) -> Array:
     """The Hessian of the loss, given the rows' variances."""
     out = np.empty((columns.size, columns.size))
-    form_hessian(problem, columns, variance, out, 0, False)
+    form_hessian(problem, columns, variance, out, 0)
     return out
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.anchor import BETA, new_history
 from ssdstats.kernels.coarse import Coarse
-from ssdstats.kernels.curvature import new_curvature, new_matrices
+from ssdstats.kernels.curvature import IS_ROUNDED, new_curvature
 from ssdstats.kernels.groups import FACTOR, Groups, charges_of
 from ssdstats.kernels.model import IS_SINGLE, new_factor, new_model
 from ssdstats.kernels.outside import PRESENT, SURVEYED, Outside, Sketch
@@ -93,9 +93,12 @@ def _carry_over(problem: Problem, old: WorkingSet, new: WorkingSet) -> None:
     new.counts[:] = old.counts
     own.adjustments[:] = before.adjustments
     own.held[VARIANCE] = before.held[VARIANCE]
-    if own.matrix is not before.matrix:
-        own.matrix[:size, :size] = before.matrix[:size, :size]
+    if own.matrix is before.matrix:
+        return
+    if own.adjustments[IS_ROUNDED]:
         own.rounded[:size, :size] = before.rounded[:size, :size]
+    else:
+        own.matrix[:size, :size] = before.matrix[:size, :size]
 
 
 @dataclass(eq=False)
@@ -198,14 +201,13 @@ class GrowingSet:
         as_matrix = size < _LEAST_WITHOUT_MATRIX
         as_matrix = as_matrix or size**2 < worth * reading_costs(problem, groups.columns).sum()
         if old is not None and as_matrix and size <= len(old.model.curvature.matrix):
-            matrices = old.model.curvature.matrix, old.model.curvature.rounded
-            factor = old.model.factor
+            matrix, factor = old.model.curvature.matrix, old.model.factor
         else:  # An odd length spreads its rows over the cache's sets.
             room = max(2 * size, min(2 * problem.y.size, _USUAL_ROOM))
             room = (min(room, self.start.size) | 1) * as_matrix
             is_single = self.is_rough if old is None else old.model.factor.counts[IS_SINGLE]
-            matrices, factor = new_matrices(room), new_factor(room, is_single)
-        curvature = new_curvature(problem, groups.columns, self.reader(groups.columns), matrices)
+            matrix, factor = np.empty((room, room)), new_factor(room, is_single)
+        curvature = new_curvature(problem, groups.columns, self.reader(groups.columns), matrix)
         working = WorkingSet(
             groups=groups,
             model=new_model(curvature, factor, groups),
