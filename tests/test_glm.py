@@ -163,10 +163,9 @@ def test_ratios_and_their_intervals(family):
     )
 
 
-def firth_ratio(table, data, family, restarts):
-    """The statistic for holding coefficient j at a value, by scipy from the definition."""
+def firth_objective(data, family):
+    """Minus the penalized log likelihood, from its definition."""
     x, y = np.column_stack([np.ones(data.height), data.drop("y")]), data["y"].to_numpy()
-    best, errors = table["estimate"].to_numpy(), table["std_error"].to_numpy()
 
     def objective(beta):
         eta = x @ beta
@@ -175,11 +174,20 @@ def firth_ratio(table, data, family, restarts):
         loss = (np.logaddexp(0, eta) if family == "binomial" else mean).sum() - y @ eta
         return loss - np.linalg.slogdet(x.T * variance @ x)[1] / 2
 
+    return objective
+
+
+def firth_ratio(table, data, family, restarts):
+    """The statistic for holding coefficient j at a value, by scipy."""
+    objective = firth_objective(data, family)
+    best, errors = table["estimate"].to_numpy(), table["std_error"].to_numpy()
+
     def statistic(j, value):
         def held(move):
             return objective(np.insert(np.delete(best, j) + move * np.delete(errors, j), j, value))
 
-        moves = np.random.default_rng(0).normal(scale=3, size=(restarts, best.size - 1))
+        scale = np.maximum(3, 1 / np.delete(errors, j))  # An outlier can make an error tiny.
+        moves = np.random.default_rng(0).normal(scale=scale, size=(restarts, best.size - 1))
         starts = np.zeros(best.size - 1), *moves
         least = min(optimize.minimize(held, start, jac="3-point").fun for start in starts)
         return 2 * (least - objective(best))
@@ -215,6 +223,18 @@ def test_firth_profiles_under_separation_are_those_of_its_definition():
     assert_firth_profiles_fit_their_definition(fit, data, "binomial", 1e-5)
 
 
+@pytest.mark.parametrize(("seed", "firth"), [(12, None), (48, None), (87, True)])
+def test_the_firth_estimate_is_the_highest_of_several_maxima(seed, firth):
+    """The starts that find it are, in turn: a steeper fit, a released row and the null model."""
+    data = noise(seed, 24, 3, beta=[3, 3]).with_columns(pl.exclude("y").exp())
+    objective = firth_objective(data, "binomial")
+    starts = np.random.default_rng(0).normal(scale=2, size=(12, 4))
+    best = min((optimize.minimize(objective, start) for start in starts), key=lambda end: end.fun)
+    estimate = ssd.glm("y ~ .", data, firth=firth, interval="wald").tidy()["estimate"].to_numpy()
+    assert objective(estimate) == approx(best.fun, abs=1e-8)
+    assert estimate == approx(best.x, abs=1e-3)
+
+
 @pytest.mark.parametrize("seed", [57, 114])
 def test_firth_profiles_take_the_highest_of_several_maxima(seed):
     """A steeper start finds it for the first seed, and the null model for the second."""
@@ -229,6 +249,7 @@ def test_firth_tests_take_the_highest_of_several_maxima():
     statistic = firth_ratio(table, data, "binomial", restarts=8)
     expected = stats.chi2.sf([statistic(j, 0) for j in range(table.height)], 1)
     assert table["p_value"].to_numpy() == approx(expected, rel=1e-3)
+    assert expected.max() < 1  # A held maximum above the estimate's would give 1.
 
 
 def test_a_well_determined_firth_fit_seeks_no_other_maxima():

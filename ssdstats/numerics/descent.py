@@ -34,6 +34,11 @@ class Point(NamedTuple):
 Objective = Callable[[Array], Point]
 
 
+def full_precision(value: float) -> float:
+    """The default tolerance, which is the same whatever value is forecast."""
+    return _FULL_PRECISION
+
+
 class _Updates(NamedTuple):
     """Any number of BFGS updates. They turn an inverse Hessian M into outer' M outer + added."""
 
@@ -114,7 +119,7 @@ class Descent:
         self,
         position: Position,
         held: Array | None = None,
-        tolerance: Callable[[float], float] = lambda value: _FULL_PRECISION,
+        tolerance: Callable[[float], float] = full_precision,
         is_hopeless: Callable[[Position, Forecast], bool] = lambda position, forecast: False,
     ) -> Minimum:
         """`tolerance` gives the decrement that is small enough, from the value that is forecast.

@@ -27,6 +27,7 @@ class Estimate:
     steps: int
     effective_df: float | None = None  # if far fewer than its coefficients
     firth: bool = False
+    several_maxima: bool = False  # whether Firth's fit first reached a lower one
     separating: Array = field(default_factory=_no_terms)  # terms
     aliased: Array = field(default_factory=_no_terms)  # columns left out as dependent
     running_off: Array | None = None  # in Firth's fit; see `divergence`

@@ -21,6 +21,7 @@ from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.firth import firth_objective
 from ssdstats.numerics.newton import Maximum, curvature_of, maximize, null_start
 from ssdstats.numerics.regression import Regression, cross_products, evaluate, information
+from ssdstats.numerics.rivals import best_estimate
 from ssdstats.numerics.separation import diverging_columns, separating_terms
 from ssdstats.numerics.variation import with_variation
 
@@ -107,7 +108,8 @@ def _firth_estimate(regression: Regression, coordinates: Coordinates, start: Arr
     problem = coordinates.problem
     columns = coordinates.columns
     descent = Descent(firth_objective(regression.family, problem, columns), problem, columns)
-    found = descent.minimize(descent.start(start))
+    first = descent.minimize(descent.start(start))
+    found = best_estimate(descent, first)
     beta, point, _ = found.position
     assert point.augmented is not None
     covariance = Covariance.of_information(problem, columns, point.augmented)
@@ -121,6 +123,7 @@ def _firth_estimate(regression: Regression, coordinates: Coordinates, start: Arr
         converged=found.converged,
         steps=found.steps,
         firth=True,
+        several_maxima=found is not first,
     )
 
 

@@ -24,7 +24,12 @@ from ssdstats.numerics.regression import (
     information,
     inverse_of,
 )
-from ssdstats.numerics.rivals import best_of_rivals, may_have_rivals
+from ssdstats.numerics.rivals import (
+    best_of_rivals,
+    flat_and_steep_starts,
+    may_have_rivals,
+    released_starts,
+)
 
 _MOST_TRIES = 60
 _NEAR_ENOUGH = 1e-3  # for one last step, which squares it
@@ -129,6 +134,14 @@ class Profile:
         problem, columns = self._coordinates.problem, self._coordinates.columns
         return may_have_rivals(problem, columns, hessian, variance)
 
+    @cached_property
+    def _rival_starts(self) -> list[Array]:
+        problem, columns = self._coordinates.problem, self._coordinates.columns
+        starts = flat_and_steep_starts(problem, self._center)
+        if self.estimate.several_maxima:  # Only then are more worth their time.
+            starts += released_starts(problem, columns, self._center)
+        return starts
+
     def _confirmed(
         self, found: Minimum, held: Array, route: _Route, tolerance: Callable[[float], float]
     ) -> Minimum:
@@ -136,9 +149,7 @@ class Profile:
         if not (found.converged and self._may_have_rivals):
             return found
         moved = partial(self._moved, held=held, values=held @ found.position.beta)
-        return best_of_rivals(
-            route.descent, found, held, fit=self._center, moved=moved, tolerance=tolerance
-        )
+        return best_of_rivals(route.descent, found, map(moved, self._rival_starts), held, tolerance)
 
     def _compare(self, value: float, converged: bool, df: int) -> tuple[float, float]:
         if not converged:
