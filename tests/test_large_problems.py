@@ -382,6 +382,15 @@ def test_ruling_out_refits_keeps_the_best_one(seed, family):
     assert fit.index == np.nanargmin(refits.values)
 
 
+def test_a_result_keeps_no_refits_hessian():
+    *_, data = problem_of("shared", 400, 120, "binomial")
+    refits = ssd.penalized("y ~ .", data, penalty="lasso").solutions._refits
+    refitted = len(refits._losses)
+    assert refitted and not refits._surrogates
+    assert np.isfinite(refits.values).any()
+    assert len(refits._losses) > refitted and not refits._surrogates
+
+
 @pytest.mark.parametrize("kind", ["shared", "genotypes", "rare amounts"])
 def test_refits_that_borrow_a_hessian_are_as_in_statsmodels(kind):
     x, z, _ = problem_of(kind, 2500, 90, "binomial")

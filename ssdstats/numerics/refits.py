@@ -47,7 +47,10 @@ class Refits:
         return self._losses[i, tolerance]
 
     def _exact_values(self, places: Array) -> Array:
-        return self.value(np.array([self._loss(i, _TOLERANCE) for i in places]), places)
+        """The last step of a search, after which no Hessian is kept for lending."""
+        losses = [self._loss(i, _TOLERANCE) for i in places[::-1]]  # Larger sets lend to smaller.
+        self._surrogates.clear()
+        return self.value(np.array(losses[::-1]), places)
 
     def _refit(self, i: int, columns: Array, tolerance: float) -> float:
         if columns.size > _MOST_BY_NEWTON:  # The path's solver need not invert a Hessian.
