@@ -11,6 +11,7 @@ from ssdstats.kernels.ranking import Surrogate
 from ssdstats.numerics.empty_rows import merge_empty_rows
 from ssdstats.numerics.regression import inverse_of
 
+LEAST_TO_BORROW = 12  # columns; with fewer, a new Hessian costs less than `maximize_within` saves
 _TOLERANCE = 1e-10  # on the loss still to gain
 _NO_WEIGHT = 1e-300  # An outcome may have no empty row.
 

@@ -14,14 +14,13 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.newton import GAP_ALLOWANCE
 from ssdstats.kernels.ranking import Surrogate
 from ssdstats.numerics.least_squares import fitted_loss
-from ssdstats.numerics.newton import Maximum, maximize, maximize_within
+from ssdstats.numerics.newton import LEAST_TO_BORROW, Maximum, maximize, maximize_within
 from ssdstats.numerics.path import PathSolver
 
 _REACH = 8  # terms beyond twice the best model's, up to which models are refitted
 _TOLERANCE = 1e-8
 _ROUGH_TOLERANCE = 1e-2  # enough to rule most sets out
 _MOST_BY_NEWTON = 400  # columns
-_LEAST_TO_BORROW = 12  # columns
 _NEAR_TIE = 1e-3  # in the criterion
 
 
@@ -64,7 +63,7 @@ class Refits:
         """A Hessian would take most of the time, so the least fit that holds the set lends one."""
         problem = self.solver.problem
         holders = [k for k in self._surrogates if not (self.terms[i] > self.terms[k]).any()]
-        if holders and columns.size >= _LEAST_TO_BORROW:
+        if holders and columns.size >= LEAST_TO_BORROW:
             nearest = self._surrogates[min(holders, key=self.counts.__getitem__)]
             found = maximize_within(problem, columns, nearest, tolerance)
         else:

@@ -14,7 +14,7 @@ from ssdstats.kernels.ranking import TIE, Best, Space, Surrogate, fit_cost, offe
 from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion
 from ssdstats.numerics.least_squares import compress
-from ssdstats.numerics.newton import maximize_among, maximize_within, null_start
+from ssdstats.numerics.newton import LEAST_TO_BORROW, maximize_among, maximize_within, null_start
 from ssdstats.numerics.regression import evaluate, information
 from ssdstats.numerics.removals import Removals
 
@@ -112,7 +112,7 @@ class Subsets:
         """As `fit`. A large model borrows the surrogate's Hessian, if that has all its columns."""
         columns = self.basis.positions(state)
         if (
-            columns.size < _LEAST_FOR_FLOORS
+            columns.size < LEAST_TO_BORROW
             or surrogate is None
             or np.setdiff1d(columns, surrogate.columns).size
         ):
