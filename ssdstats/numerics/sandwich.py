@@ -48,14 +48,17 @@ def unshrunk_terms(solver: PathSolver, lam: Array | float, beta: Array) -> Array
     return (sizes > 0) & (_slopes(solver, lam, sizes) == 0)
 
 
-def _bread(solver: PathSolver, lam: float, beta: Array) -> tuple[Array, Evaluation, Array, Array]:
-    """The model's columns, its fit, their Hessian H, and the inverse of H + n Sigma."""
+def _bread(
+    solver: PathSolver, lam: float, beta: Array, active: Array, fitted: Evaluation
+) -> tuple[Array, Array]:
+    """The Hessian H of the model's columns, and the inverse of H + n Sigma."""
     problem = solver.problem
-    active = solver.basis.positions(solver.basis.nonzero(beta))
-    fitted = evaluate(problem, active, beta[active])
-    hessian = information(problem, active, fitted.variance)
+    if problem.least_squares:  # It needs no fit, so the solver's compressed rows will do.
+        hessian = cross_products(problem, active)
+    else:
+        hessian = information(problem, active, fitted.variance)
     ridge = problem.total * ridge_diagonal(solver, lam, beta)[active]
-    return active, fitted, hessian, inverse_of(hessian + np.diag(ridge))
+    return hessian, inverse_of(hessian + np.diag(ridge))
 
 
 def too_large_to_invert(solver: PathSolver, beta: Array) -> bool:
@@ -67,10 +70,11 @@ def effective_df(solver: PathSolver, lam: float, beta: Array) -> float:
     """The trace of the hat matrix, from the columns or the rows, whichever are fewer."""
     problem = solver.problem
     active = solver.basis.positions(solver.basis.nonzero(beta))
+    fitted = evaluate(problem, active, beta[active])
     if active.size <= problem.y.size:
-        *_, hessian, bread = _bread(solver, lam, beta)
+        hessian, bread = _bread(solver, lam, beta, active, fitted)
         return float(np.sum(bread * hessian))
-    roots = RowParts.of(problem, active, evaluate(problem, active, beta[active])).roots
+    roots = RowParts.of(problem, active, fitted).roots
     roots *= np.sqrt(problem.weights / problem.total)
     roots /= np.sqrt(np.maximum(ridge_diagonal(solver, lam, beta)[active], _NO_RIDGE))[:, None]
     shrunk = np.linalg.inv(roots.T @ roots + np.eye(problem.y.size))
@@ -131,12 +135,12 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     loss = float(point.loss[0])
     regression = basis.regression
     problem = basis.orthonormal
-    active, fitted, hessian, bread = _bread(solver, lam, beta)
+    active = basis.positions(basis.nonzero(beta))
+    fitted = evaluate(problem, active, beta[active])
+    hessian, bread = _bread(solver, lam, beta, active, fitted)
     columns = basis.columns[active]
     refit = None
-    if problem.least_squares:  # The solver's rows may be compressed ones.
-        fitted = evaluate(problem, active, beta[active])
-    else:
+    if not problem.least_squares:
         refit = maximize(problem, active, beta[active], curvature_of(hessian, fitted.variance))
     separating = columns[:0]
     if diverging_columns(regression.problem, columns, refit).size:
