@@ -7,8 +7,8 @@ against a fit without it.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtri
@@ -40,8 +40,6 @@ _PROMISING, _BEYOND_LUCK = 0.01, 1e-12  # p-values, between which a second test 
 _BATCH = 64  # terms a task
 _WORTH_WORKERS = 5000  # rows or columns; with fewer, threads only wait on each other
 
-_FullFit = Callable[[Regression, bool | None], Estimate]
-
 
 def _in_full_model(model: AdjustedModel, terms: Sequence[int], run: Run) -> list[Finding]:
     return list(model.findings(terms))
@@ -50,18 +48,6 @@ def _in_full_model(model: AdjustedModel, terms: Sequence[int], run: Run) -> list
 def _of_predictors(run: Run, frame: ModelFrame) -> OutcomeFit:
     columns = frame.regression.columns_of(predictors_of_response(frame, run))
     return OutcomeFit(frame.regression, fit(frame.regression, columns))
-
-
-def _fit_in_full(regression: Regression, firth: bool | None) -> Estimate:
-    return fit(regression, regression.varying, firth)
-
-
-def _of_all_terms(full_fit: _FullFit, frame: ModelFrame) -> OutcomeFit:
-    """With few events a column, maximum likelihood would exaggerate every effect."""
-    regression = frame.regression
-    biased = may_be_biased(regression, regression.varying.size)
-    estimate = full_fit(regression, biased or None)
-    return OutcomeFit(regression, estimate, biased).tamed()
 
 
 def _outcome_model(
@@ -204,46 +190,65 @@ class _DoubleSelection:
         return AdjustedModel(regression, source, passed_over, self.outcome, self.alpha)
 
 
-def _full_model(frame: ModelFrame, full_fit: _FullFit, alpha: float) -> AdjustedModel:
-    _, outcome = _outcome_model(frame, partial(_of_all_terms, full_fit))
-    regression = outcome.regression
-    every = np.arange(regression.owner.size)
-    return AdjustedModel(regression, every, np.zeros(every.size, bool), outcome, alpha)
+@dataclass(frozen=True, eq=False)
+class _FullModel:
+    """The model of all the terms. Deciding to use it may take the very fit that it needs."""
 
+    frame: ModelFrame
+    _fits: dict[tuple[Regression, bool | None], Estimate] = field(default_factory=dict)
 
-def _full_model_is_feasible(frame: ModelFrame) -> bool:
-    most = min(frame.observations.scarcest[0], frame.n / _ROWS_IF_KEPT, MOST_COLUMNS - 1)
-    return frame.regression.varying.size - 1 <= most
+    def _fit(self, regression: Regression, firth: bool | None) -> Estimate:
+        if (regression, firth) not in self._fits:
+            self._fits[regression, firth] = fit(regression, regression.varying, firth)
+        return self._fits[regression, firth]
 
+    def _outcome(self, frame: ModelFrame) -> OutcomeFit:
+        """With few events a column, maximum likelihood would exaggerate every effect."""
+        regression = frame.regression
+        biased = may_be_biased(regression, regression.varying.size)
+        return OutcomeFit(regression, self._fit(regression, biased or None), biased).tamed()
 
-def _full_model_serves(frame: ModelFrame) -> Array:
-    """For each term. A kept one is worth some power, as many weak confounders escape a search."""
-    is_ample = _AMPLE * (frame.regression.varying.size - 1) <= frame.observations.scarcest[0]
-    return _full_model_is_feasible(frame) & (frame.keep | is_ample)
+    def adjusted_model(self, alpha: float) -> AdjustedModel:
+        _, outcome = _outcome_model(self.frame, self._outcome)
+        regression = outcome.regression
+        every = np.arange(regression.owner.size)
+        return AdjustedModel(regression, every, np.zeros(every.size, bool), outcome, alpha)
 
+    @property
+    def _is_feasible(self) -> bool:
+        frame = self.frame
+        most = min(frame.observations.scarcest[0], frame.n / _ROWS_IF_KEPT, MOST_COLUMNS - 1)
+        return frame.regression.varying.size - 1 <= most
 
-def _is_outmatched(selection: _DoubleSelection, frame: ModelFrame, full_fit: _FullFit) -> bool:
-    """Among trials, whether the effects are too many for a search, and the full model can serve.
+    def serves(self) -> Array:
+        """For each term. A kept one is worth some power, as weak confounders escape a search."""
+        frame = self.frame
+        is_ample = _AMPLE * (frame.regression.varying.size - 1) <= frame.observations.scarcest[0]
+        return self._is_feasible & (frame.keep | is_ample)
 
-    They pass for extra variation until nearly all are in the model, so a search can stop short.
-    The odds ratios then shrink by more than the tests show, and idle terms stand in for real ones.
-    The signs are more terms found than double selection's theory allows, or a lack of fit.
-    """
-    outcome, regression = selection.outcome, frame.regression
-    has_trials = is_estimated(regression) and frame.observations.trials is not None
-    if not (has_trials and _full_model_is_feasible(frame)):
-        return False
-    full = full_fit(regression, None)
-    own = fit(regression, outcome.estimate.columns)
-    added = full.columns.size - own.columns.size
-    if full.dispersion.value > 1 or added <= 0:
-        return False
-    if (own.columns.size - 1) ** 2 > frame.n:
-        return True
-    left = regression.residual_df(full.columns.size)
-    dispersion = max(float(regression.deviance(full.loss)) / left, 1.0)
-    statistic = regression.deviance(own.loss - full.loss) / (added * dispersion)
-    return bool(fdtrc(added, left, statistic) < _LACK_OF_FIT)
+    def outmatches(self, selection: _DoubleSelection) -> bool:
+        """Among trials, whether the effects are too many for a search, and this model can serve.
+
+        They pass for extra variation until nearly all are in the model, so a search can stop short.
+        The odds ratios then shrink by more than the tests show, and idle terms stand in for real
+        ones. The signs are more terms found than double selection's theory allows, or lack of fit.
+        """
+        frame = self.frame
+        regression = frame.regression
+        has_trials = is_estimated(regression) and frame.observations.trials is not None
+        if not (has_trials and self._is_feasible):
+            return False
+        full = self._fit(regression, None)
+        own = fit(regression, selection.outcome.estimate.columns)
+        added = full.columns.size - own.columns.size
+        if full.dispersion.value > 1 or added <= 0:
+            return False
+        if (own.columns.size - 1) ** 2 > frame.n:
+            return True
+        left = regression.residual_df(full.columns.size)
+        dispersion = max(float(regression.deviance(full.loss)) / left, 1.0)
+        statistic = regression.deviance(own.loss - full.loss) / (added * dispersion)
+        return bool(fdtrc(added, left, statistic) < _LACK_OF_FIT)
 
 
 def _batches(terms: Array) -> list[list[int]]:
@@ -254,18 +259,18 @@ def _batches(terms: Array) -> list[list[int]]:
 def on_all_rows(frame: ModelFrame, alpha: float, adjust: str | None, run: Run) -> Inferred:
     regression = frame.regression
     varying = regression.terms_of(regression.varying)
-    in_full = varying & _full_model_serves(frame)
+    full_model = _FullModel(frame)
+    in_full = varying & full_model.serves()
     if max(regression.problem.y.size, regression.varying.size) < _WORTH_WORKERS:
         run = replace(run, n_jobs=1)
 
-    full_fit = cache(_fit_in_full)
     selection = _DoubleSelection.of(frame, alpha, run) if (varying & ~in_full).any() else None
-    if selection is not None and _is_outmatched(selection, frame, full_fit):
+    if selection is not None and full_model.outmatches(selection):
         selection, in_full = None, varying
 
     batches = []
     if in_full.any():
-        task = partial(_in_full_model, _full_model(frame, full_fit, alpha))
+        task = partial(_in_full_model, full_model.adjusted_model(alpha))
         batches += run.map(task, _batches(in_full), "Testing", shared_memory=True)
     if selection is not None:
         found = run.map(selection, _batches(varying & ~in_full), "Testing", shared_memory=True)
