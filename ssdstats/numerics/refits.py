@@ -14,14 +14,13 @@ from ssdstats.arrays import Array
 from ssdstats.kernels.newton import GAP_ALLOWANCE
 from ssdstats.kernels.ranking import Surrogate
 from ssdstats.numerics.least_squares import fitted_loss
-from ssdstats.numerics.newton import Maximum, maximize, maximize_within
+from ssdstats.numerics.newton import LEAST_TO_BORROW, Maximum, maximize, maximize_within
 from ssdstats.numerics.path import PathSolver
 
 _REACH = 8  # terms beyond twice the best model's, up to which models are refitted
 _TOLERANCE = 1e-8
 _ROUGH_TOLERANCE = 1e-2  # enough to rule most sets out
 _MOST_BY_NEWTON = 400  # columns
-_LEAST_TO_BORROW = 12  # columns
 _NEAR_TIE = 1e-3  # in the criterion
 
 
@@ -47,7 +46,10 @@ class Refits:
         return self._losses[i, tolerance]
 
     def _exact_values(self, places: Array) -> Array:
-        return self.value(np.array([self._loss(i, _TOLERANCE) for i in places]), places)
+        """The last step of a search, after which no Hessian is kept for lending."""
+        losses = [self._loss(i, _TOLERANCE) for i in places[::-1]]  # Larger sets lend to smaller.
+        self._surrogates.clear()
+        return self.value(np.array(losses[::-1]), places)
 
     def _refit(self, i: int, columns: Array, tolerance: float) -> float:
         if columns.size > _MOST_BY_NEWTON:  # The path's solver need not invert a Hessian.
@@ -61,7 +63,7 @@ class Refits:
         """A Hessian would take most of the time, so the least fit that holds the set lends one."""
         problem = self.solver.problem
         holders = [k for k in self._surrogates if not (self.terms[i] > self.terms[k]).any()]
-        if holders and columns.size >= _LEAST_TO_BORROW:
+        if holders and columns.size >= LEAST_TO_BORROW:
             nearest = self._surrogates[min(holders, key=self.counts.__getitem__)]
             found = maximize_within(problem, columns, nearest, tolerance)
         else:
