@@ -166,6 +166,13 @@ def test_most_lams_on_a_smooth_stretch_take_one_step(family, most):
     assert whole.size == 30 and fit.solutions.trace.steps[whole].mean() < most
 
 
+def test_a_working_set_grows_before_a_lam_has_to_be_solved_twice():
+    *_, data = problem_of("shared", 300, 2000, "gaussian")
+    solutions = ssd.penalized("y ~ .", data, family="gaussian", penalty="lasso").solutions
+    assert solutions.entered.any(axis=0).sum() > 250  # So the set has grown many times.
+    assert np.count_nonzero(solutions.trace.steps > 1) <= 2
+
+
 def test_a_working_set_sheds_the_terms_that_have_left(monkeypatch):
     sizes = []
     descend = path.descend

@@ -59,6 +59,14 @@ def record_solution(history: History, lam: float, point: Array) -> None:
 
 
 @helper
+def is_last_solution(history: History, beta: Array) -> bool:
+    same = not math.isnan(history.lams[0])
+    for j in range(beta.size):
+        same &= beta[j] == history.differences[0, BETA, j]
+    return same
+
+
+@helper
 def record_step(history: History, start: Array, end: Array) -> None:
     for row in range(2):
         for j in range(start.shape[1]):

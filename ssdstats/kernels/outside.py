@@ -190,3 +190,13 @@ def check_outside(
             excess = max(excess, own[SIZES, j] - shape.slope * lam * own[FACTOR, j])
             jumps |= own[SIZES, j] > entry * own[FACTOR, j]
     return excess, jumps and may_jump
+
+
+@helper
+def expects_entry(outside: Outside, entry: float) -> bool:
+    """Whether a watched group's score, as `check_outside` last estimated it, is over `entry`."""
+    own = outside.charges.values
+    count = 0
+    for j in range(own.shape[1]):
+        count += own[SIZES, j] > entry * own[FACTOR, j]
+    return count > 0

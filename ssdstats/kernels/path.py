@@ -16,7 +16,14 @@ import math
 from typing import NamedTuple
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.anchor import BETA, SCORE, forget, record_solution, record_step
+from ssdstats.kernels.anchor import (
+    BETA,
+    SCORE,
+    forget,
+    is_last_solution,
+    record_solution,
+    record_step,
+)
 from ssdstats.kernels.compiler import helper, leaf
 from ssdstats.kernels.curvature import IS_ROUNDED, adjust
 from ssdstats.kernels.families import LARGEST_EXPONENT
@@ -24,7 +31,7 @@ from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
 from ssdstats.kernels.jumps import allow_jumps, count_jumps, postpone_jumps
 from ssdstats.kernels.linalg import SINGLE_RIDGE, assign
 from ssdstats.kernels.model import IS_SINGLE, LEFT, use_double_precision, violation_at
-from ssdstats.kernels.outside import Outside, check_outside
+from ssdstats.kernels.outside import Outside, check_outside, expects_entry
 from ssdstats.kernels.passes import VARIANCE, Problem, sweep
 from ssdstats.kernels.penalty import NEVER, Shape
 from ssdstats.kernels.references import by_reference
@@ -280,7 +287,8 @@ def descend(
 ) -> int:
     """Follow the path over the working set, into `trace`; return the number of lams finished.
 
-    It returns early when a group outside it needs to enter.
+    It returns early when a group outside it needs to enter. It also does if one is likely to at
+    the next lam, which then need not be solved twice.
     """
     columns = working.groups.columns
     beta = working.point[BETA]
@@ -292,7 +300,7 @@ def descend(
         lam = lams[index]
         set_lam(working.model.charges, lam)
         may_jump = shape.bend < NEVER and loss * problem.total >= stop.separated_loss
-        goal = _Goal(lam, stop.tolerance, index > 0, may_jump)
+        goal = _Goal(lam, stop.tolerance, is_last_solution(working.history, beta), may_jump)
         if problem.least_squares:
             loss, worst, steps = _solve_squares(problem, working, shape, goal, loss)
         else:
@@ -301,7 +309,7 @@ def descend(
         if problem.least_squares and (watching or index == lams.size - 1):  # Steps skip the rows.
             loss = sweep(problem, columns, beta, beta[:0], working.rows) / problem.total
         if watching and worst < math.inf:
-            may_jump &= index > 0 and loss * problem.total >= stop.separated_loss
+            may_jump &= goal.follows_on and loss * problem.total >= stop.separated_loss
             excess, jumps = check_outside(problem, outside, shape, lam, working.rows, may_jump)
             if excess > stop.tolerance or jumps:
                 return index
@@ -312,5 +320,8 @@ def descend(
         trace.loss[index] = loss * problem.total
         trace.violation[index] = worst
         if trace.loss[index] < stop.least_loss or worst == math.inf:
+            return index + 1
+        halfway = (lam + lams[min(index + 1, lams.size - 1)]) / 2  # Scores fall as lam does.
+        if watching and expects_entry(outside, shape.slope * halfway):
             return index + 1
     return lams.size
