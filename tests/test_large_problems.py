@@ -1,6 +1,7 @@
 """Sparse columns, many levels and large active sets, each against plain dense arithmetic."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -387,6 +388,27 @@ def test_ruling_out_refits_keeps_the_best_one(seed, family):
     refits = fit.solutions._refits
     assert np.isnan(refits.contenders).sum() > np.isnan(refits.values).sum()
     assert fit.index == np.nanargmin(refits.values)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-4])
+def test_nested_floors_are_the_least_squares_fits_of_all_the_terms_so_far(noise):
+    x, z, _ = problem_of("shared", 150, 90, "gaussian")
+    rng = np.random.default_rng(1)
+    x[:, 20] = x[:, 0] + x[:, 2] + rng.normal(0, 0.5, 150)  # It enters first, and then leaves.
+    level = rng.integers(4, size=150)
+    y = x[:, 0] + x[:, 2] + z[:, 3:9].sum(axis=1) / 9 + level / 4 + rng.normal(0, noise, 150)
+    data = matrix_table(x, y).with_columns(g=level)
+    path = ssd.penalized(
+        "y ~ . - g + factor(g)", data, family="gaussian", penalty="lasso"
+    ).solutions
+    places = path._refits.places
+    so_far = np.logical_or.accumulate(path.terms[places])
+    assert (so_far > path.terms[places]).any() and so_far[-1, -1]
+    columns = np.column_stack([x, level[:, None] == np.arange(1, 4)])
+    fits = [sm.OLS(y, np.c_[np.ones(150), columns[:, [*own, own[-1], own[-1]]]]) for own in so_far]
+    losses = np.array([own.fit().ssr for own in fits]) / (2 * y.var())
+    floors = replace(path._refits, value=lambda loss, _: loss)._nested_floors(places)
+    assert (floors < losses).all() and floors == approx(losses, abs=1e-6)
 
 
 def test_a_result_keeps_no_refits_hessian():

@@ -13,7 +13,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.newton import GAP_ALLOWANCE
 from ssdstats.kernels.ranking import Surrogate
-from ssdstats.numerics.least_squares import fitted_loss
+from ssdstats.numerics.least_squares import fitted_loss, nested_losses
 from ssdstats.numerics.newton import LEAST_TO_BORROW, Maximum, maximize, maximize_within
 from ssdstats.numerics.path import PathSolver
 
@@ -21,7 +21,15 @@ _REACH = 8  # terms beyond twice the best model's, up to which models are refitt
 _TOLERANCE = 1e-8
 _ROUGH_TOLERANCE = 1e-2  # enough to rule most sets out
 _MOST_BY_NEWTON = 400  # columns
+_NESTED_ERROR = 1e-9  # of the null loss
 _NEAR_TIE = 1e-3  # in the criterion
+
+
+def _most_telling(floors: Array, are_close: bool) -> int:
+    """Which set to fit next: the likely winner, or else the one that should rule out the most."""
+    if are_close:
+        return int(floors.argmin())
+    return floors.size // 2 if floors[-1] > -np.inf else -1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,24 +87,44 @@ class Refits:
         too_large = self.counts[self.places] > 2 * self.counts[np.nanargmin(values)] + _REACH
         return self.places[: too_large.argmax()] if too_large.any() else self.places
 
+    def _nested_floors(self, places: Array) -> Array:
+        """Under the criterion of least-squares sets, all from one fit; empty if that is too large.
+
+        Each set is judged together with those before it, which on most paths it holds anyway.
+        """
+        problem, basis = self.solver.problem, self.solver.basis
+        terms = self.terms[places]
+        columns = basis.positions(terms.any(axis=0))
+        if columns.size > _MOST_BY_NEWTON:
+            return np.empty(0)
+        entries = np.append(0, terms[:, basis.owner[columns[1:]]].argmax(axis=0))
+        losses = nested_losses(problem, columns[np.argsort(entries, kind="stable")])
+        ends = np.bincount(entries, minlength=places.size).cumsum() - 1
+        return self.value(losses[ends] - _NESTED_ERROR * problem.null_loss, places)
+
     @cached_property
     def contenders(self) -> Array:
         """The criterion wherever it might be least, and else NaN.
 
         No set fits better than one that holds it, so bisection rules out most of them unfitted.
         """
+        least_squares = self.solver.problem.least_squares
         # A least-squares refit is exact, so its floors need no slack, and its loss may be tiny.
-        tolerance = _TOLERANCE if self.solver.problem.least_squares else _ROUGH_TOLERANCE
+        tolerance = _TOLERANCE if least_squares else _ROUGH_TOLERANCE
         values = np.full(self.counts.size, np.nan)
         floors = np.full(self.counts.size, -np.inf)  # under the criterion
+        close = 0  # how many of the places have a floor that is likely to be their value
         while True:
             places = self._within_reach(values)
+            if least_squares and places.size > close:
+                nested = self._nested_floors(places)
+                floors[places[: nested.size]] = nested
+                close = max(close, nested.size)
             might_win = floors <= np.nanmin(values, initial=np.inf) + _NEAR_TIE
             open_places = places[np.isnan(values[places]) & might_win[places]]
             if not open_places.size:
                 break
-            has_floor = floors[open_places[-1]] > -np.inf
-            i = open_places[open_places.size // 2 if has_floor else -1]
+            i = open_places[_most_telling(floors[open_places], places.size <= close)]
             inside = open_places[~(self.terms[open_places] > self.terms[i]).any(axis=1)]
             loss = self._loss(i, tolerance)
             losses = np.append(np.full(inside.size, loss - GAP_ALLOWANCE * tolerance), loss)
