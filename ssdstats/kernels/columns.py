@@ -102,6 +102,30 @@ def count_nonzero(store: Columns, most: int, out: Array) -> None:
 
 
 @helper
+def _list_nonzero(values: Array, rows: Array, out: Array) -> None:
+    """Every row is noted and then kept or overwritten, since a branch could not be predicted."""
+    count = np.uint64(0)
+    for i in range(values.size):
+        rows[count] = i
+        count += np.uint64(values[i] != 0)
+    for k in range(out.size):
+        out[k]["index"] = rows[k]
+        out[k]["value"] = values[rows[k]]
+
+
+@leaf
+def list_nonzero(store: Columns, columns: Array, scratch: Array, out: Columns) -> None:
+    """Fill in the entries of `out`, which has room for just those of these dense columns."""
+    for k in range(columns.size):
+        slot = store.slot[columns[k]]
+        entries = out.entries[out.starts[k] : out.starts[k + 1]]
+        if slot < 0:
+            _list_nonzero(store.wide[~slot], scratch, entries)
+        else:
+            _list_nonzero(store.narrow[slot], scratch, entries)
+
+
+@helper
 def _describe(values: Array, weights: Array, total: float, probe: Array, out: Array) -> None:
     # Measuring from the first value keeps a timestamp's digits, and a constant's spread at 0.
     origin = 1.0 * values[0]

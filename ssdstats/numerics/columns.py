@@ -6,10 +6,9 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.errors import SsdError
-from ssdstats.kernels.columns import ENTRY, MISSING_BYTE, SPARSE, Columns, pack
+from ssdstats.kernels.columns import ENTRY, MISSING_BYTE, SPARSE, Columns, list_nonzero, pack
 
 MOST_CELLS = 10**9
-_BLOCK_CELLS = 250_000  # They stay in the cache.
 
 
 class InfiniteValue(SsdError):
@@ -166,14 +165,6 @@ def made_sparse(store: Columns, columns: Array, counts: Array) -> Columns:
     if not columns.size:
         return store
     rows = store.narrow.shape[1]
-    order = np.argsort(store.slot[columns] < 0, kind="stable")
-    slots = store.slot[columns[order]]
-    step = max(_BLOCK_CELLS // rows, 1)
-    entries = []
-    for kind, places in ((store.narrow, slots[slots >= 0]), (store.wide, ~slots[slots < 0])):
-        for first in range(0, places.size, step):
-            block = kind[places[first : first + step]].ravel()
-            cells = np.flatnonzero(block != 0)
-            entries.append(as_entries(cells % rows, block[cells]))
-    listed = sparse_store(np.concatenate(entries), counts[order], rows)
-    return replace_columns(store, columns[order], listed)
+    listed = sparse_store(np.empty(counts.sum(), ENTRY), counts, rows)
+    list_nonzero(store, columns, np.empty(rows, np.uint32), listed)
+    return replace_columns(store, columns, listed)
