@@ -21,6 +21,7 @@ from ssdstats.numerics.dispersion import estimate_dispersion, is_estimated, row_
 from ssdstats.numerics.newton import maximize, maximize_among
 from ssdstats.numerics.regression import Evaluation, Regression, evaluate, inverse_of
 from ssdstats.numerics.scores import RowParts
+from ssdstats.numerics.ties import among_largest
 
 _MOST_PILOT_COLUMNS = 200
 _ROWS_PER_PILOT_COLUMN = 3
@@ -156,10 +157,10 @@ class _Pilot:
         weighted = problem.weights * self.fitted.residual
         add_products(problem, np.arange(score.size), 0, weighted, score)
         evidence = basis.sizes(score) ** 2 / (basis.widths * self.effects)
-        ranks = -np.where(self.terms, -1, evidence).astype(np.float32)
-        leaders = np.flatnonzero(~(ranks > np.partition(ranks, self.growth - 1)[self.growth - 1]))
+        evidence = np.where(self.terms, -1, evidence).astype(np.float32)
+        leaders = np.flatnonzero(among_largest(evidence, self.growth))
         terms = self.terms.copy()
-        terms[leaders[np.argsort(ranks[leaders], kind="stable")[: self.growth]]] = True
+        terms[leaders[np.argsort(-evidence[leaders], kind="stable")[: self.growth]]] = True
         return _Pilot(basis, terms, self.beta)
 
     def beats(self, smaller: _Pilot) -> bool:

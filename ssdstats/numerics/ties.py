@@ -25,3 +25,8 @@ def strongest_first(scores: Array) -> Array:
     ranked = scores[order]
     rank = np.cumsum(np.append(False, ~at_least(ranked[1:], ranked[:-1])))[: order.size]
     return order[np.lexsort((order, rank))]
+
+
+def among_largest(values: Array, count: int) -> Array:
+    """Flags the `count` largest, and any that equal the last of those, without sorting them all."""
+    return ~(values < np.partition(values, -count)[-count])

@@ -17,6 +17,7 @@ from ssdstats.kernels.outside import PRESENT, SURVEYED, Outside, Sketch
 from ssdstats.kernels.passes import VARIANCE, Problem, add_products, row_scratch
 from ssdstats.kernels.steps import WorkingSet
 from ssdstats.numerics.regression import Evaluation, linear_predictor, reading_costs
+from ssdstats.numerics.ties import among_largest
 
 # A working set grows by the groups that want to enter, and then by some that soon may.
 _FEWEST_SPARE, _MOST_SPARE = 8, 40  # groups, however small the set
@@ -165,7 +166,7 @@ class GrowingSet:
         """So many of these groups, with all that are required, by falling entry lam."""
         if count < numbers.size:
             ranking = np.where(self.required[numbers], np.inf, entry_lams)
-            contends = ranking >= np.partition(ranking, -max(count, 1))[-max(count, 1)]
+            contends = among_largest(ranking, max(count, 1))
             numbers, entry_lams = numbers[contends], entry_lams[contends]
         order = np.argsort(-entry_lams, kind="stable")
         if not (self.polishes or np.diff(entry_lams[order]).all()):
