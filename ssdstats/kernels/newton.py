@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import as_flag, as_variable, helper, kernel, step
+from ssdstats.kernels.compiler import as_flag, as_variable, helper, inlined, kernel, step
 from ssdstats.kernels.hessian import form_hessian
 from ssdstats.kernels.linalg import (
     BACKTRACK,
@@ -167,6 +167,50 @@ def _accept(move: _Move, beta: Array, score: Array) -> None:
     update_inverse(move.inverse, move.step, move.change, move.scratch)
 
 
+@step
+def _start(problem: Problem, columns: Array, beta: Array, score: Array, rows: Array) -> float:
+    """The loss at `beta`, which first becomes the null model if that is much the better start."""
+    loss = sweep(problem, columns, beta, score, rows)
+    if not loss <= 2 * problem.null_loss:
+        fill(beta, 0.0)
+        beta[0] = problem.null_intercept
+        loss = sweep(problem, columns, beta, score, rows)
+    return loss
+
+
+@step
+def _renew(problem: Problem, columns: Array, rows: Array, known: Curvature) -> None:
+    """Overwrite the curvature with that of the present rows."""
+    floored_variance(problem, rows, known.variance)
+    form_hessian(problem, columns, known.variance, known.hessian, as_variable(0), as_flag(False))
+    invert(known.hessian, known.inverse)
+
+
+@inlined
+def _verdict(goal: Goal, loss: float, gap: float) -> int:
+    """Whether a duality gap proves the fit good enough, or too poor."""
+    if gap < GAP_ALLOWANCE * goal.tolerance:
+        return CONVERGED
+    return ABOVE_TARGET if loss - gap > goal.above else UNFINISHED
+
+
+@inlined
+def _is_worn_out(age: int, size: int, decrement: float, previous_decrement: float) -> bool:
+    """Whether a Hessian has had its share of steps, and the last one gained too little."""
+    is_old = age > 1 + size // _COLUMNS_PER_STEP_OF_LIFE
+    return is_old and decrement > _GOOD_PROGRESS * previous_decrement
+
+
+@inlined
+def _aim(move: _Move, inverse: Array, score: Array, age: int) -> None:
+    """Newton's step stands if `inverse` has had no correction yet. Otherwise take BFGS's."""
+    if age == 0:
+        for k in range(score.size):
+            assign(move.inverse[k], inverse[k])
+    else:
+        multiply(move.inverse, score, move.step)
+
+
 @kernel
 def newton(
     problem: Problem, columns: Array, beta: Array, known: Curvature, goal: Goal, work: Workspace
@@ -176,67 +220,47 @@ def newton(
     A new Hessian and its inverse overwrite the known ones. Dependent columns stay where they
     start. Under separation the loss converges to its infimum.
     """
-    size = columns.size
     rows = work.rows
-    score = np.empty(size)
-    move = _new_move(size)
-    loss = sweep(problem, columns, beta, score, rows)
-    if not loss <= 2 * problem.null_loss:  # The null model is a better start.
-        fill(beta, 0.0)
-        beta[0] = problem.null_intercept
-        loss = sweep(problem, columns, beta, score, rows)
+    score = np.empty(columns.size)
+    move = _new_move(columns.size)
+    loss = _start(problem, columns, beta, score, rows)
+    noise = _NOISE_ALLOWANCE * problem.noise
 
     renew = known.variance.size == 0
     renewed = False
     age = 0  # of the Hessian, in steps
     previous_decrement = math.inf
-    status = UNFINISHED
-    lower = 0.0
-    steps = 0
-    while steps < _MOST_STEPS:
-        steps += 1
+    for steps in range(1, _MOST_STEPS + 1):
         if loss < goal.below:
-            status = BELOW_TARGET
-            break
+            return Outcome(BELOW_TARGET, loss, 0.0, renewed, steps)
         fresh = renew
         if renew:
             known = Curvature(known.hessian, known.inverse, work.variance)
-            floored_variance(problem, rows, work.variance)
-            form_hessian(
-                problem, columns, work.variance, known.hessian, as_variable(0), as_flag(False)
-            )
-            invert(known.hessian, known.inverse)
-            renew = False
+            _renew(problem, columns, rows, known)
             renewed = True
             age = 0
 
-        # Is the fit proven good enough, or too poor?
+        # The gap costs a pass over the rows, so it is sought only if it might end the fit.
         multiply(known.inverse, score, move.step)
         decrement = dot(move.step, score)
         nearly = decrement < goal.tolerance
         gap = 0.0 if nearly and fresh else math.inf
         if gap > 0 and (nearly or loss - decrement > goal.above):
             gap = _duality_gap(problem, columns, move.step, score, known, rows)
-        converged = gap < GAP_ALLOWANCE * goal.tolerance
-        if converged or loss - gap > goal.above:
-            status = CONVERGED if converged else ABOVE_TARGET
-            lower = loss - gap
-            break
-        old = age > 1 + size // _COLUMNS_PER_STEP_OF_LIFE
-        if not fresh and (nearly or (old and decrement > _GOOD_PROGRESS * previous_decrement)):
-            renew = True
+        status = _verdict(goal, loss, gap)
+        if status != UNFINISHED:
+            return Outcome(status, loss, loss - gap, renewed, steps)
+        is_worn_out = _is_worn_out(age, columns.size, decrement, previous_decrement)
+        renew = not fresh and (nearly or is_worn_out)
+        if renew:
             continue
 
         # Step, backtracking until the loss does not rise.
-        if age == 0:
-            for k in range(size):
-                assign(move.inverse[k], known.inverse[k])
-        else:
-            multiply(move.inverse, score, move.step)
+        _aim(move, known.inverse, score, age)
         ceiling = loss + problem.noise
         tries = _MANY_BACKTRACKS if fresh else _FEW_BACKTRACKS
         trial_loss = _backtrack(problem, columns, beta, move, rows, (ceiling, tries))
-        in_the_noise = not trial_loss < loss and decrement < _NOISE_ALLOWANCE * problem.noise
+        in_the_noise = not trial_loss < loss and decrement < noise
         if trial_loss <= ceiling:
             _accept(move, beta, score)
             loss = trial_loss
@@ -246,8 +270,7 @@ def newton(
             sweep(problem, columns, beta, score, rows)  # The rows are the trial's.
             renew = True
         if fresh and (in_the_noise or renew):  # Even a new Hessian makes no headway.
-            if decrement < _SMALL_DECREMENT + _NOISE_ALLOWANCE * problem.noise:
-                status = CONVERGED
-                lower = loss - decrement
-            break
-    return Outcome(status, loss, lower, renewed, steps)
+            if decrement < _SMALL_DECREMENT + noise:
+                return Outcome(CONVERGED, loss, loss - decrement, renewed, steps)
+            return Outcome(UNFINISHED, loss, 0.0, renewed, steps)
+    return Outcome(UNFINISHED, loss, 0.0, renewed, _MOST_STEPS)
