@@ -6,7 +6,7 @@ factors are then balanced around them.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -61,6 +61,7 @@ class _Exchange:
     counts: Array
     base: Array  # each two runs' similarity by the intercept and the blocks
     capacity: int  # how many runs the other factors can tell apart
+    _near: dict[bytes, Array] = field(default_factory=dict)
 
     def _similarity(self, candidates: Array, codes: Array) -> Array:
         weighted = indicators(codes, self.counts) * np.repeat(self.counts, self.counts)
@@ -72,13 +73,20 @@ class _Exchange:
         repeats = np.sum(similarity == np.sum(self.counts - 1), axis=1) // self.capacity
         return np.sum((similarity + self.base[run, others]) ** 2, axis=1) + _REPEAT_COST * repeats
 
+    def _allowed_neighbours(self, run: Array) -> Array:
+        """Kept, since the rule is slow to evaluate and later sweeps move few runs."""
+        key = run.tobytes()
+        if key not in self._near:
+            near = neighbours(run, self.counts)
+            self._near[key] = near[self.constraint.allows(near)]
+        return self._near[key]
+
     def _candidates(self, run: Array, rng: np.random.Generator) -> Array:
         allowed = self.constraint.allowed
         if len(allowed) <= _CANDIDATES and self.constraint.is_enumerated:
             return rng.permutation(allowed)
-        near = neighbours(run, self.counts)
         far = allowed[rng.integers(len(allowed), size=_CANDIDATES)]
-        return np.vstack([near[self.constraint.allows(near)], far])
+        return np.vstack([self._allowed_neighbours(run), far])
 
     def from_random_start(self, rng: np.random.Generator) -> Array:
         allowed = self.constraint.allowed

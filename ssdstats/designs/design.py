@@ -79,7 +79,7 @@ class Design(Result):
             coded = (
                 pl.Series([-1, 1]) if len(labels) == 2 else pl.Series(labels, dtype=pl.Enum(labels))
             )
-            columns.append(coded.gather(codes).alias(levels.name))
+            columns.append(coded[codes].alias(levels.name))
         return pl.DataFrame(columns)
 
     @cached_property
