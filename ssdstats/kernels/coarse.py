@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ssdstats.arrays import Array
-from ssdstats.kernels.compiler import helper, inlined, leaf
+from ssdstats.kernels.compiler import helper, inlined
 from ssdstats.kernels.linalg import assign, fill
 from ssdstats.kernels.references import by_reference
 
@@ -40,7 +40,7 @@ def _factor(readings: Array, k: int, beta: Array) -> np.float32:
     return np.float32(beta[readings[k]["place"]] * readings[k]["scale"])
 
 
-@leaf
+@helper
 def _add_columns(values: Array, readings: Array, beta: Array, start: int, out: Array) -> float:
     """Returns a constant that is still to be added."""
     constant = 0.0
@@ -58,7 +58,7 @@ def _add_columns(values: Array, readings: Array, beta: Array, start: int, out: A
     return constant
 
 
-@leaf
+@helper
 def _add_products(
     values: Array, readings: Array, start: int, other: Array, total: float, out: Array
 ) -> None:

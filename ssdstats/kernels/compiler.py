@@ -82,7 +82,7 @@ def in_kernels[Function: Callable[..., Any]](stand_in: Function) -> Callable[[Fu
 
     def register(function: Function) -> Function:
         choose = wraps(stand_in)(lambda *types: stand_in)
-        overload(function, jit_options={"_nrt": False}, strict=False)(choose)
+        overload(function, jit_options=_HELPER_OPTIONS, strict=False)(choose)
         return function
 
     return register

@@ -64,7 +64,7 @@ def measure(charges: Charges, vector: Array, out: Array) -> None:
         fill(out[first:last], norm(vector[first:last]))
 
 
-@leaf
+@helper
 def overlap(charges: Charges, left: Array, right: Array, out: Array) -> None:
     """For each column, the inner product over its group."""
     for j in range(left.size):
@@ -74,7 +74,7 @@ def overlap(charges: Charges, left: Array, right: Array, out: Array) -> None:
         fill(out[first:last], dot(left[first:last], right[first:]))
 
 
-@leaf
+@helper
 def total_penalty(shape: Shape, charges: Charges, beta: Array) -> float:
     own = charges.values
     measure(charges, beta, own[SIZES])
@@ -111,7 +111,7 @@ def violations(
     return worst if worst == worst else math.inf, largest(sizes[1:])
 
 
-@leaf
+@helper
 def convex_curvature(
     shape: Shape, charges: Charges, beta: Array, left: Array, right: Array
 ) -> float:

@@ -77,7 +77,7 @@ def _mirror(matrix: Array, size: int, known: int) -> None:
                 matrix[j, i] = matrix[i, j]
 
 
-@kernel
+@step
 def _add_dense_pairs(
     problem: Problem, layout: tuple[Array, Array, int], variance: Array, out: Array
 ) -> None:
@@ -244,7 +244,7 @@ def _pool_slots(sets: RiskSets, totals: Array, growth: float, ends: Array, facto
     return pools
 
 
-@kernel
+@step
 def _subtract_means(problem: Problem, columns: Array, given: tuple[Array, ...], out: Array) -> None:
     """A column that does not vary within any risk set is left with zeros, not rounding error."""
     weighted, ends, factors, bins = given

@@ -196,7 +196,7 @@ def invert(matrix: Array, out: Array) -> None:
             out[i, i] = 0.0
 
 
-@leaf
+@helper
 def update_inverse(inverse: Array, step: Array, change: Array, scratch: Array) -> None:
     """BFGS update of an inverse Hessian, from a step and the change in gradient over it."""
     curvature = dot(step, change)

@@ -4,8 +4,12 @@ from typing import Any
 
 from numba.core import compiler, compiler_machinery, targetconfig, typed_passes, untyped_passes
 
+from ssdstats.kernels.lowering import LeanLower
+
 # Kernels have no closures, and no expressions over whole arrays that could be fused.
 _UNNEEDED = (untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites)
+# This one marks where each variable dies, which matters only to reference counts.
+_FOR_REFERENCE_COUNTS = (typed_passes.IRLegalization, typed_passes.AnnotateTypes)
 _shared_flags: dict[bool, Any] = {}  # by whether the function may allocate
 
 
@@ -19,10 +23,21 @@ class _Passes(compiler_machinery.PassManager):
             super().run(state)
 
 
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name = "ssdstats_lowering"
+    lowering_class = LeanLower
+
+
 class LeanCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         usual = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         lean = _Passes(usual.pipeline_name)
-        lean.passes = [entry for entry in usual.passes if entry[0] not in _UNNEEDED]
+        unneeded = _UNNEEDED + (() if self.state.flags.nrt else _FOR_REFERENCE_COUNTS)
+        for each, description in usual.passes:
+            if each not in unneeded:
+                lean.add_pass(
+                    _Lowering if each is typed_passes.NativeLowering else each, description
+                )
         lean.finalize()
         return [lean]

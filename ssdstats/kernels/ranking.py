@@ -60,7 +60,7 @@ def fit_cost(problem: Problem, loss: float) -> float:
     return 2 * loss
 
 
-@leaf
+@helper
 def loss_allowed(problem: Problem, cost: float) -> float:
     """The largest loss whose `fit_cost` is at most `cost`; negative if there is none."""
     if problem.least_squares:
