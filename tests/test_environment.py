@@ -62,32 +62,38 @@ def test_importing_loads_no_heavy_library():
 FORKED = """
 import multiprocessing, polars as pl, ssdstats as ssd
 data = {{"x": ["a", "b"] * 2000, "y": [0, 1, 1, 1] * 1000}}
-def task(_):
-    return {task}
+def task(source):
+    return eval(source)
 {before}
-with multiprocessing.get_context("fork").Pool(1) as pool:
-    try:
-        print(pool.map_async(task, [0]).get(60))
-    except ssd.SsdError as error:
-        print(error)
+for source in {tasks}:
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            print(pool.map_async(task, [source]).get(60))
+        except ssd.SsdError as error:
+            print(error)
 """
 FIT = "ssd.glm('y ~ x', data).selected"
+AFTER_A_FIT = [
+    FIT,
+    "ssd.load_trauma().height",
+    "ssd.su_screen('y ~ x', pl.LazyFrame(data)).selected",
+    "ssd.validate(fit).selected",
+]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.parametrize(
-    "before, task, answer",
+    "before, tasks, answer",
     [
-        ("", FIT, "[('x',)]"),
-        (FIT, FIT, "get_context('spawn')"),
-        ("pl.read_csv(b'a\\n1')", FIT, "get_context('spawn')"),
-        (FIT, "ssd.load_trauma().height", "get_context('spawn')"),
-        (FIT, "ssd.su_screen('y ~ x', pl.LazyFrame(data)).selected", "get_context('spawn')"),
-        ("fit = ssd.glm('y ~ x', data)", "ssd.validate(fit).selected", "get_context('spawn')"),
+        ("", [FIT], "[('x',)]"),
+        ("pl.read_csv(b'a\\n1')", [FIT], "get_context('spawn')"),
+        ("fit = ssd.glm('y ~ x', data)", AFTER_A_FIT, "get_context('spawn')"),
     ],
 )
-def test_a_forked_worker_works_or_names_the_way_out(before, task, answer):
-    assert answer in python(FORKED.format(before=before, task=task)).stdout
+def test_a_forked_worker_works_or_names_the_way_out(before, tasks, answer):
+    """Each task gets a worker of its own."""
+    lines = python(FORKED.format(before=before, tasks=tasks)).stdout.splitlines()
+    assert [answer in line for line in lines] == [True] * len(tasks), lines
 
 
 def test_the_multiprocessing_backend_names_the_way_out():
