@@ -67,7 +67,8 @@ def mixed_table(seed, n=150, family="binomial"):
 
 
 def matrix_table(x, y):
-    return pl.DataFrame(x, [f"x{j + 1}" for j in range(x.shape[1])], orient="row").with_columns(y=y)
+    table = pl.DataFrame(x, [f"x{j + 1}" for j in range(x.shape[1])], orient="row")
+    return table.hstack([pl.Series("y", y)])
 
 
 def noise(seed, n, p, beta=(), family="binomial"):

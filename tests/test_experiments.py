@@ -4,13 +4,14 @@ import datetime
 import io
 import itertools
 import warnings
+from itertools import compress
 
 import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, stdtrit
 
 import ssdstats as ssd
 
@@ -216,9 +217,11 @@ def test_no_level_of_a_simulated_factor_is_special():
 
 
 def t_tests(formula, data):
-    return [
-        name for name in data.columns[:-1] if stats.linregress(data[name], data["y"]).pvalue < 0.05
-    ]
+    """Of each factor's own slope, from its correlation with the response."""
+    r = np.corrcoef(data.to_numpy().T)[-1, :-1]
+    df = data.height - 2
+    is_significant = df * r**2 > stdtrit(df, 0.025) ** 2 * (1 - r**2)
+    return list(compress(data.columns, is_significant))
 
 
 def test_runs_needed_against_the_power_of_a_t_test():

@@ -45,13 +45,24 @@ def fitted(formula, data=None, **options):
     return ssd.glm(formula, data, family=CASES[formula]["family"], missing="drop", **options)
 
 
+shared_fit = cache(fitted)
+
+
+@cache
+def other_forms():
+    narrow = table().cast({pl.Float64: pl.Float32, pl.Int64: pl.Int16})
+    return narrow, narrow.to_pandas(), table().to_arrow()
+
+
 def same(ours, theirs, tolerance=1e-7):
-    return np.array(ours, float) == approx(np.array(theirs, float), abs=tolerance, nan_ok=True)
+    ours, theirs = np.array(ours, float), np.array(theirs, float)
+    is_close = np.allclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True)
+    return ours.shape == theirs.shape and is_close
 
 
 @pytest.mark.parametrize("formula", FITTED)
 def test_it_gives_rs_fit(formula):
-    fit, case = fitted(formula), CASES[formula]
+    fit, case = shared_fit(formula), CASES[formula]
     assert fit.glance().select("n", "deviance").row(0) == approx((case["n"], case["deviance"]))
     assert same(fit.predict()[:12], case["fitted"])
     assert fit.tidy().height == sum(value is not None for value in case["coef"].values())
@@ -66,10 +77,11 @@ def fitted_again(fit, case):
 def test_new_rows_are_read_as_the_fit_read_its_own(formula, tmp_path):
     fit = pickle.loads(pickle.dumps(fitted(formula)))
     fit.save(tmp_path / "model.json")
+    expected = fit.predict()
     for model in (fit, ssd.load_model(tmp_path / "model.json")):
-        assert same(model.predict(table()), fit.predict(), 1e-10)
+        assert same(model.predict(table()), expected, 1e-10)
     alone = [model.predict(table().row(k, named=True)).item() for k in range(0, 90, 15)]
-    assert same(alone, fit.predict()[::15], 1e-10)
+    assert same(alone, expected[::15], 1e-10)
 
 
 @pytest.mark.parametrize("formula", FITTED)
@@ -82,13 +94,13 @@ def test_a_weighted_row_is_a_repeated_row(formula):
 
 @pytest.mark.parametrize("formula", FITTED)
 def test_numeric_width_and_library_change_nothing(formula):
-    narrow = table().cast({pl.Float64: pl.Float32, pl.Int64: pl.Int16})
-    fit = fitted(formula)
-    for data in (narrow, narrow.to_pandas(), table().to_arrow()):
+    fit = shared_fit(formula)
+    expected = fit.predict()
+    for data in other_forms():
         other = fitted(formula, data)
         assert list(other.coef) == list(fit.coef)
-        assert same(other.predict(), fit.predict(), 1e-4)
-        assert same(fit.predict(data), fit.predict(), 1e-4)
+        assert same(other.predict(), expected, 1e-4)
+        assert same(fit.predict(data), expected, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +108,7 @@ def test_numeric_width_and_library_change_nothing(formula):
     [f for f in FITTED if any(f"~ {name}(" in f for name in ("ns", "bs", "poly", "rcs", "cut"))],
 )
 def test_bases_and_intervals_are_rs_columns(formula):
-    ours, theirs = fitted(formula).coef, CASES[formula]["coef"]
+    ours, theirs = shared_fit(formula).coef, CASES[formula]["coef"]
     assert sorted(ours.values()) == approx(sorted(theirs.values()), rel=1e-6, abs=1e-9)
     for name, r_name in zip(ours, theirs, strict=True):
         if "[T." in name and formula.startswith("y ~ cut(") and "*" not in formula:

@@ -63,7 +63,7 @@ def violations(fit, x, z, residuals_of, slope_of):
         eta += coefficients["Intercept"].to_numpy()[:, None]
     score = np.array([residuals_of(own) for own in eta]) @ z / len(z)
     beta = slopes * x.std(axis=0)
-    slope = np.vectorize(slope_of)(coefficients["lam"].to_numpy()[:, None], np.abs(beta))
+    slope = slope_of(coefficients["lam"].to_numpy()[:, None], np.abs(beta))
     return np.where(beta, np.abs(score - slope * np.sign(beta)), np.abs(score) - slope).max(axis=1)
 
 
