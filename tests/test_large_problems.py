@@ -457,3 +457,28 @@ def test_a_large_set_of_nearly_equal_columns(family):
     data = matrix_table(x, respond(amounts[:, 3] - amounts[:, 5], family, rng))
     fit = ssd.penalized("y ~ .", data, family=family, penalty="lasso")
     assert worst_violation(fit, data, family, "lasso") <= 1e-5
+
+
+def sharing_a_level(seed):
+    """Both factors are "none" in the same few rows, so the last column is dependent."""
+    rng = np.random.default_rng(seed)
+    none = np.arange(100) < 3
+    a, b = rng.integers(1, 15, (2, 100)) * ~none
+    x = rng.standard_normal(100)
+    y = x + 3 * none + rng.normal(0, 0.3, 15)[a] + rng.standard_normal(100)
+    columns = np.column_stack([x, *(codes[:, None] == np.unique(codes)[1:] for codes in (a, b))])
+    return columns, pl.DataFrame({"y": y, "x": x, "a": a, "b": b})
+
+
+@pytest.mark.parametrize("penalty", ["scad", "mcp", "hard"])
+def test_a_response_in_large_units_drives_no_coefficient_along_a_dependence(penalty):
+    formula = "y ~ x + factor(a) + factor(b)"
+    for seed in range(12):
+        columns, data = sharing_a_level(seed)
+        least = sm.OLS(data["y"].to_numpy(), sm.add_constant(columns[:, :-1])).fit().ssr
+        plain, large = (
+            ssd.penalized(formula, own, family="gaussian", penalty=penalty)
+            for own in (data, data.with_columns(y=1e5 * pl.col("y")))
+        )
+        assert large.selected == plain.selected
+        assert large.path["deviance"].min() == approx(1e10 * least, rel=1e-8)

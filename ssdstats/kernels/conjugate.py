@@ -8,7 +8,7 @@ import math
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, inlined
-from ssdstats.kernels.curvature import multiply
+from ssdstats.kernels.curvature import multiply, ridge_along
 from ssdstats.kernels.groups import (
     LAM,
     SHARE,
@@ -96,7 +96,7 @@ def _advance(problem: Problem, model: Quadratic, shape: Shape) -> int:
     rebound = model.vectors[REBOUND]  # the fall in the score that the correction brings
     multiply(problem, model.curvature, move, as_variable(1), move.size, change)
     gain = dot(move, model.score)
-    curvature = dot(move, change)
+    curvature = dot(move, change) + ridge_along(model.curvature, move)
     length, nearest = _lengths(model, shape, curvature)
     before = total_penalty(shape, model.charges, model.beta)
     for attempt in range(_MOST_BACKTRACKS):

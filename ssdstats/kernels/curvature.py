@@ -34,6 +34,9 @@ from ssdstats.kernels.passes import (
 from ssdstats.kernels.references import by_reference
 from ssdstats.kernels.risk_sets import subtract_risk_means
 
+# The share of its diagonal that each step adds to the Hessian. Among dependent columns, a step then
+# runs on until one of them reaches zero; but not if only rounding error drives it.
+RIDGE = 1e-10
 _LEAST_PIVOT = 1e-300  # Cox's intercept has no curvature.
 # In `ModelHessian.adjustments`: a multiple, a ridge on the steps, and 1 if `rounded` is in use.
 SCALE, DAMPING, IS_ROUNDED = range(3)
@@ -160,6 +163,14 @@ def column_curvature(edges: Array, adjustments: Array, j: int) -> float:
     """With the intercept profiled out, and damped."""
     profiled = max(edges[DIAGONAL, j] - intercept_share(edges, j) * edges[FIRST, j], 0.0)
     return profiled * adjustments[SCALE] + adjustments[DAMPING]
+
+
+@helper
+def ridge_along(own: ModelHessian, move: Array) -> float:
+    total = 0.0
+    for j in range(move.size):
+        total += own.edges[DIAGONAL, j] * move[j] * move[j]
+    return RIDGE * total * own.adjustments[SCALE]
 
 
 @helper

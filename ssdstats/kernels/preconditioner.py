@@ -9,7 +9,7 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import helper
-from ssdstats.kernels.curvature import FIRST, SCALE, cell, column_curvature, intercept_share
+from ssdstats.kernels.curvature import FIRST, RIDGE, SCALE, cell, column_curvature, intercept_share
 from ssdstats.kernels.groups import LAM, SHARE, SIZES, measure
 from ssdstats.kernels.linalg import (
     SINGLE_RIDGE,
@@ -32,8 +32,6 @@ from ssdstats.kernels.model import (
 )
 from ssdstats.kernels.penalty import Shape, derivative
 
-# Of its diagonal. Among dependent columns, a step then runs on until one of them reaches zero.
-_RIDGE = 1e-10
 _LEAST_SINGLE_PIVOT = 1e-3  # of its diagonal. Columns that are more alike need double precision.
 _LEAST_CURVATURE = 1e-14
 # A new factor costs about this many iterations, and one more for so many columns.
@@ -86,7 +84,7 @@ def _new_row(model: Quadratic, shape: Shape, g: int, j: int, size: float) -> Non
     row[-1] = column_curvature(own.edges, own.adjustments, j) / scale + across
     for k in range(first, j + 1):
         row[k - j - 1] += (along - across) * model.beta[j] / size * model.beta[k] / size
-    row[-1] *= 1 + (SINGLE_RIDGE if factor.counts[IS_SINGLE] else _RIDGE)
+    row[-1] *= 1 + (SINGLE_RIDGE if factor.counts[IS_SINGLE] else RIDGE)
 
 
 @helper
