@@ -191,6 +191,15 @@ def test_row_numbers_are_known_by_their_values(name, analysis):
         assert name not in figures(analysis("y ~ .", data.sample(400, shuffle=True, seed=1)))
 
 
+@pytest.mark.parametrize("name", ["year", "Age", "study_day", "dose.mg"])
+def test_a_column_that_counts_time_is_used_whatever_the_order_of_the_rows(name):
+    steps = np.arange(120)
+    y = steps / 30 + np.random.default_rng(0).standard_normal(120)
+    data = pl.DataFrame({name: 1 + steps, "other": np.cos(steps), "y": y})
+    for rows in (data, data.sample(120, shuffle=True, seed=1)):
+        assert ssd.penalized("y ~ .", rows, family="gaussian").selected == (name,)
+
+
 def test_real_integers_stay():
     rng = np.random.default_rng(0)
     short = B[:12].with_columns(NO=pl.int_range(12) + 1, year=pl.int_range(12) + 2000)

@@ -26,9 +26,12 @@ _SURE_NAME = re.compile(
     r"|(patient|pat|pt|subject|case|record|run)[\W_]?(id|n[or]|num(ber)?)?)|No|.*[a-z](ID|Id)"
 )
 _LIKELY_NAME = re.compile(r"X(\.?\d)?|V1|(?i:seq.*|serial.*|.*(id|n[or]|num(ber)?|key))")
+_IN_ORDER_NAME = re.compile(  # Tables often have one row for each value of these.
+    r"(?i:(.*[\W_])?(age|dose|time|period|(year|month|week|day|hour)s?|yr)([\W_].*)?)"
+)
 _MOST_LEVELS = 100
 # Measurements tie by chance. Values without a tie are no measurement if this many were to be
-# expected, under a likely name; or under any name, if they also ascend or descend with the rows.
+# expected, under a likely name; or under most others, if they also ascend or descend with the rows.
 _TIES_IF_NAMED = 10
 _TIES_IF_SORTED = 25
 _GLANCES = (6, 500)  # rows
@@ -129,6 +132,8 @@ class Candidates:
             return True
         if _LIKELY_NAME.fullmatch(name.strip()) and expected_ties >= _TIES_IF_NAMED:
             return True
+        if _IN_ORDER_NAME.fullmatch(name.strip()):
+            return False
         steps = np.diff(numbers)
         is_sorted = bool(steps.min() > 0 or steps.max() < 0)
         return is_sorted and expected_ties >= _TIES_IF_SORTED and self.weights[present].max() == 1
