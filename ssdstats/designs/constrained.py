@@ -61,7 +61,7 @@ class _Exchange:
     counts: Array
     base: Array  # each two runs' similarity by the intercept and the blocks
     capacity: int  # how many runs the other factors can tell apart
-    _near: dict[bytes, Array] = field(default_factory=dict)
+    _verdicts: dict[bytes, Array] = field(default_factory=dict)
 
     def _similarity(self, candidates: Array, codes: Array) -> Array:
         weighted = indicators(codes, self.counts) * np.repeat(self.counts, self.counts)
@@ -74,12 +74,11 @@ class _Exchange:
         return np.sum((similarity + self.base[run, others]) ** 2, axis=1) + _REPEAT_COST * repeats
 
     def _allowed_neighbours(self, run: Array) -> Array:
-        """Kept, since the rule is slow to evaluate and later sweeps move few runs."""
-        key = run.tobytes()
-        if key not in self._near:
-            near = neighbours(run, self.counts)
-            self._near[key] = near[self.constraint.allows(near)]
-        return self._near[key]
+        """The rule's verdicts are kept, since it is slow and later sweeps move few runs."""
+        key, near = run.tobytes(), neighbours(run, self.counts)
+        if key not in self._verdicts:
+            self._verdicts[key] = self.constraint.allows(near)
+        return near[self._verdicts[key]]
 
     def _candidates(self, run: Array, rng: np.random.Generator) -> Array:
         allowed = self.constraint.allowed
