@@ -167,6 +167,7 @@ def column_curvature(edges: Array, adjustments: Array, j: int) -> float:
 
 @helper
 def ridge_along(own: ModelHessian, move: Array) -> float:
+    """The curvature that RIDGE adds."""
     total = 0.0
     for j in range(move.size):
         total += own.edges[DIAGONAL, j] * move[j] * move[j]

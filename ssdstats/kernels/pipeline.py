@@ -8,7 +8,7 @@ from ssdstats.kernels.lowering import LeanLower
 
 # Kernels have no closures, and no expressions over whole arrays that could be fused.
 _UNNEEDED = (untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites)
-# This one marks where each variable dies, which matters only to reference counts.
+# The first marks where variables die, which only reference counts need. The second depends on it.
 _FOR_REFERENCE_COUNTS = (typed_passes.IRLegalization, typed_passes.AnnotateTypes)
 _shared_flags: dict[bool, Any] = {}  # by whether the function may allocate
 
@@ -35,9 +35,8 @@ class LeanCompiler(compiler.CompilerBase):
         lean = _Passes(usual.pipeline_name)
         unneeded = _UNNEEDED + (() if self.state.flags.nrt else _FOR_REFERENCE_COUNTS)
         for each, description in usual.passes:
-            if each not in unneeded:
-                lean.add_pass(
-                    _Lowering if each is typed_passes.NativeLowering else each, description
-                )
+            own = _Lowering if each is typed_passes.NativeLowering else each
+            if own not in unneeded:
+                lean.add_pass(own, description)
         lean.finalize()
         return [lean]
