@@ -63,11 +63,11 @@ are in [Input](input.md#shared-options).
 """
 
 
-def executed(page, save_figures, names):
+def executed(page, save_figures):
     matplotlib.use("Agg")
     from matplotlib import pyplot
 
-    names["__name__"] = "__main__"
+    names = {"__name__": "__main__"}
 
     def run(block):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
@@ -151,11 +151,9 @@ def api_reference():
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def built(page, save_figures=False, names=None):
-    """What the page should hold. Its code leaves its variables in the dict `names`."""
-    if page == API:
-        return api_reference()
-    return executed(page, save_figures, {} if names is None else names)
+def built(page, save_figures=False):
+    """What the page should hold."""
+    return api_reference() if page == API else executed(page, save_figures)
 
 
 if __name__ == "__main__":

@@ -311,6 +311,18 @@ def test_short_chains_do_not_pass_for_converged(trauma):
         )
 
 
+def test_it_beats_the_papers_rule_near_the_ceiling():
+    family = [
+        ssd.Scenario(name, active=(1, 5), size=(1, 5)) for name in ssd.list_designs()["name"][:9]
+    ]
+    methods = {"bayes": "bayes", "paper": ssd.selector("su", threshold=0.05)}
+    bayes, paper = ssd.simulate(family, methods, 60, seed=1).averages.to_dicts()
+    assert (
+        bayes["auc"] > paper["auc"]
+        and bayes["type1"] + bayes["type2"] < paper["type1"] + paper["type2"] - 0.03
+    )
+
+
 def test_follow_up_runs_split_an_aliased_pair():
     data = (
         ssd.load_design("cyclic_12x22")

@@ -14,30 +14,12 @@ ROOT = Path(__file__).parent.parent
 BUILD = runpy.run_path(str(ROOT / "docs" / "build.py"))
 
 
-def bayes_beats_the_papers_rule_near_the_ceiling(names):
-    rates = {row["method"]: row for row in names["rates"].to_dicts()}
-    bayes, paper = rates["bayes_screen"], rates["SU >= 0.05"]
-    assert bayes["auc"] > paper["auc"]
-    assert bayes["type1"] + bayes["type2"] < paper["type1"] + paper["type2"] - 0.03
-
-
-# Checks of a page's variables, whose simulations take too long to run twice.
-CLAIMS = {"su-paper.md": bayes_beats_the_papers_rule_near_the_ceiling}
-
-
 @pytest.mark.parametrize("page", BUILD["PAGES"], ids=lambda page: page.name)
 def test_the_page_is_up_to_date(page):
     text = page.read_text(encoding="utf-8")
-    names = {}
-    assert BUILD["built"](page, names=names) == text, "run: python docs/build.py"
-    if page.name in CLAIMS:
-        CLAIMS[page.name](names)
+    assert BUILD["built"](page) == text, "run: python docs/build.py"
     for link in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", text):
         assert (page.parent / link).exists(), link
-
-
-def test_every_claim_has_its_page():
-    assert CLAIMS.keys() <= {page.name for page in BUILD["PAGES"]}
 
 
 def test_the_reference_lists_every_public_name():
