@@ -90,13 +90,12 @@ def _solve_rows(factor: Array, rows: Array) -> None:
 def factor_row(matrix: Array, i: int, first: int) -> None:
     """Row i of `cholesky`, from which the columns before `first` have been taken out already."""
     row = matrix[i]
-    square = left = row[i]
-    for j in range(first):
-        square += row[j] * row[j]
+    left = row[i]
+    square = abs(left + dot(row[:first], row))
     for j in range(first, i):
         row[j] = (row[j] - dot(row[first:j], matrix[j, first:])) * matrix[j, j]
         left -= row[j] * row[j]
-    row[i] = 1 / math.sqrt(left) if left > max(DEPENDENT * abs(square), 1e-290) else 0.0
+    row[i] = 1 / math.sqrt(left) if left > max(DEPENDENT * square, 1e-290) else 0.0
 
 
 @leaf
