@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 lazy import joblib
-lazy from threadpoolctl import ThreadpoolController
+lazy from threadpoolctl import OpenBLASController, ThreadpoolController
 lazy from tqdm.auto import tqdm
 
 from ssdstats.errors import SsdError, check_choice, check_count
@@ -31,21 +31,28 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.limit = _thread_controller().limit(limits=1, user_api="blas")
+                self.usual_threads = [library.num_threads for library in _blas_libraries()]
+                _set_blas_threads([1] * len(self.usual_threads))
             self.users += 1
 
     def __exit__(self, *error: object) -> None:
         with self.lock:
             self.users -= 1
             if not self.users:
-                self.limit.restore_original_limits()
+                _set_blas_threads(self.usual_threads)
 
 
 @cache
-def _thread_controller() -> Any:
+def _blas_libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401 (Its BLAS must be loaded to be found.)
 
-    return ThreadpoolController()
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_blas_threads(counts: Sequence[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
+        library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()  # Or no other thread could ever set them.
 
 
 ONE_BLAS_THREAD = _OneBlasThread()

@@ -4,6 +4,7 @@ import io
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import noise
@@ -41,6 +42,8 @@ def test_blas_has_one_thread_within_a_call_and_its_own_after():
     ssd.glm("y ~ .", noise(0, 60, 3))
     before = threads()
     assert public.public(threads)() == {1}
+    with ThreadPoolExecutor(1) as other:  # threadpoolctl obeys only the first thread, until told.
+        assert other.submit(public.public(threads)).result() == {1}
     assert threads() == before
 
 
