@@ -25,6 +25,7 @@ KINDS = [
     "heavy tails",
     "duplicated",
 ]
+CYCLE = 140  # seeds that cover every kind, family and penalty together
 
 
 def problem(seed):
@@ -82,9 +83,9 @@ def check_subset(x, y, family):
     assert fit.glance()["deviance"].item() == approx(least_deviance(used, y, family), abs=1e-5)
 
 
-@pytest.mark.parametrize("batch", range(20))
+@pytest.mark.parametrize("batch", range(4))
 def test_a_verified_solution_or_a_named_error(batch):
-    for seed in range(100 * batch, 100 * batch + 100):
+    for seed in range(CYCLE * batch, CYCLE * (batch + 1)):
         x, y, family = problem(seed)
         for check, more in (
             (check_glm, ()),

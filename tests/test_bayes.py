@@ -1,13 +1,14 @@
 """The sampler against exact posteriors, and what is built on it."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
 from scipy import stats
-from scipy.special import betaln, expit, log_expit, ndtri
+from scipy.special import betaln, expit, ndtri
 from support import matrix_table, mixed_table, noise, real_table, text
 
 import ssdstats as ssd
@@ -30,7 +31,7 @@ def test_a_sum_of_many_has_the_cumulants_of_its_series(eta, count):
     draws = np.empty(400_000)
     counts = np.full(draws.size, float(count))
     draw_polya_gamma(np.full(draws.size, eta), counts, np.random.default_rng(0), draws)
-    weights = 0.5 / ((np.pi * (np.arange(10**7) + 0.5)) ** 2 + eta**2 / 4)
+    weights = 0.5 / ((np.pi * (np.arange(10**5) + 0.5)) ** 2 + eta**2 / 4)
     assert draws.mean() == approx(weights.sum(), rel=1e-3)
     assert draws.var() * count == approx(weights @ weights, rel=0.01)
     skewness = 2 * np.sum(weights**3) / (weights @ weights) ** 1.5 / np.sqrt(count)
@@ -59,8 +60,7 @@ def linear_evidence(z, y):
 def logistic_evidence(z, y, offset=0):
     normal = ndtri(stats.qmc.Sobol(1 + z.shape[1], seed=0).random(2**15))
     etas = (5 * normal[:, :1] + slab * normal[:, 1:] @ z.T for slab in 2.0 ** np.arange(-2, 3))
-    logs = (log_expit((eta + offset) * (2 * y - 1)).sum(axis=1) for eta in etas)
-    return np.mean([np.exp(log).mean() for log in logs])
+    return np.mean([expit((eta + offset) * (2 * y - 1)).prod(axis=1).mean() for eta in etas])
 
 
 def poisson_evidence(z, y, offset):
@@ -99,15 +99,19 @@ def exact(blocks, y, evidence, prior):
     return models, weights / weights.sum()
 
 
-@pytest.fixture(params=[False, True], ids=["augmented", "corrected"])
-def either_sampler(request, monkeypatch):
-    """Ten outcomes are far from normal, so the correction has much to do."""
-    if request.param:
-        monkeypatch.setattr(chains, "_MOST_AUGMENTED", 0)
+def by_each_sampler(formula, data, family):
+    """Augmented, and then corrected. Ten outcomes are far from normal, so that has much to do."""
+    screen = partial(ssd.bayes_screen, formula, data, family=family, draws=30_000, seed=1)
+    results = [screen()]
+    if family == "binomial":
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(chains, "_MOST_AUGMENTED", 0)
+            results.append(screen())
+    return results
 
 
 @pytest.mark.parametrize("family", ["binomial", "gaussian"])
-def test_against_enumeration(family, either_sampler):
+def test_against_enumeration(family):
     x = ssd.load_design("cyclic_10x18").data.to_numpy()[:, [0, 1, 4, 9, 12, 15]]
     y = x @ [2, 0, -1, 0, 0, 0] + np.random.default_rng(1).normal(size=10)
     y = (y > 0) * 1 if family == "binomial" else y
@@ -115,20 +119,19 @@ def test_against_enumeration(family, either_sampler):
     models, weights = exact(
         list(x.T[:, :, None] * 1.0), y, evidence, lambda model: beta_binomial(model.sum(), 6, 1.5)
     )
-    result = ssd.bayes_screen("y ~ .", matrix_table(x, y), family=family, draws=30_000, seed=1)
-    assert result.scores == approx(weights @ models, abs=0.012)
     size = models.sum(axis=1, keepdims=True)
     missed, false = (
         weights @ (models / np.maximum(size, 1)),
         weights @ ((1 - models) / np.maximum(6 - size, 1)),
     )
-    assert result.chosen.tolist() == (missed > false).tolist()
-    assert result.glance()["expected_type2"].item() == approx(
-        missed[~result.chosen].sum(), abs=0.01
-    )
+    for result in by_each_sampler("y ~ .", matrix_table(x, y), family):
+        assert result.scores == approx(weights @ models, abs=0.012)
+        assert result.chosen.tolist() == (missed > false).tolist()
+        type2 = result.glance()["expected_type2"].item()
+        assert type2 == approx(missed[~result.chosen].sum(), abs=0.01)
 
 
-def test_an_offset_against_enumeration(either_sampler):
+def test_an_offset_against_enumeration():
     x = ssd.load_design("cyclic_10x18").data.to_numpy()[:, [0, 1, 4, 9]]
     offset = 2.0 * x[:, 0] + np.linspace(-1, 1, 10)
     y = 1 * (x @ [2, 0, -1, 0] + np.random.default_rng(1).normal(size=10) > 0)
@@ -139,8 +142,8 @@ def test_an_offset_against_enumeration(either_sampler):
         lambda model: beta_binomial(model.sum(), 4, 1),
     )
     data = matrix_table(x, y).with_columns(known=offset)
-    result = ssd.bayes_screen("y ~ . + offset(known)", data, draws=30_000, seed=1)
-    assert result.scores == approx(weights @ models, abs=0.012)
+    for result in by_each_sampler("y ~ . + offset(known)", data, "binomial"):
+        assert result.scores == approx(weights @ models, abs=0.012)
 
 
 @pytest.mark.parametrize("room", [300, 4])

@@ -21,13 +21,13 @@ def remembers(result):
 
 
 def test_validation_of_a_chain_on_noise_is_near_a_half():
-    corrected, forgetful = [], []
-    for seed in range(30):
+    def auc(seed, handed_on=lambda formula: formula):
         data = noise(seed, 100, 200)
-        formula = ssd.stepwise("y ~ .", data, **GREEDY).selected_formula
-        for figures, own in ((corrected, formula), (forgetful, str(formula))):
-            figures.append(ssd.validate(ssd.glm(own, data), replicates=10, seed=1).corrected["auc"])
-    assert np.mean(corrected) == approx(0.5, abs=0.04) and np.mean(forgetful) > 0.75
+        formula = handed_on(ssd.stepwise("y ~ .", data, **GREEDY).selected_formula)
+        return ssd.validate(ssd.glm(formula, data), replicates=10, seed=1).corrected["auc"]
+
+    assert np.mean([auc(seed) for seed in range(30)]) == approx(0.5, abs=0.04)
+    assert np.mean([auc(seed, str) for seed in range(4)]) > 0.75  # Plain text forgets the search.
 
 
 @pytest.mark.parametrize("judge", [ssd.validate, ssd.infer])

@@ -251,4 +251,4 @@ def test_a_model_without_terms(kind, data):
     assert result.glance().height == 1 and "300 used" in " ".join(str(result.summary()).split())
     assert result.tidy().height <= 5
     for plot in result.plot_kinds:
-        result.plot(plot).figure.canvas.draw()
+        result.plot(plot).figure.draw_without_rendering()

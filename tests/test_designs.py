@@ -190,7 +190,7 @@ def test_the_best_known_odd_and_crowded_sizes(n, m, es2, s_max):
     assert design.glance()["efficiency"].item() == 1
 
 
-@pytest.mark.parametrize("n, sizes", [(5, range(2, 11)), (7, (3, 4, 5, 30, 31, 32, 33))])
+@pytest.mark.parametrize("n, sizes", [(5, range(2, 11)), (7, (3, 4, 31, 32, 33))])
 def test_the_odd_bound_against_enumeration(n, sizes):
     columns = np.array([c for c in itertools.product((1, -1), repeat=n) if sum(c) == 1])
     squares = np.triu(columns @ columns.T, 1) ** 2

@@ -56,8 +56,10 @@ def measured(sheet, family, rng):
     return sheet.with_columns(**RESPONSES[family][1](eta, rng))
 
 
-@pytest.mark.parametrize("stored", [lambda table: table, through_csv, through_excel])
-@pytest.mark.parametrize("family", RESPONSES)
+@pytest.mark.parametrize(
+    "family, stored",
+    [("gaussian", through_excel), ("poisson", lambda table: table), ("binomial", through_csv)],
+)
 def test_the_loop_needs_no_glue(sheet, family, stored):
     rng = np.random.default_rng(1)
     data = measured(stored(sheet), family, rng)

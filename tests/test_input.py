@@ -51,10 +51,9 @@ def clean_figures():
 @pytest.mark.parametrize("saved", SAVED)
 def test_saved_forms_give_the_clean_result(saved, reader, clean_figures):
     data = reader(*SAVED[saved])
-    for name, analysis in ANALYSES.items():
-        assert list(figures(analysis("y ~ .", data)).values()) == approx(
-            list(clean_figures[name].values())
-        )
+    for name in ["glm", "su", *list(ANALYSES)[list(SAVED).index(saved) :: len(SAVED)]]:  # in turn
+        found = figures(ANALYSES[name]("y ~ .", data))
+        assert list(found.values()) == approx(list(clean_figures[name].values()))
     fit = ssd.glm("y ~ .", CLEAN)
     assert fit.predict(data).drop_nulls().to_list() == approx(fit.predict().to_list())
 

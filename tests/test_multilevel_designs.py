@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from scipy.stats.contingency import chi2_contingency, crosstab
+from scipy.stats.contingency import crosstab
 
 import ssdstats as ssd
 from ssdstats.designs.walks import Space
@@ -20,7 +20,9 @@ def factors_of(counts):
 
 
 def chi2(a, b):
-    return chi2_contingency(crosstab(a, b).count, correction=False).statistic
+    counts = crosstab(a, b).count
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    return np.sum((counts - expected) ** 2 / expected)
 
 
 def pairs_of(table):

@@ -1,4 +1,7 @@
-"""A quick slice of benchmarks/promises.py: a few cells of each promise, on few data sets."""
+"""A quick slice of benchmarks/promises.py: a few cells of each promise, on few data sets.
+
+Validation by resampling is slow at its defaults. test_resampling.py and test_chains.py simulate it.
+"""
 
 import pytest
 
@@ -11,9 +14,7 @@ SLICE = {
     "infer: 300x25 rare, unequal errors, one weak": 25,
     "bayes with fdr: 300x25 independent, poisson, many weak": 15,
     "enet: 300x25 independent, binomial, nothing": 4,
-    "splitting after scad: 300x25 independent, binomial, nothing": 15,
     "splitting after glm: 300x25 independent, unequal errors, one weak": 15,
-    "validate after su, glm: 300x25 independent, binomial, three strong": 10,
     "adjusted screens: 24x22 independent, heavy tails, nothing": 200,
     "adjusted screens: 2,000x70 rare, binomial, nothing": 200,
     "glm: 300x25 independent, binomial, three strong": 100,

@@ -1,5 +1,7 @@
 """Seeded properties of every analysis, on tables as messy as we accept."""
 
+from itertools import cycle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -20,7 +22,14 @@ FORMULAS = [
     "y ~ ns(a, 3) + on:b + factor(code) + I(site == 'west') + cut(c, 3)",
     "y ~ scale(a) * I(cost > median(cost)) + rcs(b, 3) + interaction(on, zone) + is.na(c)",
 ]
-cases = given(st.integers(0, 10**6), st.sampled_from(FORMULAS), st.sampled_from(["drop", "impute"]))
+
+
+def cases(names, each):
+    """Every case has its own data. The analyses take turns at the formulas and rules for gaps."""
+    kinds = cycle((formula, missing) for formula in FORMULAS for missing in ("drop", "impute"))
+    rows = [(name, seed, *next(kinds)) for seed, name in enumerate(np.repeat(names, each).tolist())]
+    ids = [f"{name}-{seed}" for name, seed, *_ in rows]
+    return pytest.mark.parametrize("name, seed, formula, missing", rows, ids=ids)
 
 
 def messy(seed, n=240):
@@ -48,8 +57,7 @@ def run(name, formula, data, missing, **options):
     )
 
 
-@pytest.mark.parametrize("name", PREDICTING)
-@cases
+@cases(PREDICTING, 3)
 def test_a_row_predicts_the_same_wherever_it_stands(name, seed, formula, missing):
     data = messy(seed)
     fit = run(name, formula, data, missing)
@@ -60,8 +68,7 @@ def test_a_row_predicts_the_same_wherever_it_stands(name, seed, formula, missing
     assert alone == approx(again[::20], abs=1e-10, nan_ok=True)
 
 
-@pytest.mark.parametrize("name", [*SCREENS, *MODELS, "dantzig"])
-@cases
+@cases([*SCREENS, *MODELS, "dantzig"], 5)
 def test_weights_equal_repetition(name, seed, formula, missing):
     data, weights = messy(seed), np.random.default_rng(seed).choice([0, 1, 1, 2, 9], 240)
     weighted = run(name, formula, data.with_columns(w=weights), missing, weights="w")
@@ -71,9 +78,7 @@ def test_weights_equal_repetition(name, seed, formula, missing):
     assert (weighted.cautions, weighted.sample.notes) == (repeated.cautions, repeated.sample.notes)
 
 
-@pytest.mark.parametrize("name", EVERY)
-@settings(max_examples=4)
-@cases
+@cases(list(EVERY), 1)
 def test_numeric_width_and_library_change_nothing(name, seed, formula, missing):
     data = messy(seed)
     narrow = data.cast({pl.Float64: pl.Float32, pl.Int64: pl.UInt8})

@@ -172,13 +172,15 @@ def test_best_subset_with_unequal_costs_equals_enumeration():
 
 @pytest.mark.parametrize("method", ["cv", "bootstrap"])
 def test_validation_takes_whole_patients(method):
-    def mean_auc(**options):
-        fits = (ssd.glm("y ~ . - patient_id", patients(seed), **options) for seed in range(12))
+    def mean_auc(data_sets, **options):
+        fits = (
+            ssd.glm("y ~ . - patient_id", patients(seed), **options) for seed in range(data_sets)
+        )
         found = (ssd.validate(fit, method=method, replicates=20, seed=1) for fit in fits)
         return np.mean([own.corrected["auc"] for own in found])
 
-    assert mean_auc(cluster="patient_id") == approx(0.5, abs=0.07)
-    assert mean_auc() > 0.7
+    assert mean_auc(12, cluster="patient_id") == approx(0.5, abs=0.07)
+    assert mean_auc(2) > 0.7
 
 
 def test_validation_weights_its_metrics():

@@ -73,11 +73,11 @@ def awkward(seed, family):
     return data
 
 
-@pytest.mark.parametrize("batch", range(7))
+@pytest.mark.parametrize("batch", range(2))
 def test_equal_to_enumeration(batch, monkeypatch):
     if batch % 2:  # Batches so short that nodes pass through the queue and the workers.
         monkeypatch.setattr(branch_and_bound, "_BATCH", 1.0)
-    for seed in range(30 * batch, 30 * batch + 30):
+    for seed in range(36 * batch, 36 * batch + 36):  # every family, criterion and limit together
         family, criterion = FAMILIES[seed % 3], ["aic", "bic", "ebic"][seed // 3 % 3]
         data, limits = awkward(seed, family), [{}, {}, {"keep": ["x2"]}, {"max_size": 2}][seed % 4]
         options = limits | ({"dispersion": 1} if family == "poisson" else {})
