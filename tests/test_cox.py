@@ -208,6 +208,35 @@ def test_a_monotone_likelihood_gets_firths_fit(kind):
     assert not ssd.glm("Surv(t, y) ~ x1 + x2 + strata(g)", data, firth=False).converged
 
 
+def with_times(x, log_hazard, rng):
+    """Times are ranks, since the hazards are too far apart for floats."""
+    order = np.argsort(np.log(rng.exponential(size=len(x))) - log_hazard)
+    return matrix_table(x, 1 * (rng.random(len(x)) < 0.7)).with_columns(t=1 + np.argsort(order))
+
+
+@pytest.mark.parametrize("penalty", ["scad", "mcp", "hard"])
+def test_a_skewed_column_does_not_end_the_path(penalty):
+    """Its largest value has a hazard e^120 times the usual, yet the estimates are finite."""
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(300, 6))
+    x[0, 0] = 120
+    data = with_times(x, x[:, :3] @ [1, 0.4, -0.3], rng)
+    fit = ssd.penalized("Surv(t, y) ~ .", data, penalty=penalty)
+    score = efron(data.with_columns(g=0), x[:, :3], np.array([*fit.coef.values()])[:3])[1]
+    assert fit.selected == ("x1", "x2", "x3") and score == approx(0, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["stepwise", "best_subset", "scad", "mcp"])
+def test_a_term_that_orders_the_events_is_selected_and_named(name):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(150, 4))
+    x[:, 2] = x[:, 2].round(1)
+    data = matrix_table(x, np.ones(150, int)).with_columns(t=np.exp(-3 * x[:, 2]))
+    with pytest.warns(ssd.SsdWarning, match="Separation by x3:"):
+        fit = MODELS[name]("Surv(t, y) ~ .", data)
+    assert "x3" in fit.selected and "x3" in text(fit)
+
+
 def test_a_column_that_is_constant_within_strata_is_set_aside():
     data = followed(4).with_columns(region=pl.col("g") ** 2)
     plain = ssd.glm("Surv(t, y) ~ x1 + strata(g)", data)

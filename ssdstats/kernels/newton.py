@@ -260,7 +260,8 @@ def newton(
         ceiling = loss + problem.noise
         tries = _MANY_BACKTRACKS if fresh else _FEW_BACKTRACKS
         trial_loss = _backtrack(problem, columns, beta, move, rows, (ceiling, tries))
-        in_the_noise = not trial_loss < loss and decrement < noise
+        # Steps that promise much and gain nothing have come up against the range of floats.
+        gains = trial_loss < loss - (problem.noise if decrement >= noise else 0.0)
         if trial_loss <= ceiling:
             _accept(move, beta, score)
             loss = trial_loss
@@ -269,7 +270,7 @@ def newton(
         else:
             sweep(problem, columns, beta, score, rows)  # The rows are the trial's.
             renew = True
-        if fresh and (in_the_noise or renew):  # Even a new Hessian makes no headway.
+        if fresh and not gains:  # Even a new Hessian makes no headway.
             if decrement < _SMALL_DECREMENT + noise:
                 return Outcome(CONVERGED, loss, loss - decrement, renewed, steps)
             return Outcome(UNFINISHED, loss, 0.0, renewed, steps)

@@ -29,7 +29,7 @@ from ssdstats.kernels.curvature import IS_ROUNDED, adjust
 from ssdstats.kernels.families import LARGEST_EXPONENT
 from ssdstats.kernels.groups import FACTOR, LAM, set_lam, total_penalty
 from ssdstats.kernels.jumps import allow_jumps, count_jumps, postpone_jumps
-from ssdstats.kernels.linalg import SINGLE_RIDGE, assign
+from ssdstats.kernels.linalg import SINGLE_RIDGE, assign, dot
 from ssdstats.kernels.model import IS_SINGLE, LEFT, use_double_precision, violation_at
 from ssdstats.kernels.outside import Outside, check_outside, expects_entry
 from ssdstats.kernels.passes import VARIANCE, Problem, sweep
@@ -70,7 +70,8 @@ _DAMPING_FALL = 4.0
 # A partial likelihood is running off to infinity if an event's relative hazard is under these.
 _LEAST_RISK = 1e-30
 _LEAST_RISK_IF_SLOW = 1e-8
-_LEAST_RISK_IF_HELD = math.exp(-0.95 * LARGEST_EXPONENT)
+_LEAST_RISK_IN_RANGE = math.exp(-0.95 * LARGEST_EXPONENT)
+AMPLE_EVENTS = 10  # a column
 _ERROR_PER_DRIFT = SINGLE_RIDGE  # in a score; the products' own rounding is a tenth of this
 _LOSS_ERROR = 1e-6  # that drift may bring, relatively
 
@@ -112,14 +113,22 @@ def _start_model(working: WorkingSet, shape: Shape, lam: float, attempt: int, ju
 
 @helper
 def _has_run_off(problem: Problem, working: WorkingSet, shape: Shape, attempt: int) -> bool:
-    """Only a partial likelihood can. A penalty that holds it back may do so too late for floats."""
+    """Only a partial likelihood can. A penalty that holds it back may do so too late for floats.
+
+    With ample events, hazards that are far apart more likely come from a skewed column.
+    """
     if not problem.censored:
         return False
     is_held = shape.bend == NEVER
+    active = 0
     for j in range(1, working.groups.columns.size):
         is_held &= working.model.charges.values[LAM, j] > 0
-    floor = _LEAST_RISK if attempt < _LAST_JUMP else _LEAST_RISK_IF_SLOW
-    floor = _LEAST_RISK_IF_HELD if is_held else floor
+        active += working.point[BETA, j] != 0.0
+    floor = _LEAST_RISK
+    if is_held or AMPLE_EVENTS * active <= dot(problem.weights, problem.y):
+        floor = _LEAST_RISK_IN_RANGE
+    if attempt >= _LAST_JUMP and not is_held:
+        floor = _LEAST_RISK_IF_SLOW
     return least_event_risk(problem.y, working.rows[VARIANCE]) < floor
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.kernels.compiler import as_variable, helper, kernel, leaf
 from ssdstats.kernels.linalg import assign, fill, invert, multiply
-from ssdstats.kernels.newton import CONVERGED, UNFINISHED, Curvature, Goal, Workspace, newton
+from ssdstats.kernels.newton import ABOVE_TARGET, UNFINISHED, Curvature, Goal, Workspace, newton
 from ssdstats.kernels.passes import SPARE, Problem
 from ssdstats.kernels.references import by_reference
 
@@ -185,7 +185,7 @@ def offer(
             beta[0] = problem.null_intercept
         goal = Goal(TOLERANCE, allowed, -math.inf)
         outcome = newton(problem, columns, beta, known, goal, Workspace(rows, rows[SPARE]))
-        if outcome.status == CONVERGED:
+        if outcome.status != ABOVE_TARGET:  # A fit that ran off may still have beaten the rest.
             record(best, fit_cost(problem, outcome.loss) + cost, outcome.loss, state)
         work += work_done(problem.y.size, count, outcome.steps, outcome.renewed)
         failed |= outcome.status == UNFINISHED

@@ -28,7 +28,7 @@ from ssdstats.models.assembly import aliased_terms, cautions_of
 from ssdstats.numerics.criteria import AUTO
 from ssdstats.numerics.design_effects import criterion_for
 from ssdstats.numerics.estimate import Estimate
-from ssdstats.numerics.path import PathSolver
+from ssdstats.numerics.path import PathSolver, has_run_off
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.sandwich import penalized_estimate, shrunk_estimate, too_large_to_invert
 from ssdstats.numerics.ties import first_least
@@ -121,7 +121,9 @@ class Penalized(PathOptions):
         estimate = _estimate(frame, solver, path.lams[index], point)
         basis = frame.basis
         terms = basis.for_all_terms(path.terms_in(point.beta[0]) | basis.keep)
-        if failed := np.count_nonzero(~path.converged):
+        if failed := np.count_nonzero(
+            ~path.converged & ~(has_run_off(path.trace) & (self.lams is None))
+        ):
             cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
         scores = path.entry_lams if solver.penalty.selects else basis.sizes(point.beta[0])
         return PenalizedResult(
@@ -159,7 +161,7 @@ class Penalized(PathOptions):
         if rule not in BY_FOLDS:
             (path,) = paths
             rule = criterion_for(frame.basis).name if rule == AUTO else rule
-            index = path.best_by_gcv() if rule == "gcv" else path.best_by(rule)
+            path, index = path.chosen_by(rule)
             return _Tuned(path, index, rule, Validated.unknown(path.lams.size))
 
         curves, cautions = cross_validate(paths, self.folds or _USUAL_FOLDS, run)

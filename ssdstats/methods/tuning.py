@@ -7,13 +7,13 @@ import numpy as np
 
 from ssdstats.arrays import Array
 from ssdstats.frame.model_frame import ModelFrame
-from ssdstats.kernels.path import Trace
+from ssdstats.kernels.path import AMPLE_EVENTS, Trace
 from ssdstats.methods.by_term import ByTerm, values_of
 from ssdstats.numerics.basis import Basis
-from ssdstats.numerics.criteria import AUTO, Criterion
+from ssdstats.numerics.criteria import AUTO, CRITERIA, Criterion
 from ssdstats.numerics.design_effects import criterion_for, design_effects
 from ssdstats.numerics.lqa import iterate, solve_lqa, unpenalized
-from ssdstats.numerics.path import PathSolver, cut_trace
+from ssdstats.numerics.path import PathSolver, cut_trace, has_run_off
 from ssdstats.numerics.penalties import PENALTIES
 from ssdstats.numerics.refits import Refits
 from ssdstats.numerics.sandwich import effective_df, unshrunk_terms
@@ -48,6 +48,7 @@ class Path:
     lams: Array
     trace: Trace
     saturated: bool  # whether it stopped before the end of the grid
+    runaway: Path | None = None  # this path and one more lam, at which its solution ran off
     _known_dfs: dict[int, float] = field(default_factory=dict, init=False)  # effective, by place
 
     @cached_property
@@ -90,6 +91,12 @@ class Path:
     def converged(self) -> Array:
         return self.solver.converged(self.trace)
 
+    @property
+    def _separates_with_few(self) -> Array:
+        """Solutions that ran off, less those with so many columns that chance could do that."""
+        events = self.solver.problem.weights @ self.solver.problem.y
+        return has_run_off(self.trace) & (self.df - 1 <= max(events / AMPLE_EVENTS, 1))
+
     def eligible(self, tune: str) -> Array:
         """Near saturation every criterion rewards interpolation, so large models are left out."""
         regression = self.frame.regression
@@ -99,10 +106,9 @@ class Path:
             small = self.df <= 1 + Criterion(regression, tune).column_cap(_LEAST_CAP)
         else:
             small = (self.df <= 1 + _LEAST_CAP * self.frame.n) | (not regression.wide)
+        solved = self.converged | (self._separates_with_few & (tune in CRITERIA))
         return next(
-            flags
-            for flags in (small & self.converged, small, self.df == self.df.min())
-            if flags.any()
+            flags for flags in (small & solved, small, self.df == self.df.min()) if flags.any()
         )
 
     def criterion(self, name: str) -> Array:
@@ -150,7 +156,14 @@ class Path:
             value=partial(self._value, criterion),
         )
 
-    def best_by(self, name: str) -> int:
+    def chosen_by(self, name: str) -> tuple[Path, int]:
+        """A path, and a place on it. Terms that separate the events compete like any others."""
+        if name == "gcv":
+            return self, self._best_by_gcv()
+        place = (self.runaway or self)._best_by(name)
+        return self.runaway if self.runaway and place == self.lams.size else self, place
+
+    def _best_by(self, name: str) -> int:
         values = self._refits.contenders if self._judges_refits(name) else self.criterion(name)
         usable = self.eligible(name) & ~np.isnan(values)
         if not usable.any():
@@ -173,7 +186,7 @@ class Path:
         deviance = self.frame.regression.deviance(self.trace.loss[at])
         return deviance / (n * np.maximum(1 - effective / n, 1e-9) ** 2)
 
-    def best_by_gcv(self) -> int:
+    def _best_by_gcv(self) -> int:
         """Exact effective df need a Hessian, so they are found only where GCV could be least."""
         unshrunk = unshrunk_terms(self.solver, self.lams[:, None], self.trace.beta)
         floor = self.gcv(1 + unshrunk @ self.solver.basis.widths)
@@ -309,4 +322,10 @@ def trace_path(
             while lams is None and solver.above_noise(grid[trace.loss.size - 1], trace):
                 solver, grid, trace = _deepened(solver, grid, trace)
     done = trace.loss.size
-    return Path(frame, options, solver, grid[:done], trace, done < grid.size)
+    path = Path(frame, options, solver, grid[:done], trace, done < grid.size)
+    if not (stop_early and done > 1 and has_run_off(trace)[-1]):
+        return path
+    solved = slice(done - 1)
+    return replace(
+        path, lams=grid[solved], trace=cut_trace(trace, solved), saturated=True, runaway=path
+    )

@@ -59,6 +59,11 @@ def cut_trace(trace: Trace, part: slice) -> Trace:
     return Trace(*(values[part] for values in trace))
 
 
+def has_run_off(trace: Trace) -> Array:
+    """Flags the lams at which a partial likelihood's coefficients were on their way to infinity."""
+    return np.isinf(trace.violation)
+
+
 @dataclass(frozen=True, eq=False)
 class PathSolver:
     """A penalty on a basis. Here lam is in units of a standardized response."""
@@ -179,7 +184,7 @@ class PathSolver:
         )
         least_loss = self.least_loss(self.problem.null_loss) if stop_early else -math.inf
         trace = self.follow(lams, start, least_loss, advance=advance)
-        lost = np.flatnonzero(np.isinf(trace.violation[1:]))
+        lost = np.flatnonzero(has_run_off(trace))
         return cut_trace(trace, slice(lost[0] + 1)) if stop_early and lost.size else trace
 
     def solve_at(self, lam: float, start: Array) -> Trace:

@@ -12,7 +12,7 @@ from ssdstats.numerics.covariance import MODEL_BASED, Covariance, score_covarian
 from ssdstats.numerics.estimate import Estimate
 from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.newton import curvature_of, maximize
-from ssdstats.numerics.path import PathSolver
+from ssdstats.numerics.path import PathSolver, has_run_off
 from ssdstats.numerics.regression import (
     Evaluation,
     Regression,
@@ -136,9 +136,11 @@ def penalized_estimate(solver: PathSolver, lam: float, point: Trace) -> Estimate
     regression = basis.regression
     problem = basis.orthonormal
     active = basis.positions(basis.nonzero(beta))
+    columns = basis.columns[active]
+    if has_run_off(point)[0]:
+        return fit(regression, columns)
     fitted = evaluate(problem, active, beta[active])
     hessian, bread = _bread(solver, lam, beta, active, fitted)
-    columns = basis.columns[active]
     refit = None
     if not problem.least_squares:
         refit = maximize(problem, active, beta[active], curvature_of(hessian, fitted.variance))
