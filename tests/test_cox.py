@@ -237,6 +237,34 @@ def test_a_term_that_orders_the_events_is_selected_and_named(name):
     assert "x3" in fit.selected and "x3" in text(fit)
 
 
+@pytest.mark.parametrize(
+    "copy",
+    [
+        pl.col("time") / 365.25,
+        (pl.col("time") / 30.44).round(),
+        pl.when(pl.col("status") == 2).then("time"),
+    ],
+    ids=["years", "whole months", "for deaths only"],
+)
+def test_a_copy_of_the_time_is_set_aside(copy):
+    clean = LUNG.select("time", "status", "age", "sex", "ph.ecog")
+    data = clean.with_columns(other=copy)
+    for table in (data, data.sort("time")):
+        with pytest.warns(ssd.SsdWarning, match="a copy of the follow-up time: other"):
+            fit = ssd.glm("Surv(time, status) ~ .", table)
+        assert fit.coef == approx(ssd.glm("Surv(time, status) ~ .", clean).coef)
+    named = model_frame("Surv(time, status) ~ . + other", data, family="cox", missing="drop")
+    assert "other" in named.formula.labels
+
+
+def test_a_strong_predictor_is_no_copy_of_the_time():
+    """As in a life test, where the groups' times need not overlap."""
+    rng = np.random.default_rng(0)
+    cooling = np.repeat(np.arange(6.0), 5)
+    data = pl.DataFrame({"cooling": cooling, "t": np.exp(cooling) * rng.uniform(1, 2, 30)})
+    assert ssd.glm("Surv(t) ~ .", data).coef["cooling"] < -1
+
+
 def test_a_column_that_is_constant_within_strata_is_set_aside():
     data = followed(4).with_columns(region=pl.col("g") ** 2)
     plain = ssd.glm("Surv(t, y) ~ x1 + strata(g)", data)

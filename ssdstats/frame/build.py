@@ -90,7 +90,7 @@ def _set_aside(
         named=formula.named.union(kept),
         store=store,
         gaps=gaps,
-        weights=outcomes.observations.counts,
+        observations=outcomes.observations,
         repeats=None if outcomes.repeats is None else outcomes.repeats[outcomes.rows],
     ).reasons_to_set_aside()
     for v in reasons:  # Nothing of a column that is set aside, such as names, may stay in a result.

@@ -9,9 +9,11 @@ import numpy as np
 from ssdstats.arrays import Array
 from ssdstats.errors import listing
 from ssdstats.frame.formula import Variable, label_of
+from ssdstats.frame.time_copies import time_copies
 from ssdstats.frame.variables import Reader
 from ssdstats.kernels.columns import Columns
 from ssdstats.numerics.columns import column_values, rows_of
+from ssdstats.rows.observations import Observations
 from ssdstats.rows.text import are_dates
 
 IDENTIFIER = "an identifier"
@@ -20,6 +22,7 @@ RUN_NAMES = ("run", "run_id", "run_number", "run_no")  # A sheet takes the first
 RUN_NUMBER = "the run number"
 _LEAST_REPEATED_RUNS = 6  # Fewer numbers that repeat could be a factor's levels.
 _DATE = "a date or time"
+_TIME_COPY = "a copy of the follow-up time"
 _UNNAMED = re.compile(r"|Unnamed: \d+|__UNNAMED__\d+|_duplicated_\d+|\.\.\.\d+")
 _SURE_NAME = re.compile(
     r"(?i:unnamed.*|row_?(names?|n[or]|num(ber)?)?|index|obs|nr\.?|no\.|(.*[\W_])?id([\W_].*)?"
@@ -65,7 +68,7 @@ class Candidates:
     named: frozenset[Variable]  # These are used, whatever they hold.
     store: Columns
     gaps: Array
-    weights: Array  # frequencies times trials
+    observations: Observations
     repeats: Array | None  # of a tally
 
     def reasons_to_set_aside(self) -> dict[int, str]:
@@ -82,6 +85,9 @@ class Candidates:
         for v in sorted(suspects - reasons.keys()):
             if self.variables[v] not in self.named and (reason := self._reason(v)):
                 reasons[v] = reason
+        for v in time_copies(self.store, self.gaps, self.observations):
+            if self.variables[v] not in self.named and v not in reader.levels:
+                reasons.setdefault(v, _TIME_COPY)
         return reasons
 
     def _named_run(self) -> list[int]:
@@ -116,7 +122,7 @@ class Candidates:
         declared = self.reader.memory[self.variables[v]].lessons[0].get("declared")
         if not declared and are_dates(levels):
             return _DATE
-        count = self.weights[present].sum()
+        count = self.observations.counts[present].sum()
         if len(levels) == count > 3 or len(levels) > max(count / 2, 10):
             return "identifier-like text"
         return f"text with over {_MOST_LEVELS} levels" if len(levels) > _MOST_LEVELS else ""
@@ -136,7 +142,8 @@ class Candidates:
             return False
         steps = np.diff(numbers)
         is_sorted = bool(steps.min() > 0 or steps.max() < 0)
-        return is_sorted and expected_ties >= _TIES_IF_SORTED and self.weights[present].max() == 1
+        is_unweighted = self.observations.counts[present].max() == 1
+        return is_sorted and expected_ties >= _TIES_IF_SORTED and is_unweighted
 
 
 def set_aside_lines(set_aside: dict[str, str], routine: bool) -> tuple[str, ...]:
