@@ -137,3 +137,18 @@ def test_scad_leaves_strong_effects_on_overdispersed_counts_whole():
     fit = ssd.penalized("y ~ .", data, family="poisson")
     refit = ssd.glm(fit.selected_formula, data, family="poisson")
     assert fit.coef["x1"] == approx(refit.coef["x1"], abs=1e-4)
+
+
+def test_a_few_huge_counts_do_not_pass_for_extra_variation():
+    """The counts are Poisson, so the default should select as if it had been told so."""
+    found = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_t(2, (80, 160))
+        link = x[:, :3] @ [1, -0.8, 0.6]
+        data = matrix_table(x, rng.poisson(np.exp(1 + 10 * link / link.max())))
+        default, told = (
+            ssd.penalized("y ~ .", data, family="poisson", dispersion=own) for own in (None, 1)
+        )
+        found.append(default.selected == told.selected)
+    assert sum(found) >= 11

@@ -19,7 +19,14 @@ from ssdstats.numerics.basis import Basis
 from ssdstats.numerics.criteria import Criterion, DesignEffects
 from ssdstats.numerics.dispersion import estimate_dispersion, is_estimated, row_dispersions
 from ssdstats.numerics.newton import maximize, maximize_among
-from ssdstats.numerics.regression import Evaluation, Regression, evaluate, inverse_of
+from ssdstats.numerics.regression import (
+    Evaluation,
+    Regression,
+    cross_products,
+    evaluate,
+    inverse_of,
+    linear_predictor,
+)
 from ssdstats.numerics.scores import RowParts
 from ssdstats.numerics.ties import among_largest
 
@@ -149,13 +156,24 @@ class _Pilot:
         chosen = int(np.count_nonzero(self.terms & ~self.basis.keep))
         return min(max(chosen // 2, 1), int(np.count_nonzero(~self.terms)))
 
-    def grown(self) -> _Pilot:
+    @property
+    def link_residual(self) -> Array:
+        """Of least squares on the link's scale, where large counts weigh no more than others."""
+        regression, problem = self.basis.regression, self.basis.orthonormal
+        link = regression.family.empirical_link(regression.observations)
+        if problem.offset.size:
+            link = link - problem.offset
+        products = np.zeros(self.columns.size)
+        add_products(problem, self.columns, 0, problem.weights * link, products)
+        beta = inverse_of(cross_products(problem, self.columns)) @ products
+        return link - linear_predictor(problem, self.columns, beta)
+
+    def grown(self, residual: Array) -> _Pilot:
         """By the terms of the largest scores for their design effects. Ties go to the earlier."""
         basis = self.basis
         problem = basis.orthonormal
         score = np.zeros(self.beta.size)
-        weighted = problem.weights * self.fitted.residual
-        add_products(problem, np.arange(score.size), 0, weighted, score)
+        add_products(problem, np.arange(score.size), 0, problem.weights * residual, score)
         evidence = basis.sizes(score) ** 2 / (basis.widths * self.effects)
         evidence = np.where(self.terms, -1, evidence).astype(np.float32)
         leaders = np.flatnonzero(among_largest(evidence, self.growth))
@@ -169,9 +187,17 @@ class _Pilot:
         added = self.terms & ~smaller.terms
         effect = np.average(self.effects[added], weights=basis.widths[added])
         statistic = 2 * (smaller.fitted.loss - self.fitted.loss) / (effect * self.error_variance)
-        charge = math.log(basis.regression.n) + 2 * math.log(basis.terms.size)
         evidence = self.df * math.log1p(max(statistic, 0.0) / self.df)
-        return bool(evidence > charge * basis.widths[added].sum())
+        return bool(evidence > _charge(basis) * basis.widths[added].sum())
+
+    @property
+    def criterion(self) -> float:
+        """The same strict one, for models that are not nested."""
+        return float(misfit(self.basis, self.fitted.loss)) + _charge(self.basis) * self.columns.size
+
+
+def _charge(basis: Basis) -> float:
+    return math.log(basis.regression.n) + 2 * math.log(basis.terms.size)
 
 
 def _choose_pilot(basis: Basis) -> _Pilot:
@@ -184,6 +210,17 @@ def _choose_pilot(basis: Basis) -> _Pilot:
     ample = regression.n - size >= max(size, _LEAST_RESIDUAL_DF)
     if ample and size <= _MOST_PILOT_COLUMNS and not has_design:
         return _Pilot(basis, np.ones(basis.terms.size, bool))
+    best = _search_forward(basis, lambda pilot: pilot.fitted.residual)
+    if has_design or best.common == 1 or not regression.family.large_values_dominate:
+        return best
+    # Many terms can fit a few huge counts. The real ones that are missed pass for extra variation.
+    rival = _search_forward(basis, lambda pilot: pilot.link_residual)
+    return rival if rival.criterion < best.criterion else best
+
+
+def _search_forward(basis: Basis, residual_of: Callable[[_Pilot], Array]) -> _Pilot:
+    regression = basis.regression
+    has_design = regression.observations.has_design
     best = trial = _Pilot(basis, basis.keep)
     most_columns = best.columns.size + min(
         regression.n / _ROWS_PER_PILOT_COLUMN, _MOST_PILOT_COLUMNS
@@ -191,7 +228,7 @@ def _choose_pilot(basis: Basis) -> _Pilot:
     while (has_design or best.common > 1) and not trial.terms.all():
         if trial.terms.sum() + trial.growth > 2 * best.terms.sum() + _LOOK_AHEAD:
             break
-        trial = trial.grown()
+        trial = trial.grown(residual_of(trial))
         if trial.columns.size > min(most_columns, regression.n - 1):
             break
         if trial.beats(best):
