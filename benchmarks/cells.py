@@ -127,6 +127,7 @@ INFER_CELLS = [
     *crossed([(200, 150)], [MIDDLING], [BINOMIAL, GAUSSIAN, CENSORED]),
     *crossed([(200, 120, "correlated")], [MIDDLING], [BINOMIAL, CENSORED]),
     *crossed([(100, 80), (150, 120)], [MANY], [TRIALS]),
+    *crossed([(300, 25, "skewed"), (100, 50, "skewed")], [STRONG], [GAUSSIAN, UNEQUAL]),
     Cell(100, 150, "six strong", BINOMIAL, "correlated"),
     *crossed([(2000, 70), (2000, 70, "rare")], [MANY], [BINOMIAL]),
     *crossed(OTHER_COLUMNS[:3], [STRONG], [BINOMIAL]),

@@ -77,6 +77,8 @@ def draw_columns(kind, rows, count, rng):
     if kind == "correlated":
         for j in range(1, count):
             x[j] = 0.7 * x[j - 1] + np.sqrt(1 - 0.7**2) * x[j]
+    if kind == "skewed":
+        x = np.exp(1.5 * x)
     if kind == "common":
         x += rng.standard_normal(rows)
     return named(x)

@@ -38,6 +38,35 @@ def test_an_ample_linear_model_is_the_full_one_with_robust_errors():
     assert ours == approx(expected, rel=2e-3, abs=1e-5)
 
 
+def with_a_far_row():
+    data = noise(0, 400, 4, [0.4, 0.1], "gaussian")
+    far = pl.int_range(400) == 7
+    return data.with_columns(x1=pl.col("x1") + 900 * far, y=1000 * (pl.col("y") + 360 * far))
+
+
+def test_a_term_with_a_far_row_is_tested_on_the_others():
+    data = with_a_far_row()
+    result = inferred(data, family="gaussian")
+    peer = smf.ols("y ~ x1 + x2 + x3 + x4", data.filter(pl.col("x1") < 100).to_pandas())
+    peer = peer.fit(cov_type="HC2", use_t=True)
+    expected = peer.params["x1"], *peer.conf_int().loc["x1"], peer.pvalues["x1"]
+    assert result.tidy().select(FIGURES).row(0) == approx(expected, rel=2e-3)
+    assert "x1" in result.selected and "far out in the term: x1." in text(result)
+
+
+def test_far_rows_count_their_weights():
+    data, weights = with_a_far_row(), 1 + np.arange(400) % 3
+    weighted = inferred(data.with_columns(w=weights), family="gaussian", weights="w")
+    repeated = inferred(data[np.repeat(np.arange(400), weights)], family="gaussian")
+    one, other = (own.tidy().select(FIGURES).to_numpy() for own in (weighted, repeated))
+    assert one == approx(other) and weighted.inferred.trimmed == (0,)
+
+
+def test_a_level_of_one_row_has_no_others_to_be_tested_on():
+    data = with_a_far_row().with_columns(x1=1 * (pl.col("x1") > 100))
+    assert "x1" not in inferred(data, family="gaussian").selected
+
+
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_an_ample_model_has_the_likelihood_ratio_and_its_profile(family):
     data = mixed_table(3, 3000, family).with_columns(b=pl.col("b") - 0.05 * pl.col("y"))

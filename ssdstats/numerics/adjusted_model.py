@@ -12,6 +12,7 @@ from ssdstats.arrays import Array
 from ssdstats.numerics.aliasing import estimable, identified
 from ssdstats.numerics.dispersion import is_estimated, pearson_statistic
 from ssdstats.numerics.estimate import Estimate
+from ssdstats.numerics.far_rows import without_far_rows
 from ssdstats.numerics.held_out import HeldOutFits
 from ssdstats.numerics.likelihood import fit
 from ssdstats.numerics.line_tests import Anchor, Plane, Planes
@@ -31,6 +32,7 @@ class Finding(NamedTuple):
     columns: Array  # of the term, that the data identify
     figures: Array  # (4, columns): estimate, low and high end on the data's scale, and p-value
     p: float
+    is_trimmed: bool  # whether its test left out a few far rows
 
     def retested(self, p: float, alpha: float) -> Finding:
         """With another test's p-value, and for one column an inner limit that agrees with it."""
@@ -243,6 +245,9 @@ class AdjustedModel:
             if places.size:
                 whole = self.outcome.regression
                 columns = self.source[self._columns[places]]
-                figures, p = self._tests.of(places)
+                trimmed = None
+                if isinstance(self._tests, WaldTests) and places.size == 1:
+                    trimmed = without_far_rows(self._tests, places[0])
+                figures, p = trimmed or self._tests.of(places)
                 figures[:3] *= whole.problem.scale[columns] * whole.y_scale
-                yield Finding(term, columns, figures, p)
+                yield Finding(term, columns, figures, p, trimmed is not None)

@@ -278,9 +278,16 @@ def on_all_rows(frame: ModelFrame, alpha: float, adjust: str | None, run: Run) -
 
     figures = np.full((4, regression.owner.size), np.nan)
     term_p = np.full(varying.size, np.nan)
-    for finding in (finding for batch in batches for finding in batch):
+    findings = [*batch for batch in batches]
+    for finding in findings:
         figures[:, finding.columns] = finding.figures
         term_p[finding.term] = finding.p
     searched = ~frame.keep & ~np.isnan(term_p)
     adjusted_p = adjusted(term_p[None], searched[None], adjust)[0]
-    return Inferred(figures=figures, term_p=term_p, adjusted_p=adjusted_p, full_model=in_full)
+    return Inferred(
+        figures=figures,
+        term_p=term_p,
+        adjusted_p=adjusted_p,
+        full_model=in_full,
+        trimmed=tuple(sorted(own.term for own in findings if own.is_trimmed)),
+    )

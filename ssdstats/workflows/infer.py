@@ -189,6 +189,10 @@ class Inference(Selection):
         yield name_list(
             "Not tested, as the rows cannot tell them from others", self._names(untested)
         )
+        yield name_list(
+            "Estimated and tested without a few rows that lie far out in the term",
+            self._names(self._shown[np.isin(self._shown, self.inferred.trimmed)]),
+        )
         yield from coding_notes(frame, with_references=False)
         if frame.has_gaps:
             shown = np.isin(np.arange(self.chosen.size), self._shown)

@@ -15,4 +15,5 @@ class Inferred:
     frequency: Array | None = None  # the share of splits that chose each term
     failed: int = 0  # splits
     full_model: Array | None = None  # flags the terms that were adjusted for all the others
+    trimmed: tuple[int, ...] = ()  # the terms that were tested without their far rows
     cautions: tuple[str, ...] = ()
