@@ -113,10 +113,12 @@ class Refits:
         tolerance = _TOLERANCE if least_squares else _ROUGH_TOLERANCE
         values = np.full(self.counts.size, np.nan)
         floors = np.full(self.counts.size, -np.inf)  # under the criterion
+        asked = 0  # of the places, for their nested floors
         close = 0  # how many of the places have a floor that is likely to be their value
         while True:
             places = self._within_reach(values)
-            if least_squares and places.size > close:
+            if least_squares and places.size > asked:
+                asked = places.size
                 nested = self._nested_floors(places)
                 floors[places[: nested.size]] = nested
                 close = max(close, nested.size)
