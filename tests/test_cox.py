@@ -265,6 +265,13 @@ def test_a_strong_predictor_is_no_copy_of_the_time():
     assert ssd.glm("Surv(t) ~ .", data).coef["cooling"] < -1
 
 
+def test_one_long_time_makes_no_copy_of_a_skewed_column():
+    rng = np.random.default_rng(0)
+    t, x = rng.lognormal(size=(2, 40))
+    t[0], x[0], x[1] = 1000, 1000, np.nan
+    assert "x" in ssd.glm("Surv(t) ~ .", {"t": t, "x": x}).coef
+
+
 def test_a_column_that_is_constant_within_strata_is_set_aside():
     data = followed(4).with_columns(region=pl.col("g") ** 2)
     plain = ssd.glm("Surv(t, y) ~ x1 + strata(g)", data)

@@ -29,11 +29,23 @@ def time_copies(store: Columns, gaps: Array, observations: Observations) -> list
         known = ~np.isnan(values)
         if np.unique(times[known]).size < _LEAST_TIMES or not np.ptp(values[known]):
             return False
-        (own, shared), (_, other) = np.cov(values[known], times[known], aweights=weights[known])
-        return bool(shared > _LEAST_CORRELATION * np.sqrt(own) * np.sqrt(other))
+        pair = values[known], times[known]
+        ranks = [_mid_ranks(own, weights[known]) for own in pair]  # A long time may rule alone.
+        return all(_correlation(*own, weights[known]) > _LEAST_CORRELATION for own in (pair, ranks))
 
     suspects = gaps | _rises_with_time(store, in_order)
     return list(filter(is_copy, np.flatnonzero(suspects).tolist()))
+
+
+def _mid_ranks(values: Array, weights: Array) -> Array:
+    places = np.unique(values, return_inverse=True)[1]
+    counts = np.bincount(places, weights)
+    return (counts.cumsum() - counts / 2)[places]
+
+
+def _correlation(first: Array, second: Array, weights: Array) -> float:
+    (own, shared), (_, other) = np.cov(first, second, aweights=weights)
+    return float(shared / np.sqrt(own) / np.sqrt(other))
 
 
 def _rises_with_time(store: Columns, in_order: Array) -> Array:

@@ -121,9 +121,8 @@ class Penalized(PathOptions):
         estimate = _estimate(frame, solver, path.lams[index], point)
         basis = frame.basis
         terms = basis.for_all_terms(path.terms_in(point.beta[0]) | basis.keep)
-        if failed := np.count_nonzero(
-            ~path.converged & ~(has_run_off(path.trace) & (self.lams is None))
-        ):
+        ends_path = has_run_off(path.trace) & (self.lams is None)  # That is no failure.
+        if failed := np.count_nonzero(~path.converged & ~ends_path):
             cautions += (f"The solver did not converge at {failed} value(s) of lam; see path.",)
         scores = path.entry_lams if solver.penalty.selects else basis.sizes(point.beta[0])
         return PenalizedResult(
