@@ -41,6 +41,7 @@ OTHERS = {
     "Elastic net": {"penalty": "enet", "l1_ratio": 0.5, "tune": "bic"},
 }
 START_UP = 8  # seconds that a peer may spend outside its fits
+FIRST_START_UP = 120
 LONGEST = 30  # seconds; glmnet can take many minutes over a wide Cox model
 MOST_TURNS, TURNS_FOR = 3, 20  # on one problem; no turn starts after so many seconds
 
@@ -100,21 +101,21 @@ def write_inputs(problem, data, folder):
     return x.shape
 
 
-def peer_times(problem, data, names=PEERS):
+def peer_times(problem, data, names=PEERS, start_up=START_UP):
     """A peer is stopped once it cannot be the faster. It is then given the time it had."""
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         shape = write_inputs(problem, data, folder)
         arguments = [folder, problem.family, *map(str, shape), str(problem.depth)]
         for name in names:
-            limit = START_UP + 1.2 * min(times.values(), default=LONGEST)
+            limit = start_up + 1.2 * min(times.values(), default=LONGEST)
             try:
                 run = subprocess.run(
                     [*PEERS[name], *arguments], capture_output=True, check=True, timeout=limit
                 )
                 times[name] = float(run.stdout.split()[-1])
             except subprocess.TimeoutExpired:
-                times[name] = limit - START_UP
+                times[name] = limit - start_up
     return times
 
 
@@ -153,6 +154,8 @@ if __name__ == "__main__":
     for family in FAMILIES:  # Compiling is not timed.
         small = simulated(genotypes, 300, 150, 0.5, family, SEED)
         our_path(small, small.make(), penalty="lasso")()
+    # On its first start from a cold disk, the faster peer could run out of time and be passed over.
+    peer_times(small, small.make(), start_up=FIRST_START_UP)
     rows = []
     for problem in problems(SEED):
         rows.append(measure(problem))
