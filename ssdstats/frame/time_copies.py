@@ -29,12 +29,17 @@ def time_copies(store: Columns, gaps: Array, observations: Observations) -> list
         known = ~np.isnan(values)
         if np.unique(times[known]).size < _LEAST_TIMES or not np.ptp(values[known]):
             return False
-        pair = values[known], times[known]
-        ranks = [_mid_ranks(own, weights[known]) for own in pair]  # A long time may rule alone.
-        return all(_correlation(*own, weights[known]) > _LEAST_CORRELATION for own in (pair, ranks))
+        return _agree(values[known], times[known], weights[known])
 
     suspects = gaps | _rises_with_time(store, in_order)
     return list(filter(is_copy, np.flatnonzero(suspects).tolist()))
+
+
+def _agree(values: Array, times: Array, weights: Array) -> bool:
+    """In rank too, since one long time can decide the plain correlation."""
+    in_value = _correlation(values, times, weights)
+    in_rank = _correlation(_mid_ranks(values, weights), _mid_ranks(times, weights), weights)
+    return in_value > _LEAST_CORRELATION and in_rank > _LEAST_CORRELATION
 
 
 def _mid_ranks(values: Array, weights: Array) -> Array:
