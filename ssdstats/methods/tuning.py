@@ -161,7 +161,9 @@ class Path:
         if name == "gcv":
             return self, self._best_by_gcv()
         place = (self.runaway or self)._best_by(name)
-        return self.runaway if self.runaway and place == self.lams.size else self, place
+        if self.runaway and place == self.lams.size:
+            return self.runaway, place
+        return self, place
 
     def _best_by(self, name: str) -> int:
         values = self._refits.contenders if self._judges_refits(name) else self.criterion(name)

@@ -15,6 +15,7 @@ from ssdstats.numerics.reference import quantile
 from ssdstats.numerics.regression import Terms, dense, linear_predictor, standardize
 from ssdstats.numerics.term_tests import WaldTests
 from ssdstats.numerics.ties import at_least
+from ssdstats.rows.units import effective_rows
 
 _ENOUGH_HOLDERS = 8  # rows that share the information; with as many, none is worth leaving out
 _MOST_LEFT_OUT = 0.1  # of the rows
@@ -29,22 +30,20 @@ def _information(tests: WaldTests, place: int) -> Array:
     return linear_predictor(tests.regression.problem, estimate.columns, estimate.bread[place]) ** 2
 
 
-def _critical_value(sums: Array | float, squares: Array | float) -> Array:
-    """Given the sum of some rows' information, and that of its squares."""
-    holders = sums**2 / np.maximum(squares, 1e-300)
+def _critical_value(holders: Array | float) -> Array:
+    """Given the effective number of rows that hold the information."""
     return quantile(1 - _TAIL, np.maximum(holders - 1, _LEAST_DF))
 
 
 def _width(information: Array, frequency: Array) -> float:
     """Of the interval that is to be expected, in units of the errors."""
-    total = frequency @ information
-    return float(np.sqrt(total) * _critical_value(total, frequency @ information**2))
+    holders = effective_rows(frequency * information, frequency)
+    return float(np.sqrt(frequency @ information) * _critical_value(holders))
 
 
 def _far_rows(information: Array, frequency: Array) -> Array:
     """Flags those whose absence should leave the narrowest interval; often none."""
-    total = frequency @ information
-    if total**2 >= _ENOUGH_HOLDERS * (frequency @ information**2):
+    if effective_rows(frequency * information, frequency) >= _ENOUGH_HOLDERS:
         return np.zeros(information.size, bool)
     order = np.argsort(information)
     rows, sums, squares = (
@@ -52,7 +51,8 @@ def _far_rows(information: Array, frequency: Array) -> Array:
     )
     is_last_of_ties = np.append(~at_least(information[order[:-1]], information[order[1:]]), True)
     cuts = np.flatnonzero(is_last_of_ties & (rows >= (1 - _MOST_LEFT_OUT) * rows[-1]) & (sums > 0))
-    widths = _critical_value(sums[cuts], squares[cuts]) / np.sqrt(sums[cuts])
+    holders = sums[cuts] ** 2 / np.maximum(squares[cuts], 1e-300)
+    widths = _critical_value(holders) / np.sqrt(sums[cuts])
     return information > information[order[cuts[widths.argmin()]]]
 
 

@@ -244,7 +244,7 @@ class PathSolver:
             done += finished
             if advance:
                 advance(finished)
-            if done and trace.violation[done - 1] == math.inf:  # No smaller lam has a solution.
+            if done and has_run_off(trace)[done - 1]:  # No smaller lam has a solution.
                 for values in trace:
                     values[done:] = values[done - 1]
                 return trace
